@@ -1,0 +1,62 @@
+"""The failures that end a run with one clear message and a fixed exit status."""
+
+from __future__ import annotations
+
+import os
+
+
+class PpdmError(Exception):
+    """A failure that the user can understand without a traceback.
+
+    The scheduler fills in `site` for an error that a site's program raises. The text may quote the site's
+    data, so it is printed by the rank that raised it and is never sent.
+    """
+
+    status = 1
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        file: str | os.PathLike[str] | None = None,
+        line: int | None = None,
+        site: int | None = None,
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.file = None if file is None else os.fspath(file)
+        self.line = line
+        self.site = site
+
+    def __str__(self) -> str:
+        place = [
+            None if self.site is None else f"site {self.site}",
+            self.file,
+            None if self.line is None else f"line {self.line}",
+        ]
+        where = ", ".join(part for part in place if part)
+        return f"{where}: {self.cause}" if where else self.cause
+
+
+class InputError(PpdmError, ValueError):
+    """Bad data or bad settings."""
+
+    status = 2
+
+
+class FederationError(InputError):
+    """Bad input that follows from shared values, so that no one site is to blame."""
+
+
+class Stopped(PpdmError):
+    """The run was asked to stop, and the same command resumes it from its checkpoint."""
+
+    status = 75
+
+
+class PeerFailed(PpdmError):
+    """Another rank failed, and reports the cause itself."""
+
+    def __init__(self, cause: str, status: int = 1) -> None:
+        super().__init__(cause)
+        self.status = status

@@ -1,0 +1,1 @@
+"""Pure array functions. Nothing here sends a message or opens a file."""

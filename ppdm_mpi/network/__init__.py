@@ -1,0 +1,1 @@
+"""Sites, their messages and the ledger, in one process or over MPI."""

@@ -1,0 +1,1 @@
+"""Versioned HDF5 files: models, dictionaries and checkpoints."""
