@@ -1,0 +1,40 @@
+"""Column moments, and the affine map that standardises features with them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppdm_mpi.maths.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Moments:
+    """For each column: the number of values present, their mean and their population deviation.
+
+    The mean and the deviation are NaN where they were withheld.
+    """
+
+    count: Ints
+    mean: Floats
+    std: Floats
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """The map x → (x - shift) / scale, column by column."""
+
+    shift: Floats
+    scale: Floats
+
+    @classmethod
+    def standard(cls, moments: Moments) -> Scaler:
+        """To mean 0 and deviation 1. A constant column keeps scale 1, and a withheld one is left as it is."""
+        return cls(np.nan_to_num(moments.mean), np.where(moments.std > 0, moments.std, 1.0))
+
+    def apply(self, X: Floats) -> Floats:
+        """The scaled rows, in a new array."""
+        scaled = np.subtract(X, self.shift, dtype=np.float64, order="C")
+        scaled /= self.scale
+        return scaled

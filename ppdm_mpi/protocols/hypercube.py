@@ -1,0 +1,53 @@
+"""Finite-time consensus: the exact sum modulo 2⁶⁴ in at most log₂ n + 2 rounds.
+
+Round k is the Laplacian step c_i ← c_i + ½(c_j - c_i) on the matching j = i xor 2^k. Without the halving
+it is c_i ← c_i + c_j, which is exact on integers. Sites beyond the largest power of two hand their words to
+a partner first, and are told the total last.
+
+A partner sees the sum of the words of a sub-cube, at first of one site. Only masks make that private.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ppdm_mpi.maths.arrays import Words
+from ppdm_mpi.network.site import Site
+
+# From this length on, halving the vector each round saves more than its second pass costs.
+LONG = 1 << 14
+
+
+async def hypercube_sum(site: Site, topic: str, kind: str, words: Words) -> Words:
+    """The sum of all sites' words. The caller gives `words` up."""
+    corners = 1 << site.count.bit_length() - 1
+    if site.index >= corners:
+        site.send(site.index - corners, topic, kind, words)
+        return (await site.receive(site.index - corners, topic)).arrays[0]
+    surplus = site.index + corners
+    if surplus < site.count:
+        words += (await site.receive(surplus, topic)).arrays[0]
+    partners = [site.index ^ 1 << bit for bit in range(corners.bit_length() - 1)]
+    if words.size < LONG:
+        for partner in partners:
+            site.send(partner, topic, kind, words)
+            words = words + (await site.receive(partner, topic)).arrays[0]
+    else:
+        words = await _halve_and_double(site, topic, kind, words, partners)
+    if surplus < site.count:
+        site.send(surplus, topic, "public", words)
+    return words
+
+
+async def _halve_and_double(site: Site, topic: str, kind: str, words: Words, partners: list[int]) -> Words:
+    """Each corner sums one slice, then all swap slices, so a site sends under twice the vector."""
+    for partner in partners:
+        lower, upper = words[: words.size // 2], words[words.size // 2 :]
+        words, given = (lower, upper) if site.index < partner else (upper, lower)
+        site.send(partner, topic, kind, given)
+        words += (await site.receive(partner, topic)).arrays[0]
+    for partner in reversed(partners):
+        site.send(partner, topic, "public", words)
+        other = (await site.receive(partner, topic)).arrays[0]
+        words = np.concatenate((words, other) if site.index < partner else (other, words))
+    return words
