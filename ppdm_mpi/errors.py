@@ -13,6 +13,8 @@ class PpdmError(Exception):
     """
 
     status = 1
+    #: None until the ranks have ended the job together; then, whether this rank is the one to print.
+    speaks: bool | None = None
 
     def __init__(
         self,
@@ -53,6 +55,9 @@ class Stopped(PpdmError):
 
     status = 75
 
+    def __init__(self) -> None:
+        super().__init__("the checkpoint is saved; run the same command again to resume")
+
 
 class PeerFailed(PpdmError):
     """Another rank failed, and reports the cause itself."""
@@ -60,3 +65,21 @@ class PeerFailed(PpdmError):
     def __init__(self, cause: str, status: int = 1) -> None:
         super().__init__(cause)
         self.status = status
+
+
+def explained(error: BaseException, phase: str | None = None) -> PpdmError:
+    """Any exception as one that prints in a line."""
+    if isinstance(error, PpdmError):
+        return error
+    during = f" while {phase}" if phase else ""
+    if isinstance(error, OSError) and error.strerror:
+        known = PpdmError(f"{error.strerror}{during}", file=error.filename and str(error.filename))
+    elif isinstance(error, MemoryError):
+        known = PpdmError(f"out of memory{during}. {error}".strip())
+    elif isinstance(error, KeyboardInterrupt):
+        known = PpdmError(f"interrupted{during}")
+    else:
+        name = type(error).__name__
+        known = PpdmError(f"unexpected {name}{during}: {error} (set PPDM_DEBUG=1 for the traceback)")
+    known.__cause__ = error
+    return known

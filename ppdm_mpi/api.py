@@ -1,0 +1,20 @@
+"""The jobs behind the commands. Each is imported on first use, so that a command loads only what it runs."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+#: Name: the module that defines it.
+_EXPORTS = {
+    "RunOptions": "jobs.run",
+    "fail_together": "jobs.run",
+}
+
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ppdm_mpi.{_EXPORTS[name]}"), name)

@@ -1,0 +1,89 @@
+"""The record of what left each site.
+
+Totals are always kept. Given a folder, each site also appends to `site-NNN.jsonl`, one JSON object a line.
+A line is written before its message is sent, and a later run adds to the file:
+
+    {"format": "ppdm-ledger", "version": 1, "site", "sites", "started", "settings"}   a run begins
+    {"to", "kind", "topic", "phase", "bytes"}                                         a message
+    {"signal", "to_rank", "bytes"}      a sign of life or a notice of failure: site number, phase and status
+    {"disclosure"}                      a sentence on what the run revealed
+    {"end"}                             the run's exit status; a killed run has no such line
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.network.message import Message
+
+FORMAT = "ppdm-ledger"
+VERSION = 1
+
+
+class Ledger:
+    """The ledgers of the sites that one rank hosts."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.messages: Counter[str] = Counter()
+        self.bytes: Counter[str] = Counter()
+        self.disclosure: dict[int, list[str]] = {}
+        self._folder = None if folder is None else Path(folder)
+        self._begun: list[int] = []
+
+    def begin(self, sites: Sequence[int], count: int, settings: Mapping[str, Any]) -> None:
+        if self._folder is None:
+            return
+        started = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        for site in sites:
+            head = {"format": FORMAT, "version": VERSION, "site": site, "sites": count}
+            self._write(site, {**head, "started": started, "settings": settings})
+            self._begun.append(site)
+
+    def record(self, message: Message, size: int, phase: str) -> None:
+        sender, to, topic, kind = message[:4]
+        self.messages[kind] += 1
+        self.bytes[kind] += size
+        if self._folder is not None:
+            self._write(sender, {"to": to, "kind": kind, "topic": topic, "phase": phase, "bytes": size})
+
+    def signal(self, name: str, to_rank: int, size: int) -> None:
+        """Note a message between ranks, under the rank's first site. An idle rank holds no data."""
+        for site in self._begun[:1]:
+            self._write_if_possible(site, {"signal": name, "to_rank": to_rank, "bytes": size})
+
+    def disclose(self, site: int, text: str) -> None:
+        said = self.disclosure.setdefault(site, [])
+        if text not in said:
+            said.append(text)
+            self._write(site, {"disclosure": text})
+
+    def end(self, status: int) -> None:
+        for site in self._begun:
+            self._write_if_possible(site, {"end": status})
+
+    def _write_if_possible(self, site: int, entry: Mapping[str, Any]) -> None:
+        # A full disk stops data from leaving, but must not stop the ranks from ending the job together.
+        try:
+            self._write(site, entry)
+        except InputError:
+            return
+
+    def _write(self, site: int, entry: Mapping[str, Any]) -> None:
+        if self._folder is None:
+            return
+        path = self._folder / f"site-{site:03d}.jsonl"
+        try:
+            if "format" in entry:
+                self._folder.mkdir(parents=True, exist_ok=True)
+            # Opened for each line, since a rank may host more sites than it may keep files open.
+            with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(json.dumps(entry) + "\n")
+        except OSError as error:
+            raise InputError(f"cannot write the ledger: {error.strerror}", file=path, site=site) from error

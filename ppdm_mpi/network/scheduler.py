@@ -1,0 +1,156 @@
+"""Steps the sites that one rank hosts, and hands messages for other ranks to the link."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Coroutine, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ppdm_mpi.errors import FederationError, PeerFailed, PpdmError, Stopped, explained
+from ppdm_mpi.network.ledger import Ledger
+from ppdm_mpi.network.message import Message
+from ppdm_mpi.network.site import Site
+
+if TYPE_CHECKING:
+    from ppdm_mpi.network.link import Link
+
+T = TypeVar("T")
+Program = Callable[[Site], Coroutine[Any, Any, T]]
+
+#: Seconds that a busy rank goes, at a site's next pause, without looking at the link.
+ATTEND_INTERVAL = 0.002
+
+
+class Scheduler:
+    """Runs `count` sites, dealt to the link's ranks in turn. Without a link it hosts them all."""
+
+    def __init__(
+        self,
+        count: int,
+        link: Link | None = None,
+        ledger: Ledger | None = None,
+        *,
+        on_warning: Callable[[str], None] = lambda text: None,
+        on_send: Callable[[Message], None] | None = None,
+        must_stop: Callable[[], bool] = lambda: False,
+        shuffle: int | None = None,
+    ) -> None:
+        hosted = range(link.rank, count, link.size) if link else range(count)
+        self.sites = {index: Site(index, count, self) for index in hosted}
+        self.current = next(iter(self.sites.values()), None)
+        self.ledger = ledger or Ledger()
+        self.on_warning = on_warning
+        self.memo: dict[Hashable, Any] = {}
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._link = link
+        self._on_send = on_send
+        self._must_stop = must_stop
+        self._shuffle = None if shuffle is None else random.Random(shuffle)
+        self._ready = deque(self.sites.values())
+        self._charged = self._attended = time.perf_counter()
+        self._steps_taken: Counter[int] = Counter()
+        self._step_results: dict[int, tuple[Any, int]] = {}
+
+    def run(self, program: Program[T]) -> dict[int, T]:
+        """Run `program` at every hosted site, and return the results by site."""
+        running = {index: program(site) for index, site in self.sites.items()}
+        results: dict[int, T] = {}
+        try:
+            while running:
+                site = self.current = self._next(running)
+                try:
+                    running[site.index].send(None)
+                except StopIteration as end:
+                    results[site.index] = end.value
+                    del running[site.index]
+                except Exception as error:
+                    raise _blame(error, site)  # noqa: B904 - _blame chains the cause
+                self.charge(site.phase)
+        finally:
+            for coroutine in running.values():
+                coroutine.close()
+            self.memo.clear()
+        return dict(sorted(results.items()))
+
+    def post(self, message: Message) -> None:
+        if self._on_send:
+            self._on_send(message)
+        if message.to not in self.sites:
+            assert self._link
+            self._link.send(message.to % self._link.size, message)
+        elif self.sites[message.to].deliver(message):
+            self._ready.append(self.sites[message.to])
+
+    def attend(self) -> None:
+        """Keep messages moving, and raise if the job must end."""
+        if time.perf_counter() - self._attended > ATTEND_INTERVAL:
+            self._take_mail(wait=False)
+
+    def whereabouts(self) -> tuple[int | None, str]:
+        """The site that this rank is stepping or waiting for, and its phase."""
+        site = self.current
+        return (site.index, site.phase) if site else (None, "idling")
+
+    def charge(self, phase: str) -> None:
+        """Book the time since the last call to `phase`."""
+        now = time.perf_counter()
+        self.seconds[phase] += now - self._charged
+        self._charged = now
+
+    def once(self, index: int, compute: Callable[[], T]) -> T:
+        step = self._steps_taken[index]
+        self._steps_taken[index] += 1
+        result, takers = self._step_results.pop(step, None) or (compute(), len(self.sites))
+        if takers > 1:
+            self._step_results[step] = (result, takers - 1)
+        return result
+
+    def _next(self, running: dict[int, Any]) -> Site:
+        self.attend()
+        while not self._ready:
+            if self._link is None:
+                raise PpdmError(f"the sites are deadlocked: {self._who_waits()}")
+            self.current = self.sites[next(iter(running))]
+            self._take_mail(wait=True)
+            self.charge(self.current.phase)
+        if self._shuffle:
+            self._ready.rotate(self._shuffle.randrange(len(self._ready)))
+        return self._ready.popleft()
+
+    def _take_mail(self, wait: bool) -> None:
+        if self._must_stop():
+            raise Stopped()
+        if self._link:
+            for message in self._link.receive(wait):
+                if self.sites[message.to].deliver(message):
+                    self._ready.append(self.sites[message.to])
+        self._attended = time.perf_counter()
+
+    def _who_waits(self) -> str:
+        waits = [(site.index, *site.awaited) for site in self.sites.values() if site.awaited]
+        return "; ".join(
+            f"site {index} waits for {'any site' if sender is None else f'site {sender}'} ({topic})"
+            for index, sender, topic in waits[:8]
+        )
+
+
+def _blame(error: Exception, site: Site) -> PpdmError:
+    known = explained(error, site.phase)
+    if known.site is None and not isinstance(known, (FederationError, PeerFailed, Stopped)):
+        known.site = site.index
+    return known
+
+
+def simulate(
+    count: int,
+    program: Program[T],
+    *,
+    on_send: Callable[[Message], None] | None = None,
+    on_warning: Callable[[str], None] = lambda text: None,
+    shuffle: int | None = None,
+) -> list[T]:
+    """Run all `count` sites in this process. `shuffle` seeds a random order of steps."""
+    scheduler = Scheduler(count, on_send=on_send, on_warning=on_warning, shuffle=shuffle)
+    return list(scheduler.run(program).values())

@@ -1,0 +1,61 @@
+"""Saving a site's state between phases, and agreeing on where to resume.
+
+A coroutine cannot be saved, so a protocol names its state explicitly. Keys and masks are never part of it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from ppdm_mpi.protocols.federation import Federation
+
+#: Arrays and JSON values by name.
+State = dict[str, Any]
+
+
+class Checkpoint:
+    """One site's saved states. This base keeps nothing; `storage.checkpoints` keeps files."""
+
+    enabled = False
+    #: The phase that the site had reached in an earlier run.
+    reached: str | None = None
+
+    def bind(self, settings: Any, *arrays: NDArray[Any] | None) -> None:
+        """Tie the checkpoint to these settings (JSON) and this data, or refuse if it is tied to others."""
+
+    def save(self, name: str, state: State, step: int = 0) -> None:
+        """Write a state now. The two newest steps of a name are kept, since sites can be one apart."""
+
+    def hold(self, name: str, state: State, step: int = 0) -> None:
+        """Keep a state in memory, to be written only if the run is asked to stop."""
+
+    def steps(self, name: str) -> list[int]:
+        return []
+
+    def load(self, name: str, step: int = 0) -> State | None:
+        return None
+
+
+async def resume(fed: Federation, name: str) -> State | None:
+    """This site's state at the newest step of `name` that all sites hold. Reveals only step numbers."""
+    if not fed.checkpoint.enabled:
+        return None
+    held = await fed.gather("checkpoint steps", fed.checkpoint.steps(name))
+    newest = max(set.intersection(*map(set, held)), default=None) if held else None
+    step = await fed.broadcast("checkpoint steps", newest)
+    return None if step is None else fed.checkpoint.load(name, step)
+
+
+async def report_positions(fed: Federation) -> None:
+    """Say where each site had got to. A launcher may kill all ranks before any can say so at the time."""
+    phases = await fed.gather("checkpoint position", fed.checkpoint.reached)
+    if phases and any(phases):
+        sites = defaultdict(list)
+        for site, phase in enumerate(phases):
+            sites[phase or "nothing saved"].append(str(site))
+        places = (f"site{'s' * (len(who) > 1)} {', '.join(who)}: {phase}" for phase, who in sites.items())
+        fed.site.announce(f"resuming from the checkpoint. The earlier run had reached: {'; '.join(places)}")

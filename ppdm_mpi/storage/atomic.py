@@ -1,0 +1,53 @@
+"""Writing a file so that a failure leaves the earlier one whole."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ppdm_mpi.errors import InputError, PpdmError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike, private: bool = False) -> Iterator[Path]:
+    """Yield an empty temporary file, which takes the place of `path` if the block succeeds.
+
+    A private file is readable by its owner only, from the moment it exists.
+    """
+    temporary = _create_beside(path, private)
+    try:
+        yield temporary
+        with open(temporary, "rb") as file:
+            os.fsync(file.fileno())
+        os.replace(temporary, os.path.realpath(path))
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise PpdmError(f"cannot write: {cause}. Any earlier file is unchanged", file=path) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse now an output that could not be written later."""
+    _create_beside(path, private=True).unlink()
+
+
+def _create_beside(path: PathLike, private: bool) -> Path:
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        if target.exists() and not target.is_file():
+            raise InputError("cannot write here: it is a folder or a device, not a plain file", file=path)
+        if target.exists() and not os.access(target, os.W_OK):
+            raise InputError("cannot write here: the file is read-only", file=path)
+        os.close(os.open(temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if private else 0o666))
+    except FileNotFoundError as error:
+        raise InputError(f"cannot write here: there is no folder {target.parent}", file=path) from error
+    except OSError as error:
+        raise InputError(f"cannot write here: {error.strerror}", file=path) from error
+    return temporary

@@ -1,0 +1,106 @@
+"""A site's checkpoint on disk: `DIR/site-NNN/`, readable by its owner only.
+
+`identity.h5` holds the settings and a digest of the data, `position.json` the phase last entered, and
+`NAME-STEP.h5` a saved state.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.protocols.checkpoints import Checkpoint, State
+from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
+from ppdm_mpi.storage.hdf5 import read_file, write_file
+
+VERSION = 1
+
+
+class FolderCheckpoint(Checkpoint):
+    enabled = True
+
+    def __init__(self, folder: PathLike, site: int, run_settings: Mapping[str, Any]) -> None:
+        self._root = Path(folder)
+        self._folder = self._root / f"site-{site:03d}"
+        self._run_settings = dict(run_settings)
+        self._held: dict[str, deque[tuple[int, State]]] = defaultdict(lambda: deque(maxlen=2))
+        self._bound = False
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot keep a checkpoint here: {error.strerror}", file=folder) from error
+        check_writable(self._folder / "identity.h5")
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            self.reached = str(json.loads((self._folder / "position.json").read_text())["phase"])
+
+    def bind(self, settings: Any, *arrays: NDArray[Any] | None) -> None:
+        digest = hashlib.sha256()
+        for array in arrays:
+            if array is not None:
+                digest.update(f"{array.dtype.str} {array.shape}".encode())
+                digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        settings = settings if isinstance(settings, dict) else {"settings": settings}
+        identity = json.loads(json.dumps({**self._run_settings, **settings, "data": digest.hexdigest()}))
+        path = self._folder / "identity.h5"
+        if path.exists():
+            earlier = read_file(path, "checkpoint", VERSION).meta
+            if changed := [key for key in {**earlier, **identity} if earlier.get(key) != identity.get(key)]:
+                raise InputError(
+                    f"this checkpoint belongs to another run; changed since: {', '.join(changed)}. "
+                    "Restore that, or name an empty folder with --checkpoint",
+                    file=self._root,
+                )
+        else:
+            for orphan in self._folder.glob("*-[0-9]*.h5"):
+                orphan.unlink()
+            write_file(path, "checkpoint", VERSION, identity, {}, private=True)
+        for unfinished in self._folder.glob(".*.tmp"):
+            unfinished.unlink()
+        self._bound = True
+
+    def save(self, name: str, state: State, step: int = 0) -> None:
+        self._write(name, state, step)
+        # Later steps are left over from a run that went further than the other sites had saved.
+        steps = self.steps(name)
+        for stale in [s for s in steps if s < step][:-1] + [s for s in steps if s > step]:
+            self._path(name, stale).unlink()
+
+    def hold(self, name: str, state: State, step: int = 0) -> None:
+        self._held[name].append((step, state))
+
+    def flush(self) -> None:
+        """Write the held states."""
+        for name, states in self._held.items():
+            for step, state in dict(states).items():
+                self._write(name, state, step)
+
+    def steps(self, name: str) -> list[int]:
+        return sorted(int(path.stem.rpartition("-")[2]) for path in self._folder.glob(f"{name}-[0-9]*.h5"))
+
+    def load(self, name: str, step: int = 0) -> State | None:
+        if not self._path(name, step).exists():
+            return None
+        stored = read_file(self._path(name, step), "checkpoint", VERSION)
+        return {**stored.meta, **stored.arrays}
+
+    def note_phase(self, phase: str) -> None:
+        if self._bound:
+            with replacing(self._folder / "position.json", private=True) as temporary:
+                temporary.write_text(json.dumps({"version": VERSION, "phase": phase}))
+
+    def _write(self, name: str, state: State, step: int) -> None:
+        arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
+        meta = {key: value for key, value in state.items() if key not in arrays}
+        write_file(self._path(name, step), "checkpoint", VERSION, meta, arrays, private=True)
+
+    def _path(self, name: str, step: int) -> Path:
+        return self._folder / f"{name}-{step:06d}.h5"
