@@ -13,11 +13,8 @@ from ppdm_mpi.protocols.policy import GRAPHS
 _EDGE = re.compile(r"([0-9]{1,9})(?:\s*[,;]\s*|\s+)([0-9]{1,9})")
 
 
-def read_edges(path: str | os.PathLike[str], count: int | None = None) -> tuple[Edge, ...]:
-    """One edge a line: two site numbers, from 0, with spaces or a comma between. `#` starts a comment.
-
-    Given the `count` of sites, an edge to a site that does not exist is refused with its line.
-    """
+def read_edges(path: str | os.PathLike[str], count: int) -> tuple[Edge, ...]:
+    """One edge a line: two site numbers, from 0, with spaces or a comma between. `#` starts a comment."""
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
     except FileNotFoundError:
@@ -39,7 +36,7 @@ def read_edges(path: str | os.PathLike[str], count: int | None = None) -> tuple[
         a, b = int(match[1]), int(match[2])
         if a == b:
             raise InputError(f"the edge joins site {a} to itself", file=path, line=number)
-        if count is not None and max(a, b) >= count:
+        if max(a, b) >= count:
             cause = f"there is no site {max(a, b)}: the {count} sites are numbered 0 to {count - 1}"
             raise InputError(cause, file=path, line=number)
         edges.append((a, b))

@@ -12,19 +12,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ppdm_mpi.errors import PpdmError
+from ppdm_mpi.errors import FederationError, PpdmError
 from ppdm_mpi.maths.arrays import Floats, Words
 from ppdm_mpi.maths.fixed_point import join_limbs, split_limbs
 from ppdm_mpi.maths.graphs import Graph
 from ppdm_mpi.maths.schedule import Schedule
+from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.protocols.tree import Tree
 
 # Words summed at a time, which bounds the memory for limbs and their history.
 BLOCK = 1 << 16
+
+
+def part_like(own: NDArray[Any], message: Message) -> NDArray[Any]:
+    """The array in a peer's message, which NumPy would silently broadcast if it had one entry."""
+    if message.arrays[0].shape != own.shape:
+        raise FederationError(
+            f"cannot sum {message.topic}: sites {message.sender} and {message.to} hold vectors of different "
+            "lengths. All ranks must run the same command with the same version of ppdm"
+        )
+    return message.arrays[0]
 
 
 @dataclass(frozen=True)
@@ -65,7 +78,7 @@ class Consensus:
             # Differences vanish as the states converge, and so does their rounding error.
             change = (state - before) * ((weight - 1) / (weight * step))
             for other in neighbours:
-                change += (await site.receive(other, topic)).arrays[0] - state
+                change += part_like(state, await site.receive(other, topic)) - state
             change *= weight * step
             before, state = state, np.add(state, change, out=change)
         return state

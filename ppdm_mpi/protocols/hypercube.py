@@ -13,6 +13,7 @@ import numpy as np
 
 from ppdm_mpi.maths.arrays import Words
 from ppdm_mpi.network.site import Site
+from ppdm_mpi.protocols.consensus import part_like
 
 # From this length on, halving the vector each round saves more than its second pass costs.
 LONG = 1 << 14
@@ -26,12 +27,12 @@ async def hypercube_sum(site: Site, topic: str, kind: str, words: Words) -> Word
         return (await site.receive(site.index - corners, topic)).arrays[0]
     surplus = site.index + corners
     if surplus < site.count:
-        words += (await site.receive(surplus, topic)).arrays[0]
+        words += part_like(words, await site.receive(surplus, topic))
     partners = [site.index ^ 1 << bit for bit in range(corners.bit_length() - 1)]
     if words.size < LONG:
         for partner in partners:
             site.send(partner, topic, kind, words)
-            words = words + (await site.receive(partner, topic)).arrays[0]
+            words = words + part_like(words, await site.receive(partner, topic))
     else:
         words = await _halve_and_double(site, topic, kind, words, partners)
     if surplus < site.count:
@@ -45,7 +46,7 @@ async def _halve_and_double(site: Site, topic: str, kind: str, words: Words, par
         lower, upper = words[: words.size // 2], words[words.size // 2 :]
         words, given = (lower, upper) if site.index < partner else (upper, lower)
         site.send(partner, topic, kind, given)
-        words += (await site.receive(partner, topic)).arrays[0]
+        words += part_like(words, await site.receive(partner, topic))
     for partner in reversed(partners):
         site.send(partner, topic, "public", words)
         other = (await site.receive(partner, topic)).arrays[0]
