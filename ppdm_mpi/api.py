@@ -9,6 +9,7 @@ from typing import Any
 _EXPORTS = {
     "RunOptions": "jobs.run",
     "fail_together": "jobs.run",
+    "audit": "jobs.audit",
 }
 
 __all__ = list(_EXPORTS)

@@ -21,6 +21,7 @@ COMMANDS: dict[str, str] = {
     "predict": "model",
     "evaluate": "model",
     "inspect": "model",
+    "audit": "audit",
 }
 
 #: Commands that involve no other site. Under a launcher, rank 0 alone runs them.

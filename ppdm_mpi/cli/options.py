@@ -58,6 +58,19 @@ RUN_FLAGS = [
         help="How a site's part of a sum is hidden (default: masks).",
     ),
     click.Option(
+        ["--step"],
+        type=click.Choice(["chebyshev", "plain"]),
+        default="chebyshev",
+        help="The consensus step on graphs other than the hypercube (default: chebyshev).",
+    ),
+    click.Option(
+        ["--breach"],
+        type=Positive(),
+        default=1e-6,
+        metavar="P",
+        help="With chunks, the highest chance that one neighbour gets all of a site's (default 1e-6).",
+    ),
+    click.Option(
         ["--min-rows"],
         type=click.IntRange(1),
         default=5,

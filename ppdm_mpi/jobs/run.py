@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from ppdm_mpi.errors import PeerFailed, PpdmError, Stopped, explained
 from ppdm_mpi.jobs.console import print_warning, showing_progress, without_repeats
+from ppdm_mpi.jobs.edges import read_edges
 from ppdm_mpi.maths.threads import core_share, use_threads
 from ppdm_mpi.network import stop, world
 from ppdm_mpi.network.ledger import Ledger
@@ -20,6 +21,7 @@ from ppdm_mpi.network.site import Site
 from ppdm_mpi.network.watchdog import Watchdog
 from ppdm_mpi.protocols.checkpoints import report_positions
 from ppdm_mpi.protocols.federation import Federation, Policy
+from ppdm_mpi.protocols.policy import GRAPHS
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.checkpoints import FolderCheckpoint
 
@@ -37,6 +39,8 @@ class RunOptions:
     graph: str | None = None
     privacy: str = "masks"
     min_rows: int = 5
+    step: str = "chebyshev"
+    breach: float = 1e-6
     ledger: PathLike | None = None
     checkpoint: PathLike | None = None
     timeout: float = 300.0
@@ -49,8 +53,10 @@ class RunOptions:
     on_warning: Callable[[str], None] = print_warning
     on_send: Callable[[Message], None] | None = None
 
-    def policy(self) -> Policy:
-        return Policy(privacy=self.privacy, graph=self.graph, seed=self.seed, min_rows=self.min_rows)
+    def policy(self, count: int) -> Policy:
+        """The policy for `count` sites. A graph that is not one of the built-in names is a file of edges."""
+        graph = self.graph if self.graph is None or self.graph in GRAPHS else read_edges(self.graph, count)
+        return Policy(self.privacy, graph, self.seed, self.min_rows, self.step, self.breach)
 
 
 @dataclass
@@ -125,7 +131,7 @@ def fail_together(error: PpdmError) -> PpdmError:
 def _run_hosted(
     scheduler: Scheduler, count: int, program: Callable[[Federation], Awaitable[T]], options: RunOptions
 ) -> dict[int, T]:
-    policy = options.policy()
+    policy = options.policy(count)
     policy.check(count)
     settings = {"sites": count, **asdict(policy)}
     scheduler.ledger.begin(list(scheduler.sites), count, settings)
