@@ -7,7 +7,7 @@ import numpy as np
 from ppdm_mpi.maths.arrays import Floats, Words
 
 # Words handled at a time, so that every temporary stays in the second-level cache.
-TILE = 1 << 14
+TILE = 1 << 15
 
 # Below this exponent the scale itself would overflow, so the resolution stops at about 2⁻¹⁰²⁰.
 LOWEST_EXPONENT = -960
@@ -42,7 +42,13 @@ def encode(values: Floats, scale: Floats) -> Words:
 
 
 def decode(words: Words, scale: Floats) -> Floats:
-    return words.view(np.int64) * (1 / scale)
+    """The inverse of `encode`. It overwrites `words` unless they are read-only."""
+    values = words.view(np.float64) if words.flags.writeable else np.empty(words.size)
+    for start in range(0, words.size, TILE):
+        tile = slice(start, start + TILE)
+        whole = words[tile].view(np.int64).astype(np.float64)
+        np.multiply(whole, 1 / (scale[tile] if scale.ndim else scale), out=values[tile])
+    return values
 
 
 def encode_wide(values: Floats, noise: Words, count: int) -> Words:

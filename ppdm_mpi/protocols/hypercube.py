@@ -1,4 +1,4 @@
-"""Finite-time consensus: the exact sum modulo 2⁶⁴ in at most log₂ n + 2 rounds.
+"""Finite-time consensus: the exact sum modulo 2⁶⁴ in at most log₂ n + 2 rounds, or twice that if long.
 
 Round k is the Laplacian step c_i ← c_i + ½(c_j - c_i) on the matching j = i xor 2^k. Without the halving
 it is c_i ← c_i + c_j, which is exact on integers. Sites beyond the largest power of two hand their words to
@@ -28,26 +28,27 @@ async def hypercube_sum(site: Site, topic: str, kind: str, words: Words) -> Word
     surplus = site.index + corners
     if surplus < site.count:
         words += part_like(words, await site.receive(surplus, topic))
-    partners = [site.index ^ 1 << bit for bit in range(corners.bit_length() - 1)]
-    if words.size < LONG:
-        for partner in partners:
-            site.send(partner, topic, kind, words)
-            words = words + part_like(words, await site.receive(partner, topic))
-    else:
-        words = await _halve_and_double(site, topic, kind, words, partners)
+    words = await _sum_corners(site, topic, kind, words, corners)
     if surplus < site.count:
         site.send(surplus, topic, "public", words)
     return words
 
 
-async def _halve_and_double(site: Site, topic: str, kind: str, words: Words, partners: list[int]) -> Words:
-    """Each corner sums one slice, then all swap slices, so a site sends under twice the vector."""
+async def _sum_corners(site: Site, topic: str, kind: str, words: Words, corners: int) -> Words:
+    """Partners share out a long vector, and swap the finished halves last: under twice its length is sent."""
+    partners = [site.index ^ 1 << bit for bit in range(corners.bit_length() - 1)]
+    sharing = []
     for partner in partners:
-        lower, upper = words[: words.size // 2], words[words.size // 2 :]
-        words, given = (lower, upper) if site.index < partner else (upper, lower)
-        site.send(partner, topic, kind, given)
-        words += part_like(words, await site.receive(partner, topic))
-    for partner in reversed(partners):
+        if words.size >= LONG and partner != partners[-1]:
+            lower, upper = words[: words.size // 2], words[words.size // 2 :]
+            words, given = (lower, upper) if site.index < partner else (upper, lower)
+            site.send(partner, topic, kind, given)
+            words += part_like(words, await site.receive(partner, topic))
+            sharing.append(partner)
+        else:
+            site.send(partner, topic, kind, words)
+            words = words + part_like(words, await site.receive(partner, topic))
+    for partner in reversed(sharing):
         site.send(partner, topic, "public", words)
         other = (await site.receive(partner, topic)).arrays[0]
         words = np.concatenate((words, other) if site.index < partner else (other, words))

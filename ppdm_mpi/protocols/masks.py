@@ -1,7 +1,7 @@
 """Pairwise masks that cancel in the sum.
 
 Site i adds m_i = Σ_{j > i} s_ij - Σ_{j < i} s_ij modulo 2⁶⁴ over its partners j, so that Σ_i m_i = 0.
-s_ij is an AES-256-CTR stream under a key that i and j derive by X25519 and HKDF-SHA256. Keys are new in
+s_ij is an AES-128-CTR stream under a key that i and j derive by X25519 and HKDF-SHA256. Keys are new in
 every run, and no word of a stream is used twice.
 
 Only public keys are sent. Sites that pool what they saw learn the sum of the other sites' words and no
@@ -73,7 +73,7 @@ class Masks:
         for other in mask_partners(index, count):
             shared = secret.exchange(X25519PublicKey.from_public_bytes(keys[other].tobytes()))
             context = b"ppdm masks" + keys[min(index, other)].tobytes() + keys[max(index, other)].tobytes()
-            key = HKDF(SHA256(), 32, None, context).derive(shared)
+            key = HKDF(SHA256(), 16, None, context).derive(shared)
             # The key serves this one stream, so the counter may start at zero.
             stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
             streams.append((np.add if index < other else np.subtract, stream))
