@@ -136,6 +136,9 @@ class Federation:
     async def _connect(self) -> Callable[[str, Words], Awaitable[Words]]:
         """Agree on what sums need, say what they will disclose, and return the function that sums words."""
         site, policy, graph, tree = self.site, self.policy, self._graph, self._tree
+        # glibc hands freed blocks back to the kernel until it has seen a larger one freed. Without this
+        # block, faulting the buffers in again triples the time of each sum of 100,000 values.
+        np.empty(1 << 20)
         if site.count == 2:
             site.announce(
                 "with only two sites, each can subtract its own part from a total and learn the other's. "

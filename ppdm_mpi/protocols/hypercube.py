@@ -16,7 +16,7 @@ from ppdm_mpi.network.site import Site
 from ppdm_mpi.protocols.consensus import part_like
 
 # From this length on, halving the vector each round saves more than its second pass costs.
-LONG = 1 << 14
+LONG = 1 << 17
 
 
 async def hypercube_sum(site: Site, topic: str, kind: str, words: Words) -> Words:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.protocols.federation import Federation, Policy
+from ppdm_mpi.protocols.hypercube import LONG
 from ppdm_mpi.protocols.policy import GRAPHS
 from tests.helpers import federate
 
@@ -70,9 +71,9 @@ def test_chunks_give_the_same_bits_as_masks(graph):
     assert_all_are(sums(parts, privacy="chunks", graph=graph, breach=1e-2), fixed_point_sum(parts))
 
 
-@pytest.mark.parametrize(("count", "graph"), [(2, None), (3, None), (8, None), (11, None), (4, "cycle")])
+@pytest.mark.parametrize(("count", "graph"), [(2, None), (3, None), (8, None), (19, None), (4, "cycle")])
 def test_long_and_short_sums_in_turn(count, graph):
-    sizes = [3, 70_001, 1000, 1000, 1000, 16_384, 1025, 1]
+    sizes = [3, 2 * LONG + 1, 1000, 1000, 1000, LONG, 1025, 1]
 
     async def program(fed):
         return [await fed.sum("ramp", np.arange(size) * (fed.site.index + 1.0)) for size in sizes]
@@ -161,7 +162,7 @@ def test_fractions_are_not_counts():
 
 
 @pytest.mark.parametrize("graph", ["hypercube", "cycle"])
-@pytest.mark.parametrize("sizes", [(4, 1), (4, 4, 1), (1, 4, 4, 4), (20_000, 5)])
+@pytest.mark.parametrize("sizes", [(4, 1), (4, 4, 1), (1, 4, 4, 4), (LONG, 5, 5, 5)])
 def test_sites_that_disagree_on_the_length_are_told_so(sizes, graph):
     with pytest.raises(InputError, match="different lengths"):
         federate(len(sizes), lambda fed: fed.sum("x", np.ones(sizes[fed.site.index])), graph=graph)
@@ -190,7 +191,7 @@ def record(count, policy):
 
     async def program(site):
         fed = Federation(site, policy)
-        await fed.sum("values", np.ones(20_000))
+        await fed.sum("values", np.ones(100))
         await fed.sum_counts("values", [1])
         await fed.sum_exact("values", [1.0])
         await fed.broadcast("names", await fed.gather("names", site.index))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.jobs.run import RunOptions, run_sites
+from ppdm_mpi.protocols.hypercube import LONG
 from ppdm_mpi.protocols.moments import column_moments
 from tests.helpers import federate
 
@@ -14,11 +15,14 @@ SITES = 6
 
 
 async def digests(fed):
-    values = np.random.default_rng(fed.site.index).normal(size=(10_001, 2))
+    values = np.random.default_rng(fed.site.index).normal(size=(100, 2))
+    if fed.policy.graph_in_use == "hypercube":
+        ramp = np.arange(LONG + 1.0)
+        assert np.array_equal(await fed.sum("ramp", ramp), SITES * ramp)
     moments = await column_moments(fed, values)
     results = [
-        await fed.sum("long", values),
-        await fed.sum("short", values[0], 10),
+        await fed.sum("rows", values),
+        await fed.sum("row", values[0], 10),
         moments.mean,
         moments.std,
     ]
