@@ -1,0 +1,119 @@
+"""The BLAS and LAPACK routines that run for long, in place and without the interpreter's lock.
+
+`scipy.linalg` holds the lock during these calls, which would serialise the tile pool and silence the
+watchdog's thread. So the same routines are called through the function pointers that SciPy exports for
+Cython. Matrices are in C order, perhaps as views of wider ones, and triangles are lower.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import cython_blas, cython_lapack
+
+from ppdm_mpi.maths.threads import blas_threads
+
+Matrix = NDArray[Any]
+
+#: Below this many operations, one thread is quicker than several.
+_PARALLEL_WORK = 1e9
+
+
+def cholesky(A: Matrix) -> bool:
+    """Replace A's lower triangle with L, where A = LLᵀ. False if A is not numerically positive definite."""
+    n = len(A)
+    with threads_for(n**3):
+        failed_at = _call("potrf", A.dtype, "U", n, A, info=True)
+    return failed_at == 0 and bool(np.isfinite(A.diagonal()).all())
+
+
+def add_gram(total: Matrix, rows: Matrix) -> None:
+    """Add rowsᵀ·rows to the lower triangle of `total`."""
+    _call("syrk", total.dtype, "U", "N", len(total), len(rows), 1.0, rows, 1.0, total)
+
+
+def forward(L: Matrix, rows: Matrix) -> Matrix:
+    """Replace each row x with L⁻¹x."""
+    _call("trsm", L.dtype, "L", "U", "T", "N", len(L), len(rows), 1.0, L, rows)
+    return rows
+
+
+def backward(L: Matrix, B: Matrix) -> Matrix:
+    """L⁻ᵀB, in a new array."""
+    X = np.array(B, L.dtype, order="C")
+    _call("trsm", L.dtype, "R", "U", "T", "N", X.shape[1], len(L), 1.0, L, X)
+    return X
+
+
+def solve(L: Matrix, B: Matrix) -> Matrix:
+    """(LLᵀ)⁻¹B, in a new array."""
+    return backward(L, forward(L, np.array(B.T, L.dtype, order="C")).T)
+
+
+def inverse_diagonal(L: Matrix) -> Matrix:
+    """The diagonal of (LLᵀ)⁻¹."""
+    inverse = np.tril(L)
+    with threads_for(len(L) ** 3):
+        _call("trtri", L.dtype, "U", "N", len(L), inverse, info=True)
+    return np.einsum("ij,ij->j", inverse, inverse)
+
+
+def pack(A: Matrix) -> Matrix:
+    """A's lower triangle, row by row."""
+    packed = np.empty(len(A) * (len(A) + 1) // 2, A.dtype)
+    _call("trttp", A.dtype, "U", len(A), A, packed, info=True)
+    return packed
+
+
+def unpack(packed: Matrix) -> Matrix:
+    """The lower triangular matrix that `pack` was given."""
+    n = int((2 * packed.size) ** 0.5)
+    A = np.zeros((n, n), packed.dtype)
+    _call("tpttr", A.dtype, "U", n, packed, A, info=True)
+    return A
+
+
+def threads_for(operations: float) -> Any:
+    """A context in which BLAS has the threads that suit so many operations."""
+    return blas_threads(None if operations > _PARALLEL_WORK else 1)
+
+
+def _call(name: str, dtype: np.dtype[Any], *arguments: Any, info: bool = False) -> int:
+    """Pass everything by reference. Fortran sees each matrix transposed, followed by its leading dimension."""
+    prefix, real = {"f": ("s", ctypes.c_float), "d": ("d", ctypes.c_double)}[dtype.char]
+    routine, integer = _routine(prefix + name)
+    pointers: list[Any] = []
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            if argument.size == 0:
+                return 0
+            if argument.dtype != dtype or (argument.shape[-1] > 1 and argument.strides[-1] != dtype.itemsize):
+                raise ValueError(f"{name} needs arrays of one type, with contiguous rows")
+            pointers.append(ctypes.c_void_p(argument.ctypes.data))
+            if argument.ndim == 2:
+                leading = max(argument.strides[0] // dtype.itemsize, argument.shape[1])
+                pointers.append(ctypes.byref(integer(leading)))
+        elif isinstance(argument, str):
+            pointers.append(argument.encode())
+        else:
+            pointers.append(ctypes.byref((real if isinstance(argument, float) else integer)(argument)))
+    status = integer(0)
+    routine(*pointers, *([ctypes.byref(status)] if info else []))
+    return int(status.value)
+
+
+@functools.cache
+def _routine(name: str) -> tuple[Any, Any]:
+    """The function, and the integer type that this build of SciPy gives it."""
+    capsule = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}[name]
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    signature = name_of(capsule)
+    integer = ctypes.c_int if b" int *" in signature else ctypes.c_int64
+    return ctypes.CFUNCTYPE(None)(pointer_in(capsule, signature)), integer
