@@ -1,0 +1,99 @@
+"""How often a normal row is at least as surprising as a given one. Surprise is minus the log-density.
+
+A site with 50 rows cannot see its own 1% quantile, so the estimate has three layers, each of which corrects
+the one before as far as its rows allow:
+
+1. Rows drawn from the site's density map surprise to a *level*, -log of the share of draws beyond it. Levels
+   are exponentially distributed if the density is right, and they are comparable between sites.
+2. The federation's counts of held-out rows beyond each of a fixed set of levels. Where these rows run out, a
+   generalised Pareto law carries on from them.
+3. The site's own counts.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.mixture.model import Mixture, normalise
+
+DRAWS = 10_000
+DRAWN_LEVELS = np.linspace(0.0, 4.5, 19)  # about 100 draws lie beyond the last
+LEVELS = np.append(0.0, 0.25 * 1.25 ** np.arange(70))  # real data reaches levels in the thousands
+TIE = 1e-9  # surprises of discrete rows that differ by no more are equal but for rounding
+PRIOR_ROWS = 50.0  # what one layer's estimate is worth against the next one's rows, at each level
+TAIL_SHARE, TAIL_ROWS = 0.5, 300  # the Pareto law is fitted to at most this share, and this many, of the rows
+
+
+def surprise(mixture: Mixture, Z: Floats) -> Floats:
+    """(n,). A row with missing values gets that of a complete row that is just as unusual."""
+    return -normalise(mixture.joint(Z).as_if_complete)[1]
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The piecewise linear map from surprise to level. Its last piece goes on for ever."""
+
+    surprises: Floats  # increasing
+    levels: Floats
+
+    @classmethod
+    def drawn(cls, mixture: Mixture, rng: np.random.Generator) -> Levels:
+        family = mixture.family
+        counts = np.diff(np.rint(np.cumsum(mixture.weights) * DRAWS), prepend=0).astype(np.int64)
+        X = family.sample(mixture.atoms, counts, rng).T * family.scale + family.centre
+        drawn = np.sort(np.concatenate(list(mixture.map(lambda Z: surprise(mixture, Z), X))))
+        knots = drawn[(DRAWS * -np.expm1(-DRAWN_LEVELS)).astype(np.int64)]
+        knots = knots[np.diff(knots, prepend=-np.inf) > TIE]
+        levels = -np.log1p(-np.searchsorted(drawn, knots - TIE) / DRAWS)
+        excess = drawn[drawn > knots[-1] + TIE] - knots[-1]
+        reach = excess.mean() if len(excess) else 1.0
+        return cls(np.append(knots, knots[-1] + reach), np.append(levels, levels[-1] + 1))
+
+    def __call__(self, surprises: Floats) -> Floats:
+        beyond = np.maximum(surprises - self.surprises[-1], 0.0) / (self.surprises[-1] - self.surprises[-2])
+        return np.interp(surprises, self.surprises, self.levels) + beyond
+
+    def tail_counts(self, surprises: Floats) -> Ints:
+        """How many of the surprises reach each of LEVELS."""
+        bins = np.searchsorted(LEVELS, self(surprises), side="right") - 1
+        return np.cumsum(np.bincount(bins, minlength=len(LEVELS))[::-1])[::-1]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The map from surprise to the share of normal rows that are at least as surprising."""
+
+    levels: Levels
+    rarity: Floats  # -log of that share, at each of LEVELS
+
+    @classmethod
+    def from_counts(cls, levels: Levels, fleet: Ints, own: Ints) -> Calibration:
+        steps = _corrected(_corrected(_pareto_steps(fleet), fleet), own)
+        return cls(levels, np.cumsum(np.append(0.0, steps)))
+
+    def p_values(self, surprises: Floats) -> Floats:
+        return np.exp(-np.interp(self.levels(surprises), LEVELS, self.rarity))
+
+
+def _pareto_steps(counts: Ints) -> Floats:
+    """The rise in rarity from each level to the next, with the law log(1 + ξ·excess/σ)/ξ fitted to the tail.
+
+    It is the posterior mean over a grid, under a prior that favours a right density: ξ near 0 and σ near 1.
+    """
+    start = min(int((counts > min(TAIL_SHARE * counts[0], TAIL_ROWS)).sum()), len(LEVELS) - 2)
+    shape, log_scale = np.geomspace(0.005, 3, 20)[:, None, None], np.linspace(-2, 5, 71)[:, None]
+    steps = np.diff(np.log1p(shape * (LEVELS[start:] - LEVELS[start]) / np.exp(log_scale)) / shape)
+    likelihood = np.log(-np.expm1(-steps)) @ -np.diff(counts[start:]) - steps @ counts[start + 1 :]
+    prior = -np.log(shape[:, :, 0]) / 2 - 2 * np.abs(log_scale[:, 0])
+    posterior = normalise((likelihood + prior).reshape(-1, 1))[0][:, 0]
+    return np.append(np.diff(LEVELS)[:start], posterior @ steps.reshape(len(posterior), -1))
+
+
+def _corrected(steps: Floats, counts: Ints) -> Floats:
+    """Weigh each step against the share of counted rows that get from its level to the next."""
+    with np.errstate(divide="ignore"):
+        passing = np.logaddexp(np.log(counts[1:]), np.log(PRIOR_ROWS) - steps)
+    return np.maximum(np.log(counts[:-1] + PRIOR_ROWS) - passing, 0.0)

@@ -1,0 +1,14 @@
+"""Collaborative dictionary learning: shared atoms, private weights."""
+
+from ppdm_mpi.protocols.dictionary.learning import check_support, join_dictionary, learn_dictionary
+from ppdm_mpi.protocols.dictionary.results import Comparison, Dictionary, DictionarySettings, Profile
+
+__all__ = [
+    "Comparison",
+    "Dictionary",
+    "DictionarySettings",
+    "Profile",
+    "check_support",
+    "join_dictionary",
+    "learn_dictionary",
+]

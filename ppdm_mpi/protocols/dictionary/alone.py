@@ -1,0 +1,71 @@
+"""Did collaborating beat going alone? A site finds out by itself, and nothing is sent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ppdm_mpi.errors import PpdmError
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.mixture import Family, Mixture
+from ppdm_mpi.maths.mixture.holdout import LastStep
+from ppdm_mpi.network.scheduler import simulate
+from ppdm_mpi.network.site import Site
+from ppdm_mpi.protocols.dictionary.results import Comparison
+from ppdm_mpi.protocols.dictionary.search import Search, search_atoms
+from ppdm_mpi.protocols.federation import Federation, Policy
+from ppdm_mpi.protocols.moments import column_moments
+
+FEWEST_ROWS = 10
+SEARCH_ROWS = (
+    10_000  # a larger site grows its own atoms on a sample, and takes only the final steps on all rows
+)
+
+
+def compare_with_alone(
+    fed: Federation, together: LastStep, X: Floats, atoms: int | None
+) -> Comparison | None:
+    """Fit the site's rows with the same settings and no partners, and score both fits on the same folds."""
+    if len(X) < max(FEWEST_ROWS, fed.min_rows):
+        return None
+    policy = Policy(seed=fed.seed, min_rows=fed.min_rows)
+
+    async def program(site: Site) -> LastStep:
+        return await _fit(Federation(site, policy), together.before.family, X, atoms, fed.site.progress)
+
+    try:
+        (alone,) = simulate(1, program)
+    except PpdmError as error:
+        error.site = None  # it was site 0 only in its federation of one
+        raise
+    means = np.array([[_mean_log_density(*fold) for fold in fit.folds(X)] for fit in (together, alone)])
+    error = np.std(means[0] - means[1], ddof=1) / np.sqrt(means.shape[1])
+    return Comparison(float(means[0].mean()), float(means[1].mean()), float(error))
+
+
+async def _fit(
+    solo: Federation, shared: Family, X: Floats, atoms: int | None, progress: Callable[[int, int], None]
+) -> LastStep:
+    moments = await column_moments(solo, X)
+    # A column that is constant or empty here has no scale of its own, and an arbitrary one would tilt the result.
+    columns = replace(
+        shared.columns,
+        rows=len(X),
+        mean=np.where(np.isnan(moments.mean), shared.columns.mean, moments.mean),
+        std=np.where(moments.std > 0, moments.std, shared.columns.std),
+        complete=False,
+    )
+    family, sample = type(shared)(columns, shared.prior), X
+    if len(X) > SEARCH_ROWS:
+        places = np.arange(SEARCH_ROWS) + np.random.default_rng(solo.seed).random(SEARCH_ROWS)
+        sample = X[(places * (len(X) / SEARCH_ROWS)).astype(np.int64).clip(max=len(X) - 1)]
+    _, step = await search_atoms(solo, Search.from_nothing(family), sample, atoms, progress)
+    if sample is not X:
+        _, step = await search_atoms(solo, Search.from_start(step.after), X, atoms, progress)
+    return LastStep(step.before, step.own, step.totals, adapt=False)
+
+
+def _mean_log_density(X: Floats, mixture: Mixture) -> float:
+    return mixture.expect(X)[1] / len(X)

@@ -1,0 +1,159 @@
+"""Learning a dictionary together, and joining one later.
+
+Site s ends with the density Σ_k π_sk·f(x | θ_k), in which the atoms θ are shared and the weights π_s are its own.
+What the sites learn on the way is in DISCLOSURE. A site that joins later sends nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+import numpy as np
+
+from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.mixture import FAMILIES, Columns, Family, Mixture
+from ppdm_mpi.maths.mixture.calibration import LEVELS, Calibration, Levels, surprise
+from ppdm_mpi.maths.mixture.holdout import LastStep
+from ppdm_mpi.maths.mixture.monitor import Monitor
+from ppdm_mpi.protocols.dictionary.alone import compare_with_alone
+from ppdm_mpi.protocols.dictionary.results import Dictionary, DictionarySettings, Profile
+from ppdm_mpi.protocols.dictionary.search import MOST_FINAL_STEPS, Search, search_atoms
+from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.protocols.moments import column_moments
+
+DISCLOSURE = (
+    "All sites learned the federation's number of rows, and each column's count, mean and deviation.",
+    "At every EM step all sites learned the objective and the federation's count of rows behind each atom, and "
+    "then the summed moments of the atoms with at least {min_rows} rows. An atom with few rows says much about "
+    "them, and comparing two steps can single out a row that changed atoms.",
+    "All sites learned the federation's loss of likelihood for each merge of atoms that was considered, and "
+    "its histogram of how unusual held-out rows were.",
+)
+WEIGHT_TOLERANCE = 1e-8
+MOST_STATISTICS = 500_000  # for one atom; a full Gaussian on 1,000 columns has about as many
+
+
+async def learn_dictionary(
+    fed: Federation,
+    X: Floats,
+    settings: DictionarySettings,
+    names: Sequence[str] | None = None,
+    variable: Ints | None = None,
+) -> tuple[Dictionary, Profile]:
+    """Learn from this site's rows X (n, d), in which NaN is a missing value.
+
+    `names` are the columns' names for messages. `variable` (d,) counts up from 0, and gives the one-hot columns
+    of a category the same number.
+    """
+    site = fed.site
+    site.enter("column moments")
+    fed.checkpoint.bind(asdict(settings), X)
+    family = await _agree_on_family(fed, X, settings, names, variable)
+    if site.count > 1:
+        for sentence in DISCLOSURE:
+            site.disclose(sentence.format(min_rows=max(fed.min_rows, 1)))
+
+    site.enter("EM")
+    search, step = await search_atoms(fed, Search.from_nothing(family), X, settings.atoms, site.progress)
+    if settings.atoms is not None and len(step.after) < settings.atoms:
+        site.announce(
+            f"kept {len(step.after)} of the {settings.atoms} atoms asked for; others were left with fewer "
+            f"than {max(fed.min_rows, 1)} rows behind them"
+        )
+    if not search.settled:
+        site.announce(f"EM was still improving when it stopped after {MOST_FINAL_STEPS} final steps")
+
+    site.enter("calibration")
+    order = np.argsort(-step.totals[:, 0].round(6), kind="stable")
+    last = LastStep(step.before.take(order), step.own[order], step.totals[order], settings.adapt)
+    levels, own_tail = _held_out_tail(fed, last, X)
+    tail = await fed.sum_counts("held-out surprises", own_tail)
+    atoms, counts = step.after.atoms.take(order), step.totals[order, 0]
+    dictionary = Dictionary(family, atoms, counts, site.count, np.array(search.history), tail)
+    return dictionary, _profile(fed, last, X, settings, Calibration.from_counts(levels, tail, own_tail))
+
+
+def join_dictionary(
+    fed: Federation, dictionary: Dictionary, X: Floats, adapt: bool, compare: bool
+) -> Profile:
+    """Fit a new site's weights and calibration to its rows X (n, d). The shared atoms stay as they are."""
+    fed.site.enter("weights")
+    family, atoms = dictionary.family, dictionary.atoms
+    mixture, reached = Mixture.from_counts(family, atoms, np.ones(len(atoms))), -np.inf
+    for done in range(MOST_FINAL_STEPS):
+        own, likelihood = mixture.expect(X)
+        last, objective = LastStep(mixture, own, None, adapt), likelihood + mixture.log_weight_prior()
+        if objective - reached <= WEIGHT_TOLERANCE * len(X):
+            break
+        mixture, reached = Mixture.from_counts(family, atoms, own[:, 0]), objective
+        fed.site.progress(done, MOST_FINAL_STEPS)
+
+    fed.site.enter("calibration")
+    levels, own_tail = _held_out_tail(fed, last, X)
+    calibration = Calibration.from_counts(levels, dictionary.tail_counts + own_tail, own_tail)
+    return _profile(fed, last, X, DictionarySettings(len(atoms), compare=compare), calibration)
+
+
+def check_support(family: type[Family], X: Floats, names: Sequence[str] | None = None) -> None:
+    """Refuse values to which the family gives no density."""
+    tile = max(2**16 // X.shape[1], 1)
+    for start in range(0, len(X), tile):
+        for row, column in np.argwhere(family.unsupported(X[start : start + tile]))[:1]:
+            raise InputError(
+                f"{_column(names, column)} holds {X[start + row, column]:g}, but the {family.name} family "
+                f"takes only {family.support}"
+            )
+
+
+def _column(names: Sequence[str] | None, index: int) -> str:
+    return f"column {index}" if names is None else f"column {names[index]!r}"
+
+
+async def _agree_on_family(
+    fed: Federation,
+    X: Floats,
+    settings: DictionarySettings,
+    names: Sequence[str] | None,
+    variable: Ints | None,
+) -> Family:
+    kind, fewest = FAMILIES[settings.family], max(fed.min_rows, 1)
+    check_support(kind, X, names)
+    rows = int(await fed.sum_counts("rows", len(X)))
+    if rows < fewest:
+        raise FederationError(f"the sites hold {rows} rows in all, and an atom needs at least {fewest}")
+    moments = await column_moments(fed, X)
+    for column in np.flatnonzero(moments.count < fewest)[:1]:
+        raise FederationError(
+            f"{_column(names, column)} has fewer than {fewest} values at all sites; drop it"
+        )
+    variable = np.arange(X.shape[1]) if variable is None else variable
+    columns = Columns(rows, bool((moments.count == rows).all()), moments.mean, moments.std, variable)
+    if np.prod(kind.precision_shape(X.shape[1])) / 2 > MOST_STATISTICS:
+        raise FederationError(
+            f"{X.shape[1]} columns are too many for full covariances; use the diagonal family"
+        )
+    return fed.site.once(lambda: kind(columns, settings.prior))
+
+
+def _held_out_tail(fed: Federation, last: LastStep, X: Floats) -> tuple[Levels, Ints]:
+    """The site's levels of surprise, and how many of its rows reach each when they are held out."""
+    levels = Levels.drawn(last.mixture(), np.random.default_rng([fed.seed, fed.site.index]))
+    tail, done = np.zeros(len(LEVELS), np.int64), 0
+    for rows, mixture in last.folds(X):
+        tail += sum(map(levels.tail_counts, mixture.map(partial(surprise, mixture), rows)))
+        done += len(rows)
+        fed.site.progress(done, len(X))
+    return levels, tail
+
+
+def _profile(
+    fed: Federation, last: LastStep, X: Floats, settings: DictionarySettings, calibration: Calibration
+) -> Profile:
+    profile = Profile(Monitor(last.mixture(), calibration), len(X), last.adapt, None)
+    if not settings.compare:
+        return profile
+    fed.site.enter("going alone")
+    return replace(profile, comparison=compare_with_alone(fed, last, X, settings.atoms))
