@@ -10,6 +10,8 @@ _EXPORTS = {
     "RunOptions": "jobs.run",
     "fail_together": "jobs.run",
     "audit": "jobs.audit",
+    "Sources": "jobs.sources",
+    "ColumnOptions": "data.options",
 }
 
 __all__ = list(_EXPORTS)

@@ -1,0 +1,71 @@
+"""Flags that say which files are the sites', and how to read them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from ppdm_mpi import api
+from ppdm_mpi.cli.options import bundle
+
+SCHEME = click.Choice(["paper", "iid", "dirichlet", "clusters"])
+
+_LABEL = click.Option(
+    ["--label"], metavar="COL", help="The column of classes, by name or 0-based position (default: the last)."
+)
+_COLUMN_FLAGS = [
+    _LABEL,
+    click.Option(["--drop"], metavar="COL", multiple=True, help="Leave a column out. Repeatable."),
+    click.Option(
+        ["--categorical"],
+        metavar="COL",
+        multiple=True,
+        help="Take a column's values as categories. Repeatable.",
+    ),
+    click.Option(["--schema"], metavar="FILE", help="JSON that fixes columns, categories and classes."),
+]
+_READING_FLAGS = [
+    click.Option(
+        ["--missing"], metavar="VALUE", multiple=True, help="A value that means missing. Repeatable."
+    ),
+    click.Option(
+        ["--header/--no-header"], default=None, help="Whether a row names the columns (default: detect)."
+    ),
+    click.Option(
+        ["--delimiter"], metavar="CHAR", help="comma, semicolon, tab, space or a mark (default: detect)."
+    ),
+    click.Option(["--decimal"], metavar="point|comma", help="The decimal mark (default: detect)."),
+    click.Option(["--encoding"], metavar="NAME", help="Text encoding, such as cp1251 (default: detect)."),
+    click.Option(
+        ["--skip-lines"], type=click.IntRange(0), default=0, metavar="N", help="Ignore the first N lines."
+    ),
+    click.Option(["--table"], metavar="NAME", help="The sheet or array to read, if a file has several."),
+]
+_SITE_FLAGS = [
+    click.Argument(["files"], nargs=-1, required=True),
+    click.Option(
+        ["--sites"],
+        type=click.IntRange(1),
+        metavar="N",
+        help="The number of sites, for a pattern such as 'site-{site}.csv' or to split one file in memory.",
+    ),
+    click.Option(["--scheme"], type=SCHEME, default="iid", help="How one file is split (default: iid)."),
+]
+
+
+def _columns(**values: Any) -> Any:
+    return api.ColumnOptions(**values)
+
+
+def _sources(files: Sequence[str], sites: int | None, scheme: str, **values: Any) -> Any:
+    return api.Sources(files, sites, _columns(**values), scheme)
+
+
+#: Adds the argument FILES too, and passes `sources`.
+source_options = bundle("sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_READING_FLAGS])  # type: ignore[list-item]
+#: Passes `columns`, for one file that is read with a model's encoding.
+reading_options = bundle("columns", _columns, _READING_FLAGS)
+#: Passes `columns`, for one file that no model describes yet.
+column_options = bundle("columns", _columns, [*_COLUMN_FLAGS, *_READING_FLAGS])

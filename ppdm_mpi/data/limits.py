@@ -1,0 +1,29 @@
+"""Bounds on input, far above real use, so that a wrong or hostile file is refused before it fills memory."""
+
+from __future__ import annotations
+
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.maths.memory import available_bytes
+
+MAX_COLUMNS = 100_000
+MAX_CLASSES = 2_000
+MAX_CATEGORIES = 2_000
+MAX_LINE_BYTES = 16 << 20
+MAX_NAME_LENGTH = 1_000
+#: Sums of squares of such numbers stay finite in float64.
+MAX_MAGNITUDE = 1e100
+
+_ALWAYS_FITS = 64 << 20
+
+
+def check_size(rows: int, columns: int, file: str | None, *, cell_bytes: int = 8) -> None:
+    """Refuse a table that is too wide, or too large for the memory that is free, before it is allocated."""
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{columns:,} columns are more than the limit of {MAX_COLUMNS:,}", file=file)
+    needed = rows * max(columns, 1) * cell_bytes
+    if needed > _ALWAYS_FITS and needed > (free := available_bytes()):
+        raise InputError(
+            f"{rows:,} rows of {columns:,} columns need {needed / 2**30:,.1f} GiB, but only "
+            f"{free / 2**30:,.1f} GiB of memory is free; use fewer rows or columns, or more nodes",
+            file=file,
+        )

@@ -1,0 +1,207 @@
+"""Which column of one file is which column of another, and which of them the user's flags mean."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ppdm_mpi.data.cells import clean, fold, listing, quote
+from ppdm_mpi.data.declared import Declared
+from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.table import Header
+from ppdm_mpi.errors import InputError
+
+
+@dataclass
+class Plan:
+    """The use of each column, by its name in the file that all others are matched to."""
+
+    #: That file's columns, without row names.
+    layout: Header
+    label: str | None
+    features: list[str]
+    #: The features that a flag or the schema file gives a kind: "number" or "category".
+    kinds: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def match_names(names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
+    """The position in `names` of each wanted name that is there, exactly or in one other spelling."""
+    place = {name: j for j, name in enumerate(names)}
+    wanted = list(wanted)
+    found = {name: place.pop(name) for name in wanted if name in place}
+    if len(found) < len(wanted):
+        spare, seekers = _by_fold(place), _by_fold(name for name in wanted if name not in found)
+        for key, group in seekers.items():
+            if len(group) == 1 and len(spare.get(key, ())) == 1:
+                found[group[0]] = place[spare[key][0]]
+    return found
+
+
+def _by_fold(names: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(fold(name), []).append(name)
+    return groups
+
+
+def find_column(header: Header, column: str | int) -> str | None:
+    """The name of the column that a flag means. A name wins over a position."""
+    text = clean(str(column))
+    if isinstance(column, str) and (found := match_names(header.names, [text])):
+        return header.names[found[text]]
+    if text.removeprefix("-").isdecimal() and len(text) < 10:
+        position = int(text)
+        return header.names[position] if -len(header.names) <= position < len(header.names) else None
+    return header.names[0] if text == "" and header.names[0] == "Unnamed: 0" else None
+
+
+def no_such_column(flag: str, column: str | int, header: Header) -> str:
+    start = f"{flag}: there is no column {quote(str(column))}"
+    if not header.named:
+        return f"{start}; there is no header, so give a position from 0 to {len(header.names) - 1}"
+    if close := difflib.get_close_matches(str(column), header.names, n=1):
+        return f"{start}; did you mean {quote(close[0])}?"
+    return f"{start}; the columns are {listing(header.names, 20)}"
+
+
+def by_position(header: Header, layout: Header) -> bool:
+    """Whether a file with `header` can be matched to `layout` only by the order of its columns."""
+    if header.named and not layout.named:
+        return not set(header.content) <= set(layout.names)
+    return not header.named
+
+
+def locate(
+    header: Header, layout: Header, label: str | None, features: Collection[str], *, partial: bool = True
+) -> dict[str, int]:
+    """Where a file has each column of `layout`; columns that it lacks are left out.
+
+    Without names on both sides, the file must hold all of the layout's columns in order, or all but the
+    dropped ones. If it may be `partial`, it can also leave out the label.
+    """
+    if not by_position(header, layout):
+        found = match_names(header.names, layout.names)
+        if header.has_target and label is not None:
+            found[label] = len(header.names) - 1
+        return found
+    content = set(header.content)
+    places = [j for j, name in enumerate(header.names) if name in content]
+    used = {*features, label}
+    choices = [list(layout.names), [name for name in layout.names if name != label]]
+    choices += [[name for name in choice if name in used] for choice in choices]
+    found = {}
+    if header.has_target and (label is not None or not layout.has_target):
+        last = places.pop()
+        found = {} if label is None else {label: last}
+        choices = choices[1::2]
+    elif not partial:
+        choices = choices[::2]
+    fitting = [choice for choice in choices if len(choice) == len(places)]
+    if not fitting:
+        raise InputError(
+            f"columns are matched by position where a file has no header, but this file has "
+            f"{len(places)} where {' or '.join(sorted({str(len(choice)) for choice in choices}))} are expected"
+        )
+    if len({tuple(name if name in features else None for name in choice) for choice in fitting}) > 1:
+        raise InputError(
+            "with no header, it is unclear whether this file leaves out the label or the dropped column; "
+            "give it all the columns of the training files, or the features alone"
+        )
+    return found | dict(zip(fitting[0], places, strict=True))
+
+
+def plan_columns(
+    holders: Mapping[Header, Sequence[int]], options: ColumnOptions, declared: Declared, labelled: bool
+) -> Plan:
+    """Choose the label and the features. `holders` lists the sites that have each header, in site order."""
+    reference = next((header for header in holders if header.named), next(iter(holders)))
+    if reference.sparse:
+        reference = reference.spanning(name for header in holders if header.sparse for name in header.names)
+    plan = Plan(reference._replace(names=tuple(reference.content)), None, [])
+
+    def resolve(flag: str, column: str | int) -> str | None:
+        name = find_column(reference, column)
+        if name is None and not (flag == "--drop" and any(find_column(h, column) for h in holders)):
+            plan.problems.append(no_such_column(flag, column, reference))
+        return name
+
+    dropped = {resolve("--drop", column) for column in options.drop}
+    kept = [name for name in plan.layout.names if name not in dropped]
+    given = declared.label if options.label is None else options.label
+    if given is not None:
+        plan.label = resolve("--label", given)
+        if plan.label is not None and plan.label not in kept:
+            why = "is dropped" if plan.label in dropped else "holds row names"
+            plan.problems.append(f"the label, column {quote(plan.label)}, {why}; choose another with --label")
+            plan.label = None
+    elif kept and (labelled or (reference.has_target and kept[-1] == reference.names[-1])):
+        plan.label = kept[-1]
+    plan.features = [name for name in kept if name != plan.label]
+
+    if declared.columns:
+        listed = {resolve("the schema file", name): kind for name, kind in declared.columns.items()}
+        plan.features = [name for name in plan.features if name in listed]
+        plan.kinds = {name: "number" if listed[name] == "number" else "category" for name in plan.features}
+    for column in options.categorical:
+        if (name := resolve("--categorical", column)) in plan.features:
+            plan.kinds[str(name)] = "category"
+    if not plan.features and not plan.problems:
+        plan.problems.append(
+            "no column is left as a feature"
+            + ("; if the file has several, name their separator with --delimiter" if len(kept) == 1 else "")
+        )
+    _compare(plan, holders, options, declared, guessed=given is None and labelled)
+    return plan
+
+
+def _compare(
+    plan: Plan,
+    holders: Mapping[Header, Sequence[int]],
+    options: ColumnOptions,
+    declared: Declared,
+    guessed: bool,
+) -> None:
+    """Note the columns that only some sites have, and choices that depend on which site comes first."""
+    lacking: dict[str, list[int]] = {}
+    extra: dict[str, list[int]] = {}
+    other_last: list[int] = []
+    for header, sites in holders.items():
+        if by_position(header, plan.layout):
+            continue
+        if header.sparse and plan.layout.sparse:
+            header = header.spanning(plan.layout.names)
+        found = locate(header, plan.layout, plan.label, plan.features)
+        for name in (*plan.features, plan.label):
+            if name is not None and name not in found:
+                lacking.setdefault(name, []).extend(sites)
+        known = {header.names[j] for j in found.values()}
+        known.update(find_column(header, c) or "" for c in options.drop if not find_column(plan.layout, c))
+        for name in () if declared.columns else header.content:
+            if name not in known:
+                extra.setdefault(name, []).extend(sites)
+        used = [found[name] for name in plan.features if name in found]
+        if guessed and plan.label in found and used and found[plan.label] < max(used):
+            other_last.extend(sites)
+    for columns, verb in ((lacking, "absent at"), (extra, "present only at")):
+        groups: dict[tuple[int, ...], list[str]] = {}
+        for name, sites in columns.items():
+            groups.setdefault(tuple(sorted(sites)), []).append(name)
+        for where, names in groups.items():
+            subject = f"column {listing(names)} is" if len(names) == 1 else f"columns {listing(names)} are"
+            remedy = "correct the header, or use --drop" if names != [plan.label] else "it is the label"
+            plan.problems.append(f"{subject} {verb} {site_list(where)}; {remedy}")
+    if other_last:
+        plan.warnings.append(
+            f"the label is taken to be {quote(str(plan.label))}, which is not the last column at "
+            f"{site_list(other_last)}; confirm it with --label"
+        )
+
+
+def site_list(sites: Iterable[int], most: int = 8) -> str:
+    """Site numbers for a message."""
+    sites = sorted(sites)
+    more = f" and {len(sites) - most:,} more" if len(sites) > most else ""
+    return f"site{'s' if len(sites) > 1 else ''} {', '.join(map(str, sites[:most]))}{more}"

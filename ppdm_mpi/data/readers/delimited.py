@@ -1,0 +1,231 @@
+"""Delimited text, parsed by Arrow a block at a time on the rank's threads."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow
+
+from ppdm_mpi.data.cells import MISSING, clean, number_text
+from ppdm_mpi.data.readers.bytestream import Block
+from ppdm_mpi.data.readers.columnar import TEXT, to_cells, to_vector
+from ppdm_mpi.data.readers.layout import ragged
+from ppdm_mpi.data.readers.sniffing import SPACES, Dialect, tabbed
+from ppdm_mpi.data.table import Header, Table
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.threads import thread_count
+
+_NULLS = sorted(MISSING | {f" {word}" for word in MISSING})
+#: More threads than this wait for the one that reads the file.
+_MOST_THREADS = 8
+
+
+def read_delimited(
+    file: str, blocks: Iterator[Block], dialect: Dialect, keep: Callable[[Header], Iterable[int]]
+) -> Iterator[Table]:
+    """One table for each block."""
+    parser = _Parser(file, dialect, set(keep(dialect.layout.header)))
+    blocks = (rest for block in blocks if (rest := block.from_line(dialect.layout.first_line)).data)
+    first = list(islice(blocks, 3))
+    if len(first) < 3 or (threads := min(thread_count(), _MOST_THREADS)) == 1:
+        yield from map(parser.parse, chain(first, blocks))
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Table]] = deque()
+        for block in chain(first, blocks):
+            pending.append(pool.submit(parser.parse, block))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+class _Parser:
+    """Parses blocks on the guess that they are regular, and looks closer only at those that are not."""
+
+    def __init__(self, file: str, dialect: Dialect, keep: Collection[int]) -> None:
+        self.file, self.dialect, self.layout, self.keep = file, dialect, dialect.layout, keep
+        self.delimiter = "\t" if dialect.delimiter == SPACES else dialect.delimiter
+        self.spare = set(range(self.layout.width)) - set(self.layout.used)
+        #: Cells that are read as text. That is slower, but gives the same numbers, so threads may race here.
+        self.worded = self.layout.worded | self.spare | {self.layout.used[j] for j in keep}
+        if dialect.decimal == self.delimiter:
+            self.worded = set(range(self.layout.width))
+        self.heading = [clean(cell) for cell in self.layout.heading]
+        gap, mark = re.escape(self.delimiter.encode()), dialect.quote.encode()
+        self.spaced_quote = re.compile(b"(?<=" + gap + b") +(?=" + mark + b")")
+        self.blank = re.compile(rb"(\s|" + gap + rb'|"")*|```\w*|\x1a')
+
+    def parse(self, block: Block) -> Table:
+        data = block.data
+        if self.dialect.delimiter == SPACES:
+            data = b"\n".join(map(tabbed, data.split(b"\n")))
+        elif self.dialect.quote.encode() in data:
+            data = self.spaced_quote.sub(b"", data)
+        try:
+            table = self._table(data, block, None)
+            if self._is_regular(table, data):
+                return table
+        except pa.ArrowInvalid:
+            pass
+        data, lines = self._scrub(data, block.line)
+        if not len(lines):
+            return Table(self.layout.header, np.empty((0, len(self.layout.used))), file=self.file)
+        try:
+            return self._table(data, block, lines)
+        except pa.ArrowInvalid as error:
+            raise InputError(
+                f"cannot parse the rows from here on ({error})", file=self.file, line=block.line
+            ) from None
+
+    def _is_regular(self, table: Table, data: bytes) -> bool:
+        """Whether each line is one row, and none is blank or a second header."""
+        if len(table) != data.count(b"\n"):
+            return False
+        for j, (_, levels) in table.words.items():
+            if self.heading and self.heading[self.layout.used[j]] in levels:
+                return False
+        empty = np.flatnonzero(np.isnan(table.numbers[:, 0]))
+        for codes, _ in table.words.values():
+            empty = empty[codes[empty] < 0]
+        return not np.isnan(table.numbers[empty]).all(axis=1).any()
+
+    def _scrub(self, data: bytes, first: int) -> tuple[bytes, Ints]:
+        """The block's rows alone, and the line on which each begins. Refuses a ragged row."""
+        lines = data.split(b"\n")[:-1]
+        comment = self.dialect.comment.encode()
+        reader = csv.reader(
+            (line.decode().replace("\0", "") + "\n" for line in lines),
+            delimiter=self.delimiter,
+            quotechar=self.dialect.quote,
+            escapechar=self.dialect.escape,
+        )
+        rows, starts, at = [], [], 0
+        for cells in reader:
+            start, at = at, reader.line_num
+            if at - start > 1 or cells[-1:] and cells[-1].endswith("\n"):
+                self._check_quotes(cells, lines[at - 1], first + start)
+            if self.blank.fullmatch(lines[start]) or self._is_heading(cells):
+                continue
+            row = b"\n".join(lines[start:at])
+            if (surplus := len(cells) - self.layout.width) != 0:
+                if row.lstrip().startswith(comment):
+                    continue
+                if surplus > 0 and row.endswith(self.delimiter.encode() * surplus):
+                    row = row[:-surplus]
+                elif surplus < 0 and len(cells) > self.layout.used[-1]:
+                    row += self.delimiter.encode() * -surplus
+                else:
+                    raise ragged(self.file, first + start, len(cells), self.layout.width)
+            rows.append(row)
+            starts.append(first + start)
+        return b"\n".join([*rows, b""]), np.array(starts, dtype=np.int64)
+
+    def _check_quotes(self, cells: list[str], last_line: bytes, line: int) -> None:
+        """A quote that is never closed swallows the rows after it."""
+        swallowed = any(
+            part.count(self.delimiter) == self.layout.width - 1 > 1
+            for cell in cells
+            for part in cell.split("\n")[1:-1]
+        )
+        mark = self.dialect.quote.encode()
+        if (
+            swallowed
+            or mark not in last_line
+            or (
+                last_line.count(mark) == 1
+                and cells[-1].encode().startswith(last_line.partition(mark)[2] + b"\n")
+                and not last_line.endswith(mark)
+            )
+        ):
+            raise InputError("a quote opens in this row and is not closed", file=self.file, line=line)
+
+    def _is_heading(self, cells: list[str]) -> bool:
+        """Files that were joined end to end repeat their header."""
+        if not self.heading or not self.layout.header.named or clean(cells[0]) != self.heading[0]:
+            return False
+        return list(map(clean, cells)) == self.heading
+
+    def _table(self, data: bytes, block: Block, lines: Ints | None) -> Table:
+        columns = self._columns(data)
+        if lines is None:
+            lines = np.arange(block.line, block.line + len(columns[0]))
+        elif len(lines) != len(columns[0]):
+            raise pa.ArrowInvalid("its quotes are unbalanced")
+        for j in self.spare:
+            if any(text.strip() for text in columns[j].dictionary.to_pylist()):
+                row = next(row for row, text in enumerate(columns[j].to_pylist()) if text.strip())
+                raise InputError(
+                    f"cell {j + 1} holds a value, but its column has no name and is empty in the first rows",
+                    file=self.file,
+                    line=int(lines[min(row, len(lines) - 1)]),
+                )
+        numbers = np.empty((len(self.layout.used), len(lines)))
+        words, typed = {}, {}
+        for j, place in enumerate(self.layout.used):
+            numbers[j], found = to_cells(columns[place], self.dialect.decimal)
+            if found is not None:
+                words[j] = found
+            if j in self.keep:
+                typed[j] = self._typed(columns[place], numbers[j])
+        notes = self.layout.notes + block.notes
+        return Table(
+            self.layout.header, np.ascontiguousarray(numbers.T), words, self.file, lines, notes, typed
+        )
+
+    def _typed(self, column: pa.Array, numbers: Floats) -> list[str]:
+        """The cells as typed, except numbers that a comma-separated file could not hold so."""
+        levels = np.array(column.dictionary.to_pylist(), dtype=object)
+        codes = to_vector(column.indices, np.int32, -1)
+        values = np.full(len(levels), np.nan)
+        values[codes] = numbers
+        for code, (text, value) in enumerate(zip(levels, values.tolist(), strict=True)):
+            if ("," in text or (self.dialect.decimal == "," and "." in text)) and not math.isnan(value):
+                levels[code] = number_text(value)
+        return levels[codes].tolist()
+
+    def _columns(self, data: bytes) -> list[pa.Array]:
+        numeric = {j: pa.float64() for j in range(self.layout.width) if j not in self.worded}
+        try:
+            return self._arrow(data, dict.fromkeys(range(self.layout.width), TEXT) | numeric)
+        except pa.ArrowInvalid:
+            inferred = self._arrow(data, {j: TEXT for j in range(self.layout.width) if j not in numeric})
+        numbers = (pa.float64(), pa.int64(), pa.null())
+        self.worded = self.worded | {j for j, column in enumerate(inferred) if column.type not in numbers}
+        types = {j: TEXT if j in self.worded else pa.float64() for j in range(self.layout.width)}
+        try:
+            return self._arrow(data, types)
+        except pa.ArrowInvalid:  # Arrow takes 0x1F for an integer, but not for a float
+            return self._arrow(data, dict.fromkeys(types, TEXT))
+
+    def _arrow(self, data: bytes, types: dict[int, pa.DataType]) -> list[pa.Array]:
+        table = arrow.read_csv(
+            pa.py_buffer(data),
+            arrow.ReadOptions(
+                use_threads=False,
+                block_size=len(data) + 1,
+                column_names=list(map(str, range(self.layout.width))),
+            ),
+            arrow.ParseOptions(
+                delimiter=self.delimiter,
+                quote_char=self.dialect.quote,
+                escape_char=self.dialect.escape or False,
+                newlines_in_values=self.dialect.quote.encode() in data,
+            ),
+            arrow.ConvertOptions(
+                column_types={str(j): kind for j, kind in types.items()},
+                null_values=_NULLS,
+                decimal_point=self.dialect.decimal or ".",
+                check_utf8=False,
+            ),
+            memory_pool=pa.system_memory_pool(),
+        )
+        return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]

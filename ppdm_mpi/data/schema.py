@@ -1,0 +1,185 @@
+"""The agreed columns and classes, which turn any site's table into the same kind of matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.limits import MAX_MAGNITUDE, check_size
+from ppdm_mpi.data.matching import by_position, locate
+from ppdm_mpi.data.screening import check_numbers
+from ppdm_mpi.data.table import Header, Table, row_tiles
+from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary, strings
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.maths.arrays import Floats, Ints
+
+_VERSION = 1
+
+Warn = Callable[[str], None]
+
+
+def _ignore(text: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of the files: a number, or a category that becomes indicators."""
+
+    name: str
+    #: The federation's mean of each encoded feature, which stands in for a missing or unknown value.
+    fill: tuple[float, ...]
+    categories: Vocabulary | None = None
+
+    @property
+    def features(self) -> list[str]:
+        if self.categories is None:
+            return [self.name]
+        return [f"{self.name}={level}" for level in self.categories.levels[-len(self.fill) :]]
+
+
+def indicators(levels: int) -> slice:
+    """The levels that get an indicator. Two levels share one, so that no/yes weighs the same as 0/1."""
+    return slice(1 if levels == 2 else 0, levels)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The encoding that the sites agreed on. A model carries it, so that new files are read the same way."""
+
+    columns: tuple[Column, ...]
+    #: All columns of the training files in order, against which a file with no header is matched.
+    layout: Header
+    label: str | None = None
+    labels: Vocabulary = field(default_factory=Vocabulary)
+    #: Further values that stood for a missing one in the training files.
+    missing: tuple[str, ...] = ()
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """The names of the encoded columns."""
+        return tuple(name for column in self.columns for name in column.features)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """For each encoded column, the name of the file's column that it comes from."""
+        return tuple(column.name for column in self.columns for _ in column.fill)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.labels.levels
+
+    def encode(self, table: Table, warn: Warn = _ignore, *, impute: bool = True) -> Floats:
+        """The table's features (n, d), encoded but not standardised. Without `impute`, gaps are NaN."""
+        X = self.matrix(*self.align(table, warn), warn)
+        return self.impute(X) if impute else X
+
+    def impute(self, X: Floats) -> Floats:
+        """Fill the gaps of X in place, and return it."""
+        fill = np.array([value for column in self.columns for value in column.fill])
+        for rows in row_tiles(*X.shape):
+            np.copyto(X[rows], fill, where=np.isnan(X[rows]))
+        return X
+
+    def align(self, table: Table, warn: Warn = _ignore) -> tuple[Table, dict[str, int]]:
+        """A new table as the training files were read, and where it has each of their columns."""
+        table = table.without(self.missing)
+        if self.layout.sparse:
+            table = table.spanning(self.layout.names)
+        names = [column.name for column in self.columns]
+        try:
+            places = locate(table.header, self.layout, self.label, names)
+        except InputError as error:
+            raise table.error(error.cause) from None
+        if absent := [name for name in names if name not in places]:
+            raise table.error(
+                f"the model needs the column{'s' * (len(absent) > 1)} {listing(absent)}, "
+                f"but the file has only {listing(table.header.names)}"
+            )
+        if by_position(table.header, self.layout) and (table.header.named or self.layout.named):
+            lacking = "the training files" if table.header.named else "this file"
+            warn(f"columns are matched by position, because there is no header in {lacking}")
+        return table, places
+
+    def matrix(self, table: Table, places: Mapping[str, int], warn: Warn = _ignore) -> Floats:
+        """The features of a table that has each column at the given place, with NaN for gaps."""
+        check_size(len(table), len(self.features), table.file)
+        sources = np.array([places[name] for name in self.sources])
+        X = np.empty((len(table), len(sources)))
+        for rows in row_tiles(*X.shape):
+            np.take(table.numbers[rows], sources, axis=1, out=X[rows], mode="clip")
+        start = 0
+        for column in self.columns:
+            j, stop = places[column.name], start + len(column.fill)
+            if column.categories is None:
+                check_numbers(table, j)
+            else:
+                found = table.categories(j)
+                codes = column.categories.encode(found)
+                levels = len(column.categories.levels)
+                X[:, start:stop] = codes[:, None] == np.arange(levels)[indicators(levels)]
+                X[codes < 0, start:stop] = np.nan
+                if unknown := [word for word in found.levels if column.categories.code(word) == UNKNOWN]:
+                    warn(
+                        f"column {quote(column.name)} holds {listing(unknown)}, which the model does not "
+                        "know and takes as missing"
+                    )
+            start = stop
+        return X
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [
+            {"name": c.name, "fill": list(c.fill), "categories": c.categories and c.categories.to_json()}
+            for c in self.columns
+        ]
+        return {
+            "version": _VERSION,
+            "columns": columns,
+            "layout": self.layout._asdict() | {"names": list(self.layout.names)},
+            "label": self.label,
+            "classes": self.labels.to_json(),
+            "missing": list(self.missing),
+        }
+
+    @classmethod
+    def from_json(cls, value: Any) -> Schema:
+        """The inverse of `to_json`. Raises InputError for anything that it cannot have written."""
+        try:
+            if value["version"] != _VERSION:
+                raise ValueError(f"its version is not {_VERSION}")
+            flags = [value["layout"][key] for key in Header._fields[1:]]
+            layout = Header(strings(value["layout"]["names"]), *map(bool, flags))
+            columns = tuple(map(_column_from_json, value["columns"]))
+            label, labels = value["label"], Vocabulary.from_json(value["classes"])
+            used = strings([column.name for column in columns] + ([] if label is None else [label]))
+            if not columns or not set(used) <= set(layout.names) or (labels.levels and label is None):
+                raise ValueError("its columns do not fit together")
+            return cls(columns, layout, label, labels, strings(value["missing"]))
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            cause = f"{error} is absent" if isinstance(error, KeyError) else str(error)
+            raise InputError(f"the column schema is damaged: {cause}") from None
+
+
+def _column_from_json(value: Any) -> Column:
+    categories = None if value["categories"] is None else Vocabulary.from_json(value["categories"])
+    width = 1 if categories is None else len(categories.levels[indicators(len(categories.levels))])
+    fill = tuple(value["fill"])
+    if not 0 < len(fill) == width or not all(math.fabs(number) <= 2 * MAX_MAGNITUDE for number in fill):
+        raise ValueError("a column's fill values are wrong")
+    return Column(value["name"], tuple(map(float, fill)), categories)
+
+
+class SiteData(NamedTuple):
+    """One site's rows in the agreed encoding."""
+
+    schema: Schema
+    #: (n, d) in C order; imputed and encoded, but not standardised.
+    X: Floats
+    #: (n,) positions in schema.classes, or None without a label.
+    y: Ints | None

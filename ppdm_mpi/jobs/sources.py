@@ -1,0 +1,224 @@
+"""Which file is which site's, and reading it for training, evaluation or prediction."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.matching import find_column, locate, no_such_column, plan_columns
+from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.readers import read_batches, read_table
+from ppdm_mpi.data.schema import Schema, SiteData, Warn
+from ppdm_mpi.data.splitting import partition
+from ppdm_mpi.data.table import Header, Table
+from ppdm_mpi.data.vocabulary import UNKNOWN
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.jobs.console import print_warning
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.network.site import Site
+from ppdm_mpi.protocols.agreement import agree
+from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.storage.atomic import PathLike
+
+MAX_SITES = 100_000
+
+_PATTERN = "{site}"
+_MOST_WARNINGS = 20
+
+
+@dataclass(frozen=True)
+class Sources:
+    """One file a site; or with `sites`, a pattern holding {site}, or one file to split as a simulation."""
+
+    files: Sequence[PathLike]
+    sites: int | None = None
+    columns: ColumnOptions = field(default_factory=ColumnOptions)
+    #: How one file is split.
+    scheme: str = "iid"
+
+    def __post_init__(self) -> None:
+        given = [self.files] if isinstance(self.files, str | os.PathLike) else self.files
+        files = tuple(map(os.fspath, given))
+        object.__setattr__(self, "files", files)
+        if not files:
+            raise InputError("give one file for each site")
+        if not 1 <= self.count <= MAX_SITES:
+            raise InputError(f"the number of sites must be between 1 and {MAX_SITES:,}")
+        if any(_PATTERN in file for file in files) and (len(files) > 1 or self.sites is None):
+            raise InputError(f"a pattern with {_PATTERN} must be the only file, and needs --sites N")
+        if len(files) > 1 and self.count != len(files):
+            raise InputError(f"--sites is {self.sites}, but there are {len(files)} files, one for each site")
+
+    @property
+    def count(self) -> int:
+        return len(self.files) if self.sites is None else self.sites
+
+    @property
+    def simulated(self) -> bool:
+        """Whether one file is split in memory."""
+        return len(self.files) < self.count and _PATTERN not in str(self.files[0])
+
+    def path(self, site: int) -> str:
+        """The site's file. In a pattern, its number may have leading zeros."""
+        name = str(self.files[site if len(self.files) > 1 else 0])
+        if _PATTERN not in name:
+            return name
+        spellings = dict.fromkeys(name.replace(_PATTERN, f"{site:0{width}}") for width in range(1, 7))
+        found = [path for path in spellings if os.path.exists(path)]
+        if len(found) > 1:
+            raise InputError(f"the pattern fits both {found[0]} and {found[1]}; remove or rename one")
+        return (found or list(spellings))[0]
+
+
+def read_site(sources: Sources, site: Site, seed: int = 0) -> Table:
+    """The site's own table."""
+    if sources.simulated:
+        table, parts = site.shared(("split file", sources, seed), lambda: _split_file(sources, seed))
+        for note in table.notes:
+            site.announce(f"{table.file}: {note}")
+        return table.take(parts[site.index])
+    path = sources.path(site.index)
+    # Each rank may see another disk, so the same name is not always the same file.
+    first = site.shared(("first of each file", sources), lambda: _first_sites(sources))
+    if len(sources.files) > 1 and (twin := first[os.path.realpath(path)]) != site.index:
+        site.warn(
+            f"{path} is also site {twin}'s file; unless they are on different disks, its rows count twice"
+        )
+    table = read_table(path, sources.columns)
+    for note in table.notes:
+        site.warn(f"{path}: {note}")
+    return table
+
+
+async def load_site(
+    fed: Federation, sources: Sources, labelled: bool = True, *, impute: bool = True
+) -> SiteData:
+    """Read this site's file, and agree with the others on its encoding. See `agree` for the flags."""
+    sources.columns.declared  # noqa: B018 - a bad schema file is reported before a long read
+    table = read_site(sources, fed.site, fed.seed)
+    return await agree(fed, table, sources.columns, labelled, impute=impute, one_source=sources.simulated)
+
+
+def read_labelled(sources: Sources, site: Site, schema: Schema, seed: int = 0) -> SiteData:
+    """The site's rows in a model's encoding. A label that the model does not know gets the code -1."""
+    table, places = schema.align(read_site(sources, site, seed), site.warn)
+    given = sources.columns.label
+    name = None if given is None else find_column(table.header, given)
+    if given is not None and name is None:
+        raise table.error(no_such_column("--label", given, table.header))
+    j = places.get(str(schema.label)) if name is None else table.header.names.index(name)
+    if j is None:
+        raise table.error(f"there is no label column {quote(str(schema.label))}; name the label with --label")
+    if j in {places[column.name] for column in schema.columns}:
+        raise table.error(f"--label {quote(str(given))} is one of the model's features")
+    table = table.labelled(j, site.warn)
+    if not len(table):
+        raise table.error(f"no row has a value for the label {quote(table.header.names[j])}")
+    labels = table.categories(j)
+    y = schema.labels.encode(labels)
+    if unknown := [word for word in labels.levels if schema.labels.code(word) == UNKNOWN]:
+        cause = (
+            f"the model does not know the label {listing(unknown)}; its classes are {listing(schema.classes)}"
+        )
+        if len(unknown) == len(labels.levels) and not sources.simulated:
+            raise table.error(cause, 0)
+        site.warn(str(table.error(f"{cause}. Such rows count as errors", int((y < 0).argmax()))))
+    return SiteData(schema, schema.impute(schema.matrix(table, places, site.warn)), np.maximum(y, -1))
+
+
+def read_encoded(
+    path: PathLike, schema: Schema, options: ColumnOptions, *, impute: bool = True, warn: Warn = print_warning
+) -> Floats:
+    """A whole file's features (n, d) in a model's encoding."""
+    return np.concatenate(
+        [batch.X for batch in stream_encoded(path, schema, options, impute=impute, warn=warn)]
+    )
+
+
+class Batch(NamedTuple):
+    """Consecutive rows of a file: their features (n, d), and by name the columns that pass through, as typed."""
+
+    X: Floats
+    kept: dict[str, list[str]]
+
+
+def stream_encoded(
+    path: PathLike,
+    schema: Schema,
+    options: ColumnOptions | None = None,
+    *,
+    keep: Sequence[str] = (),
+    keep_unused: bool = False,
+    impute: bool = True,
+    warn: Warn = print_warning,
+) -> Iterator[Batch]:
+    """A file's rows in order and in a model's encoding, in bounded memory. The label may be absent.
+
+    The columns in `keep` pass through, and with `keep_unused` every column that is not a feature.
+    """
+    file, warned = os.fspath(path), set()
+
+    def warn_once(text: str) -> None:
+        if text not in warned and len(warned) < _MOST_WARNINGS:
+            warned.add(text)
+            warn(f"{file}: {text}")
+
+    def passing(header: Header) -> list[int]:
+        places = []
+        for column in keep:
+            if (name := find_column(header, column)) is None:
+                raise InputError(no_such_column("--keep", column, header), file=file)
+            places.append(header.names.index(name))
+        if keep_unused and not header.sparse:
+            features = [column.name for column in schema.columns]
+            try:
+                found = locate(header, schema.layout, schema.label, features)
+            except InputError as error:
+                raise InputError(error.cause, file=file) from None
+            places += sorted(set(range(len(header.names))) - {found.get(name) for name in features})
+        return places
+
+    for table in read_batches(file, options or ColumnOptions(), passing):
+        for note in table.notes:
+            warn_once(note)
+        kept = {table.header.names[j]: table.text(j) for j in passing(table.header)}
+        yield Batch(schema.encode(table, warn_once, impute=impute), kept)
+
+
+def split_rows(
+    table: Table, options: ColumnOptions, labelled: bool = True
+) -> tuple[Callable[[], Floats], Ints | None]:
+    """What a split goes by: the numeric features, made only on demand, and the label's codes if it has classes."""
+    plan = plan_columns({table.header: [0]}, options, options.declared, labelled)
+    if plan.problems:
+        raise table.error(plan.problems[0])
+    place = {name: j for j, name in enumerate(table.header.names)}
+
+    def features() -> Floats:
+        X = table.numbers[:, [place[name] for name in plan.features]]
+        return np.where(np.isfinite(X), X, np.nan)
+
+    if plan.label is None:
+        return features, None
+    codes, levels = table.categories(place[plan.label])
+    # Codes follow the sorted levels, so that the way a file was saved cannot change its split.
+    ranks = np.append(np.argsort(np.argsort(np.array(levels, dtype=object))), -1)
+    return features, None if len(levels) > max(20, len(table) / 2) else ranks[codes]
+
+
+def _split_file(sources: Sources, seed: int) -> tuple[Table, list[Ints]]:
+    table = read_table(sources.path(0), sources.columns)
+    X, y = np.empty((len(table), 0)), None
+    if sources.scheme in ("clusters", "dirichlet"):
+        features, y = split_rows(table, sources.columns)
+        X = features() if sources.scheme == "clusters" else X
+    return table, partition(X, y, sources.count, sources.scheme, np.random.default_rng(seed))
+
+
+def _first_sites(sources: Sources) -> dict[str, int]:
+    return {os.path.realpath(file): site for site, file in reversed(list(enumerate(sources.files)))}
