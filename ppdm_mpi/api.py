@@ -10,6 +10,13 @@ _EXPORTS = {
     "RunOptions": "jobs.run",
     "fail_together": "jobs.run",
     "audit": "jobs.audit",
+    "DictionarySettings": "protocols.dictionary",
+    "fit_dictionary": "jobs.dictionary.fitting",
+    "join_site": "jobs.dictionary.fitting",
+    "score_file": "jobs.dictionary.scoring",
+    "demonstrate_fleet": "jobs.dictionary.fleet",
+    "load_dictionary": "storage.dictionary",
+    "load_profile": "storage.dictionary",
     "Sources": "jobs.sources",
     "ColumnOptions": "data.options",
 }

@@ -21,6 +21,7 @@ COMMANDS: dict[str, str] = {
     "predict": "model",
     "evaluate": "model",
     "inspect": "model",
+    "dictionary": "dictionary",
     "audit": "audit",
 }
 
@@ -33,6 +34,8 @@ SOLO = (
     ("report",),
     ("dictionary", "score"),
     ("dictionary", "join"),
+    ("dictionary", "show"),
+    ("dictionary", "demo"),
 )
 
 

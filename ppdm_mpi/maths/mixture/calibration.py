@@ -27,11 +27,6 @@ PRIOR_ROWS = 50.0  # what one layer's estimate is worth against the next one's r
 TAIL_SHARE, TAIL_ROWS = 0.5, 300  # the Pareto law is fitted to at most this share, and this many, of the rows
 
 
-def surprise(mixture: Mixture, Z: Floats) -> Floats:
-    """(n,). A row with missing values gets that of a complete row that is just as unusual."""
-    return -normalise(mixture.joint(Z).as_if_complete)[1]
-
-
 @dataclass(frozen=True)
 class Levels:
     """The piecewise linear map from surprise to level. Its last piece goes on for ever."""
@@ -44,7 +39,7 @@ class Levels:
         family = mixture.family
         counts = np.diff(np.rint(np.cumsum(mixture.weights) * DRAWS), prepend=0).astype(np.int64)
         X = family.sample(mixture.atoms, counts, rng).T * family.scale + family.centre
-        drawn = np.sort(np.concatenate(list(mixture.map(lambda Z: surprise(mixture, Z), X))))
+        drawn = np.sort(np.concatenate(list(mixture.map(lambda Z: mixture.judge(Z)[1], X))))
         knots = drawn[(DRAWS * -np.expm1(-DRAWN_LEVELS)).astype(np.int64)]
         knots = knots[np.diff(knots, prepend=-np.inf) > TIE]
         levels = -np.log1p(-np.searchsorted(drawn, knots - TIE) / DRAWS)

@@ -94,9 +94,16 @@ class Mixture:
             likelihood += tile_likelihood
         return sums, likelihood
 
+    def judge(self, Z: Floats) -> tuple[Floats, Floats]:
+        """A tile's log-densities, and its surprises: minus those of complete rows that are just as unusual."""
+        joint = self.joint(Z)
+        log_density = normalise(joint.log_densities)[1]
+        complete = joint.as_if_complete is joint.log_densities
+        return log_density, -(log_density if complete else normalise(joint.as_if_complete)[1])
+
     def log_density(self, X: Floats) -> Floats:
         """(n,), in the data's own units, with missing values integrated out."""
-        return np.concatenate([[], *self.map(lambda Z: normalise(self.joint(Z).log_densities)[1], X)])
+        return np.concatenate([[], *self.map(lambda Z: self.judge(Z)[0], X)])
 
 
 def normalise(logs: Floats) -> tuple[Floats, Floats]:

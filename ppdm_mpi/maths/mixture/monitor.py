@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from ppdm_mpi.maths.mixture.calibration import Calibration
 from ppdm_mpi.maths.mixture.model import Mixture, normalise
 
 FALSE_ALARMS = 0.01
+MOST_CULPRITS = 3
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,15 @@ class Scores:
     p_value: Floats  # the share of this site's normal rows that are at least as unusual
     alarm: NDArray[np.bool_]
     blame: Floats  # (n, variables): the rise in log-density were that variable alone to be put right
+
+    @cached_property
+    def culprits(self) -> dict[int, list[int]]:
+        """For each row with an alarm, the variables with at least half the worst one's blame, worst first."""
+        rows = np.flatnonzero(self.alarm)
+        order = np.argsort(-self.blame[rows], axis=1, kind="stable")[:, :MOST_CULPRITS]
+        nats = self.blame[rows[:, None], order]
+        counts = (nats >= nats[:, :1] / 2).sum(axis=1)
+        return {row: ranked[:n] for row, ranked, n in zip(rows.tolist(), order.tolist(), counts, strict=True)}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Collaborative dictionary learning: shared atoms, private weights."""
 
-from ppdm_mpi.protocols.dictionary.learning import check_support, join_dictionary, learn_dictionary
+from ppdm_mpi.protocols.dictionary.learning import first_unsupported, join_dictionary, learn_dictionary
 from ppdm_mpi.protocols.dictionary.results import Comparison, Dictionary, DictionarySettings, Profile
 
 __all__ = [
@@ -8,7 +8,7 @@ __all__ = [
     "Dictionary",
     "DictionarySettings",
     "Profile",
-    "check_support",
+    "first_unsupported",
     "join_dictionary",
     "learn_dictionary",
 ]

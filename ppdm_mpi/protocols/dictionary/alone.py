@@ -9,8 +9,8 @@ import numpy as np
 
 from ppdm_mpi.errors import PpdmError
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.mixture import Family, Mixture
-from ppdm_mpi.maths.mixture.holdout import LastStep
+from ppdm_mpi.maths.mixture import Family
+from ppdm_mpi.maths.mixture.holdout import HeldOut, LastStep
 from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.protocols.dictionary.results import Comparison
@@ -19,30 +19,32 @@ from ppdm_mpi.protocols.federation import Federation, Policy
 from ppdm_mpi.protocols.moments import column_moments
 
 FEWEST_ROWS = 10
-SEARCH_ROWS = (
-    10_000  # a larger site grows its own atoms on a sample, and takes only the final steps on all rows
-)
+SEARCH_ROWS = 10_000  # a larger site grows its atoms on a sample, and takes the final steps on all rows
 
 
-def compare_with_alone(
-    fed: Federation, together: LastStep, X: Floats, atoms: int | None
-) -> Comparison | None:
-    """Fit the site's rows with the same settings and no partners, and score both fits on the same folds."""
+def compare_with_alone(fed: Federation, together: HeldOut, X: Floats, atoms: int | None) -> list[Comparison]:
+    """Fit the site's rows with the same settings and no partners, and score it on the same folds.
+
+    Gives the comparison for the shared atoms and for the adapted ones, or none if the rows are too few.
+    """
     if len(X) < max(FEWEST_ROWS, fed.min_rows):
-        return None
+        return []
     policy = Policy(seed=fed.seed, min_rows=fed.min_rows)
 
     async def program(site: Site) -> LastStep:
-        return await _fit(Federation(site, policy), together.before.family, X, atoms, fed.site.progress)
+        return await _fit(Federation(site, policy), together.mixtures[0].family, X, atoms, fed.site.progress)
 
     try:
         (alone,) = simulate(1, program)
     except PpdmError as error:
         error.site = None  # it was site 0 only in its federation of one
         raise
-    means = np.array([[_mean_log_density(*fold) for fold in fit.folds(X)] for fit in (together, alone)])
-    error = np.std(means[0] - means[1], ddof=1) / np.sqrt(means.shape[1])
-    return Comparison(float(means[0].mean()), float(means[1].mean()), float(error))
+    solo = [alone.mixture(sums).log_density(rows).mean() for rows, sums in alone.folds(X)]
+    errors = np.std(together.means - solo, axis=1, ddof=1) / np.sqrt(len(solo))
+    return [
+        Comparison(float(means.mean()), float(np.mean(solo)), float(error))
+        for means, error in zip(together.means, errors, strict=True)
+    ]
 
 
 async def _fit(
@@ -64,8 +66,4 @@ async def _fit(
     _, step = await search_atoms(solo, Search.from_nothing(family), sample, atoms, progress)
     if sample is not X:
         _, step = await search_atoms(solo, Search.from_start(step.after), X, atoms, progress)
-    return LastStep(step.before, step.own, step.totals, adapt=False)
-
-
-def _mean_log_density(X: Floats, mixture: Mixture) -> float:
-    return mixture.expect(X)[1] / len(X)
+    return LastStep(step.before, step.own, step.totals)

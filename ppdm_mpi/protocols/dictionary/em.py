@@ -27,9 +27,7 @@ class Step:
     own: Floats  # (K, width): this site's Σ r·T, private
     totals: Floats  # (K, width): the sum over sites
     after: Mixture
-    objectives: list[
-        tuple[int, float]
-    ]  # the number of atoms and the objective at each E step that was needed
+    objectives: list[tuple[int, float]]  # the number of atoms and the objective, at each E step
 
 
 def fewest_rows(fed: Federation) -> float:

@@ -7,17 +7,14 @@ What the sites learn on the way is in DISCLOSURE. A site that joins later sends 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 
 import numpy as np
 
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import FAMILIES, Columns, Family, Mixture
-from ppdm_mpi.maths.mixture.calibration import LEVELS, Calibration, Levels, surprise
-from ppdm_mpi.maths.mixture.holdout import LastStep
-from ppdm_mpi.maths.mixture.monitor import Monitor
+from ppdm_mpi.maths.mixture.holdout import HeldOut, LastStep
 from ppdm_mpi.protocols.dictionary.alone import compare_with_alone
 from ppdm_mpi.protocols.dictionary.results import Dictionary, DictionarySettings, Profile
 from ppdm_mpi.protocols.dictionary.search import MOST_FINAL_STEPS, Search, search_atoms
@@ -49,14 +46,14 @@ async def learn_dictionary(
     of a category the same number.
     """
     site = fed.site
-    site.enter("column moments")
+    site.enter("summing column moments")
     fed.checkpoint.bind(asdict(settings), X)
     family = await _agree_on_family(fed, X, settings, names, variable)
     if site.count > 1:
         for sentence in DISCLOSURE:
             site.disclose(sentence.format(min_rows=max(fed.min_rows, 1)))
 
-    site.enter("EM")
+    site.enter("learning atoms")
     search, step = await search_atoms(fed, Search.from_nothing(family), X, settings.atoms, site.progress)
     if settings.atoms is not None and len(step.after) < settings.atoms:
         site.announce(
@@ -66,46 +63,46 @@ async def learn_dictionary(
     if not search.settled:
         site.announce(f"EM was still improving when it stopped after {MOST_FINAL_STEPS} final steps")
 
-    site.enter("calibration")
     order = np.argsort(-step.totals[:, 0].round(6), kind="stable")
-    last = LastStep(step.before.take(order), step.own[order], step.totals[order], settings.adapt)
-    levels, own_tail = _held_out_tail(fed, last, X)
-    tail = await fed.sum_counts("held-out surprises", own_tail)
+    held = _hold_out(fed, LastStep(step.before.take(order), step.own[order], step.totals[order]), X)
+    tails = await fed.sum_counts("held-out surprises", held.tails)
     atoms, counts = step.after.atoms.take(order), step.totals[order, 0]
-    dictionary = Dictionary(family, atoms, counts, site.count, np.array(search.history), tail)
-    return dictionary, _profile(fed, last, X, settings, Calibration.from_counts(levels, tail, own_tail))
+    dictionary = Dictionary(family, atoms, counts, site.count, np.array(search.history), tails)
+    return dictionary, _profile(fed, held, tails, X, settings)
 
 
 def join_dictionary(
     fed: Federation, dictionary: Dictionary, X: Floats, adapt: bool, compare: bool
 ) -> Profile:
     """Fit a new site's weights and calibration to its rows X (n, d). The shared atoms stay as they are."""
-    fed.site.enter("weights")
+    fed.site.enter("fitting weights")
     family, atoms = dictionary.family, dictionary.atoms
     mixture, reached = Mixture.from_counts(family, atoms, np.ones(len(atoms))), -np.inf
     for done in range(MOST_FINAL_STEPS):
         own, likelihood = mixture.expect(X)
-        last, objective = LastStep(mixture, own, None, adapt), likelihood + mixture.log_weight_prior()
+        last, objective = LastStep(mixture, own, None), likelihood + mixture.log_weight_prior()
         if objective - reached <= WEIGHT_TOLERANCE * len(X):
             break
         mixture, reached = Mixture.from_counts(family, atoms, own[:, 0]), objective
         fed.site.progress(done, MOST_FINAL_STEPS)
 
-    fed.site.enter("calibration")
-    levels, own_tail = _held_out_tail(fed, last, X)
-    calibration = Calibration.from_counts(levels, dictionary.tail_counts + own_tail, own_tail)
-    return _profile(fed, last, X, DictionarySettings(len(atoms), compare=compare), calibration)
+    held = _hold_out(fed, last, X)
+    settings = DictionarySettings(len(atoms), adapt=adapt, compare=compare)
+    return _profile(fed, held, dictionary.tail_counts + held.tails, X, settings)
 
 
-def check_support(family: type[Family], X: Floats, names: Sequence[str] | None = None) -> None:
-    """Refuse values to which the family gives no density."""
+def first_unsupported(
+    family: type[Family], X: Floats, names: Sequence[str] | None = None
+) -> tuple[int, str] | None:
+    """The first row with a value to which the family gives no density, and what is wrong with it."""
     tile = max(2**16 // X.shape[1], 1)
     for start in range(0, len(X), tile):
-        for row, column in np.argwhere(family.unsupported(X[start : start + tile]))[:1]:
-            raise InputError(
+        for row, column in np.argwhere(family.unsupported(X[start : start + tile]))[:1].tolist():
+            return start + row, (
                 f"{_column(names, column)} holds {X[start + row, column]:g}, but the {family.name} family "
                 f"takes only {family.support}"
             )
+    return None
 
 
 def _column(names: Sequence[str] | None, index: int) -> str:
@@ -120,7 +117,8 @@ async def _agree_on_family(
     variable: Ints | None,
 ) -> Family:
     kind, fewest = FAMILIES[settings.family], max(fed.min_rows, 1)
-    check_support(kind, X, names)
+    if problem := first_unsupported(kind, X, names):
+        raise InputError(f"row {problem[0]} (from 0): {problem[1]}")
     rows = int(await fed.sum_counts("rows", len(X)))
     if rows < fewest:
         raise FederationError(f"the sites hold {rows} rows in all, and an atom needs at least {fewest}")
@@ -138,22 +136,16 @@ async def _agree_on_family(
     return fed.site.once(lambda: kind(columns, settings.prior))
 
 
-def _held_out_tail(fed: Federation, last: LastStep, X: Floats) -> tuple[Levels, Ints]:
-    """The site's levels of surprise, and how many of its rows reach each when they are held out."""
-    levels = Levels.drawn(last.mixture(), np.random.default_rng([fed.seed, fed.site.index]))
-    tail, done = np.zeros(len(LEVELS), np.int64), 0
-    for rows, mixture in last.folds(X):
-        tail += sum(map(levels.tail_counts, mixture.map(partial(surprise, mixture), rows)))
-        done += len(rows)
-        fed.site.progress(done, len(X))
-    return levels, tail
+def _hold_out(fed: Federation, last: LastStep, X: Floats) -> HeldOut:
+    fed.site.enter("calibrating alarms")
+    return HeldOut.of(last, X, np.random.default_rng([fed.seed, fed.site.index]), fed.site.progress)
 
 
 def _profile(
-    fed: Federation, last: LastStep, X: Floats, settings: DictionarySettings, calibration: Calibration
+    fed: Federation, held: HeldOut, fleet_tails: Ints, X: Floats, settings: DictionarySettings
 ) -> Profile:
-    profile = Profile(Monitor(last.mixture(), calibration), len(X), last.adapt, None)
-    if not settings.compare:
-        return profile
-    fed.site.enter("going alone")
-    return replace(profile, comparison=compare_with_alone(fed, last, X, settings.atoms))
+    monitors, comparisons = held.monitors(fleet_tails), []
+    if settings.compare:
+        fed.site.enter("comparing with going alone")
+        comparisons = compare_with_alone(fed, held, X, settings.atoms)
+    return Profile(monitors, comparisons, len(X), bool(settings.adapt))

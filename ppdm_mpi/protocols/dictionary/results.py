@@ -19,13 +19,14 @@ class DictionarySettings:
 
     atoms: int | None = None  # None: as many as the Bayesian information criterion pays for
     family: str = "gaussian"
-    adapt: bool = False  # each site moves its own copy of the atoms towards its own rows
+    adapt: bool = False  # by default, a site scores with its own copy of the atoms, moved towards its rows
     compare: bool = True  # each site also fits alone, to see whether collaborating paid
     prior: Prior = Prior()  # noqa: RUF009 - frozen
 
     def __post_init__(self) -> None:
         if self.atoms is not None and not (isinstance(self.atoms, Integral) and self.atoms >= 1):
             raise FederationError(f"the number of atoms must be a whole number from 1 up, not {self.atoms!r}")
+        object.__setattr__(self, "atoms", self.atoms and int(self.atoms))
         if self.family not in FAMILIES:
             raise FederationError(f"unknown family {self.family!r}; choose from {', '.join(FAMILIES)}")
         for name, strength in vars(self.prior).items():
@@ -42,7 +43,9 @@ class Dictionary:
     counts: Floats  # (K,): the federation's rows behind each atom
     sites: int
     history: Floats  # (E steps, 2): the number of atoms, and the objective
-    tail_counts: Ints  # the federation's held-out rows beyond each level of surprise
+    tail_counts: (
+        Ints  # (2, levels): held-out rows beyond each level of surprise, with shared and adapted atoms
+    )
 
     @property
     def means(self) -> Floats:
@@ -65,7 +68,7 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        """ "together", "alone", or "even" if the difference is within two standard errors."""
+        """Which was better: "together", "alone", or "even" if the difference is within two standard errors."""
         gain = self.together - self.alone
         return "even" if abs(gain) <= 2 * self.error + 1e-6 else "together" if gain > 0 else "alone"
 
@@ -83,9 +86,17 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Profile:
-    """What stays at one site."""
+    """What stays at one site. Each list holds the entry for the shared atoms, then that for adapted ones."""
 
-    monitor: Monitor
+    monitors: list[Monitor]
+    comparisons: list[Comparison]  # empty if they were not asked for, or the site has too few rows
     rows: int
-    adapted: bool
-    comparison: Comparison | None  # None if it was not asked for, or the site has too few rows
+    adapt: bool  # which entry is in use
+
+    @property
+    def monitor(self) -> Monitor:
+        return self.monitors[self.adapt]
+
+    @property
+    def comparison(self) -> Comparison | None:
+        return self.comparisons[self.adapt] if self.comparisons else None

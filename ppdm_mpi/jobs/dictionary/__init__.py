@@ -1,0 +1,1 @@
+"""The jobs behind `ppdm dictionary`."""

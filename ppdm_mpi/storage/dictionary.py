@@ -1,0 +1,211 @@
+"""A dictionary folder: the shared `dictionary.h5`, and a private `site-NNN.h5` for each site.
+
+A private file repeats the shared contents, so that a site with a disk of its own needs nothing else to score
+rows. Both carry the fingerprint of the fit, so files of different fits are never mixed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.mixture import FAMILIES, Atoms, Columns, Family, Mixture, Prior
+from ppdm_mpi.maths.mixture.calibration import LEVELS, Calibration, Levels
+from ppdm_mpi.maths.mixture.monitor import Monitor
+from ppdm_mpi.protocols.dictionary.results import Comparison, Dictionary, Profile
+from ppdm_mpi.storage.atomic import PathLike
+from ppdm_mpi.storage.hdf5 import Stored, read_file, write_file
+
+VERSION = 1
+SHARED_KIND, PRIVATE_KIND = "dictionary", "dictionary-site"
+_MONITORS = ("site/with_shared_atoms", "site/with_adapted_atoms")
+_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, np.linalg.LinAlgError)
+
+
+@dataclass(frozen=True)
+class StoredDictionary:
+    """The shared file. It holds nothing of any one site."""
+
+    dictionary: Dictionary
+    schema: Schema
+    seconds: dict[str, float] = field(default_factory=dict)  # by phase, at site 0's rank
+    disclosure: list[str] = field(default_factory=list)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of summed values only, since the atoms' last bits depend on a site's processor."""
+        digest, shared = hashlib.sha256(json.dumps(self.schema.features).encode()), self.dictionary
+        for array in (shared.family.columns.mean, shared.counts, shared.history, shared.tail_counts):
+            digest.update(array.astype("<f8").tobytes())
+        return digest.hexdigest()
+
+
+class PooledMixture(NamedTuple):
+    """The federation's rows as one mixture, in the data's own units."""
+
+    features: tuple[str, ...]
+    weights: Floats  # (K,): each atom's share of all rows
+    means: Floats  # (K, d)
+    covariances: Floats  # (K, d, d)
+
+
+def shared_path(folder: PathLike) -> Path:
+    return Path(folder) / "dictionary.h5"
+
+
+def private_path(folder: PathLike, site: int) -> Path:
+    return Path(folder) / f"site-{site:03d}.h5"
+
+
+def existing_folder(folder: PathLike) -> Path:
+    if not Path(folder).is_dir():
+        raise InputError("this is not a folder; give the one that `ppdm dictionary fit -o` made", file=folder)
+    return Path(folder)
+
+
+def variables(schema: Schema) -> Ints:
+    """(d,): the column of the files from which each encoded feature comes."""
+    return np.repeat(np.arange(len(schema.columns)), [len(column.features) for column in schema.columns])
+
+
+def write_shared(path: PathLike, stored: StoredDictionary) -> None:
+    write_file(path, SHARED_KIND, VERSION, *_shared_contents(stored))
+
+
+def write_private(path: PathLike, stored: StoredDictionary, site: int, profile: Profile) -> None:
+    meta, arrays = _shared_contents(stored)
+    comparisons = list(map(asdict, profile.comparisons))
+    meta["site"] = {"index": site, "rows": profile.rows, "adapt": profile.adapt, "comparisons": comparisons}
+    arrays["site/weights"] = profile.monitor.mixture.weights
+    adapted = profile.monitors[1].mixture.atoms
+    arrays["site/means"], arrays["site/precisions"] = adapted.means, adapted.precisions
+    for group, monitor in zip(_MONITORS, profile.monitors, strict=True):
+        levels = monitor.calibration.levels
+        arrays[f"{group}/levels"] = np.stack([levels.surprises, levels.levels])
+        arrays[f"{group}/rarity"] = monitor.calibration.rarity
+    write_file(path, PRIVATE_KIND, VERSION, meta, arrays, private=True)
+
+
+def load_dictionary(folder: PathLike) -> StoredDictionary:
+    """The shared file, given its folder or its own path."""
+    path = Path(folder) if Path(folder).is_file() else shared_path(folder)
+    return _read_shared(read_file(path, SHARED_KIND, VERSION))
+
+
+def load_mixture(folder: PathLike) -> PooledMixture:
+    stored = load_dictionary(folder)
+    shared = stored.dictionary
+    return PooledMixture(
+        stored.schema.features, shared.counts / shared.counts.sum(), shared.means, shared.covariances
+    )
+
+
+def load_profile(folder: PathLike, site: int) -> tuple[StoredDictionary, Profile]:
+    """One site's private file, which must belong to the folder's shared file if there is one."""
+    path = private_path(existing_folder(folder), site)
+    if not path.exists():
+        raise InputError(
+            f"there is no private file for site {site}. Only its own rank writes it; a site that took no part "
+            "gets one from `ppdm dictionary join`",
+            file=path,
+        )
+    file = read_file(path, PRIVATE_KIND, VERSION)
+    stored = _read_shared(file)
+    try:
+        index, profile = file.meta["site"]["index"], _read_private(file, stored.dictionary)
+    except InputError:
+        raise
+    except _MALFORMED as error:
+        raise file.damaged(f"its private part makes no sense ({error})") from None
+    if index != site:
+        raise InputError(f"this file belongs to site {index}, not to site {site}", file=path)
+    if shared_path(folder).exists() and load_dictionary(folder).fingerprint != stored.fingerprint:
+        raise InputError(
+            f"this file and {shared_path(folder)} come from different fits. Fit again, or renew this site's "
+            "file with `ppdm dictionary join`",
+            file=path,
+        )
+    return stored, profile
+
+
+def _shared_contents(stored: StoredDictionary) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    shared = stored.dictionary
+    columns = shared.family.columns
+    meta = {
+        "family": shared.family.name,
+        "prior": asdict(shared.family.prior),
+        "sites": shared.sites,
+        "rows": columns.rows,
+        "complete": columns.complete,
+        "schema": stored.schema.to_json(),
+        "seconds": stored.seconds,
+        "disclosure": stored.disclosure,
+    }
+    arrays = {
+        "columns/mean": columns.mean,
+        "columns/std": columns.std,
+        "atoms/means": shared.atoms.means,
+        "atoms/precisions": shared.atoms.precisions,
+        "atoms/counts": shared.counts,
+        "history": shared.history,
+        "tail_counts": shared.tail_counts,
+    }
+    return meta, arrays
+
+
+def _read_shared(file: Stored) -> StoredDictionary:
+    meta = file.meta
+    try:
+        schema = Schema.from_json(meta["schema"])
+        mean, std = (file.array(f"columns/{name}", [len(schema.features)]) for name in ("mean", "std"))
+        counts, tail = file.array("atoms/counts", [None]), file.array("tail_counts", [2, len(LEVELS)])
+        if not (meta["rows"] > 0 and counts.min() > 0 and (np.diff(tail, append=0) <= 0).all()):
+            raise ValueError("its counts are impossible")
+        columns = Columns(int(meta["rows"]), bool(meta["complete"]), mean, std, variables(schema))
+        family = FAMILIES[meta["family"]](columns, Prior(**{k: float(v) for k, v in meta["prior"].items()}))
+        atoms, history = _read_atoms(file, "atoms", family, len(counts)), file.array("history", [None, 2])
+        dictionary = Dictionary(family, atoms, counts, int(meta["sites"]), history, tail.astype(np.int64))
+        seconds = {str(phase): float(spent) for phase, spent in meta["seconds"].items()}
+        return StoredDictionary(dictionary, schema, seconds, list(map(str, meta["disclosure"])))
+    except InputError as error:
+        raise InputError(error.cause, file=file.path) from None
+    except _MALFORMED as error:
+        raise file.damaged(f"its contents make no sense ({error})") from None
+
+
+def _read_atoms(file: Stored, group: str, family: Family, count: int) -> Atoms:
+    means = file.array(f"{group}/means", [count, family.dimension])
+    atoms = Atoms(
+        means, file.array(f"{group}/precisions", [count, *family.precision_shape(family.dimension)])
+    )
+    with np.errstate(all="ignore"):
+        if not np.isfinite(family.natural(atoms)).all():
+            raise ValueError("an atom is not a density")
+    return atoms
+
+
+def _read_private(file: Stored, shared: Dictionary) -> Profile:
+    own, count = file.meta["site"], len(shared.atoms)
+    weights = file.array("site/weights", [count])
+    if weights.min() <= 0 or abs(weights.sum() - 1) > 1e-9:
+        raise ValueError("its weights are impossible")
+    monitors, adapted = [], _read_atoms(file, "site", shared.family, count)
+    for group, atoms in zip(_MONITORS, (shared.atoms, adapted), strict=True):
+        levels = Levels(*file.array(f"{group}/levels", [2, None]))
+        if np.diff(levels.surprises).min() <= 0:
+            raise ValueError("its levels are out of order")
+        calibration = Calibration(levels, file.array(f"{group}/rarity", [len(LEVELS)]))
+        monitors.append(Monitor(Mixture(shared.family, atoms, weights), calibration))
+    comparisons = [Comparison(**{k: float(v) for k, v in each.items()}) for each in own["comparisons"]]
+    if len(comparisons) not in (0, len(monitors)):
+        raise ValueError("a comparison is absent")
+    return Profile(monitors, comparisons, int(own["rows"]), bool(own["adapt"]))
