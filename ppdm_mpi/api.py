@@ -17,6 +17,9 @@ _EXPORTS = {
     "demonstrate_fleet": "jobs.dictionary.fleet",
     "load_dictionary": "storage.dictionary",
     "load_profile": "storage.dictionary",
+    "split": "jobs.split",
+    "check": "jobs.check",
+    "stats": "jobs.stats",
     "Sources": "jobs.sources",
     "ColumnOptions": "data.options",
 }

@@ -13,7 +13,9 @@ from ppdm_mpi.cli.options import bundle
 SCHEME = click.Choice(["paper", "iid", "dirichlet", "clusters"])
 
 _LABEL = click.Option(
-    ["--label"], metavar="COL", help="The column of classes, by name or 0-based position (default: the last)."
+    ["--label"],
+    metavar="COL",
+    help="The column of classes, by name or 0-based position (default: the last; none for a dictionary).",
 )
 _COLUMN_FLAGS = [
     _LABEL,

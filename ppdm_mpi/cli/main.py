@@ -17,6 +17,9 @@ from ppdm_mpi.network import world
 #: Command: the module of `cli` that defines it under the same name. In the order of `ppdm --help`.
 COMMANDS: dict[str, str] = {
     "demo": "demo",
+    "split": "data",
+    "check": "data",
+    "stats": "data",
     "train": "train",
     "predict": "model",
     "evaluate": "model",

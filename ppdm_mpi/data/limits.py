@@ -16,14 +16,17 @@ MAX_MAGNITUDE = 1e100
 _ALWAYS_FITS = 64 << 20
 
 
-def check_size(rows: int, columns: int, file: str | None, *, cell_bytes: int = 8) -> None:
+def check_size(rows: int, columns: int, file: str | None) -> None:
     """Refuse a table that is too wide, or too large for the memory that is free, before it is allocated."""
     if columns > MAX_COLUMNS:
         raise InputError(f"{columns:,} columns are more than the limit of {MAX_COLUMNS:,}", file=file)
-    needed = rows * max(columns, 1) * cell_bytes
+    check_bytes(8 * rows * max(columns, 1), f"{rows:,} rows of {columns:,} columns", file)
+
+
+def check_bytes(needed: int, what: str, file: str | None) -> None:
     if needed > _ALWAYS_FITS and needed > (free := available_bytes()):
         raise InputError(
-            f"{rows:,} rows of {columns:,} columns need {needed / 2**30:,.1f} GiB, but only "
-            f"{free / 2**30:,.1f} GiB of memory is free; use fewer rows or columns, or more nodes",
+            f"{what} need {needed / 2**30:,.1f} GiB, but only {free / 2**30:,.1f} GiB of memory is free; "
+            "use fewer rows or columns, or more nodes",
             file=file,
         )

@@ -13,6 +13,9 @@ from ppdm_mpi.data.table import Header
 from ppdm_mpi.errors import InputError
 
 
+SHIFTED = "LIBSVM indices are taken as they stand, but seem to count from another start (0 or 1)"
+
+
 @dataclass
 class Plan:
     """The use of each column, by its name in the file that all others are matched to."""
@@ -69,9 +72,18 @@ def no_such_column(flag: str, column: str | int, header: Header) -> str:
 
 def by_position(header: Header, layout: Header) -> bool:
     """Whether a file with `header` can be matched to `layout` only by the order of its columns."""
+    if header.sparse and layout.sparse:
+        return False
     if header.named and not layout.named:
         return not set(header.content) <= set(layout.names)
     return not header.named
+
+
+def counts_differently(one: Header, other: Header) -> bool:
+    """Whether, of two sparse files, one seems to number its columns from 0 and the other from 1."""
+    if not (one.sparse and other.sparse and min(len(one.names), len(other.names)) > 1):
+        return False
+    return one.names[0] != other.names[0] and len(one.names) == len(other.names)
 
 
 def locate(
@@ -121,6 +133,9 @@ def plan_columns(
     if reference.sparse:
         reference = reference.spanning(name for header in holders if header.sparse for name in header.names)
     plan = Plan(reference._replace(names=tuple(reference.content)), None, [])
+    first = next(iter(holders))
+    if shifted := [site for h, sites in holders.items() if counts_differently(first, h) for site in sites]:
+        plan.warnings.append(f"{SHIFTED} at {site_list(shifted)} than at {site_list(holders[first])}")
 
     def resolve(flag: str, column: str | int) -> str | None:
         name = find_column(reference, column)

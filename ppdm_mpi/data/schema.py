@@ -12,7 +12,7 @@ import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.limits import MAX_MAGNITUDE, check_size
-from ppdm_mpi.data.matching import by_position, locate
+from ppdm_mpi.data.matching import SHIFTED, by_position, counts_differently, locate
 from ppdm_mpi.data.screening import check_numbers
 from ppdm_mpi.data.table import Header, Table, row_tiles
 from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary, strings
@@ -91,6 +91,8 @@ class Schema:
         """A new table as the training files were read, and where it has each of their columns."""
         table = table.without(self.missing)
         if self.layout.sparse:
+            if counts_differently(table.header, self.layout):
+                warn(f"{SHIFTED} than in the training files")
             table = table.spanning(self.layout.names)
         names = [column.name for column in self.columns]
         try:
@@ -110,7 +112,7 @@ class Schema:
     def matrix(self, table: Table, places: Mapping[str, int], warn: Warn = _ignore) -> Floats:
         """The features of a table that has each column at the given place, with NaN for gaps."""
         check_size(len(table), len(self.features), table.file)
-        sources = np.array([places[name] for name in self.sources])
+        sources = np.array([places[name] for name in self.sources], dtype=np.intp)
         X = np.empty((len(table), len(sources)))
         for rows in row_tiles(*X.shape):
             np.take(table.numbers[rows], sources, axis=1, out=X[rows], mode="clip")

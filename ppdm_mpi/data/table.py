@@ -57,6 +57,12 @@ class Header(NamedTuple):
         """The names, without those of R's row names and pandas' index."""
         return [name for name in self.names if not _ROW_NAMES.fullmatch(name)]
 
+    def with_target(self, name: str) -> Header:
+        """This header with a label as its last column, under a name that no other has."""
+        while name in self.names:
+            name += "'"
+        return self._replace(names=(*self.names, name), has_target=True)
+
     def spanning(self, names: Iterable[str]) -> Header:
         """This sparse header, with the numbered columns among `names` too."""
         indices = {int(name) for name in (*self.names, *names) if name.isascii() and name.isdigit()}
@@ -93,6 +99,8 @@ class Table:
     notes: tuple[str, ...] = ()
     #: By position, the cells as typed, for the columns that the reader was asked to keep so.
     typed: Mapping[int, list[str]] = field(default_factory=dict)
+    #: The rows that come before this batch in a file without lines.
+    first_row: int = 0
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -141,10 +149,7 @@ class Table:
         if y.shape not in ((len(self),), (len(self), 1)):
             raise InputError(f"there are {len(self):,} rows, but the labels have shape {y.shape}")
         labels = Table.from_columns(Header((TARGET,)), [y.reshape(-1)])
-        name = TARGET
-        while name in self.header.names:
-            name += "'"
-        header = self.header._replace(names=(*self.header.names, name), has_target=True)
+        header = self.header.with_target(TARGET)
         words = {**self.words, **{len(self.header.names): found for found in labels.words.values()}}
         return replace(self, header=header, numbers=np.hstack([self.numbers, labels.numbers]), words=words)
 
@@ -190,12 +195,14 @@ class Table:
         if not missing:
             return self
         cells = [read_cell(text) for text in missing]
-        hidden = np.isin(self.numbers, [cell for cell in cells if isinstance(cell, float)])
+        numbers, values = self.numbers, [cell for cell in cells if isinstance(cell, float)]
+        if values and (hidden := np.isin(numbers, values)).any():
+            numbers = np.where(hidden, np.nan, numbers)
         words = {}
         for j, (codes, levels) in self.words.items():
             gone = [code for code, level in enumerate(levels) if level in cells]
             words[j] = Words(np.where(np.isin(codes, gone), np.int32(-1), codes), levels)
-        return replace(self, numbers=np.where(hidden, np.nan, self.numbers), words=words)
+        return replace(self, numbers=numbers, words=words)
 
     @cached_property
     def summary(self) -> Summary:
@@ -240,7 +247,7 @@ class Table:
     def error(self, cause: str, row: int | None = None, kind: type[InputError] = InputError) -> InputError:
         """An error that names this table's file and, if given, the place of a row in it."""
         if row is not None and self.lines is None:
-            return kind(f"row {row} (from 0): {cause}", file=self.file)
+            return kind(f"row {self.first_row + row} (from 0): {cause}", file=self.file)
         line = None if row is None or self.lines is None else int(self.lines[row])
         return kind(cause, file=self.file, line=line)
 
@@ -248,6 +255,16 @@ class Table:
 def row_tiles(rows: int, width: int) -> list[slice]:
     """Slices of rows whose cells fit in the processor's cache."""
     step = max(1, (1 << 16) // max(width, 1))
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def batch_rows(width: int) -> int:
+    """The rows in a batch of a few megabytes."""
+    return max(1, (1 << 19) // max(width, 1))
+
+
+def row_batches(rows: int, width: int) -> list[slice]:
+    step = batch_rows(width)
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 

@@ -12,6 +12,8 @@ import numpy as np
 from ppdm_mpi.data.cells import FORMULA, is_number
 
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n|]|^#')
+_NUMBERS = re.compile(r"[0-9.,-]*")
+_ODD_MINUS = re.compile(r"[^,]-|-[^0-9]")
 
 
 def csv_cell(value: object) -> str:
@@ -39,5 +41,14 @@ def _cells(column: Any) -> list[str]:
         if column.dtype.kind in "iu" or (column.dtype.kind == "f" and not np.isnan(column).any()):
             return list(map(str, column) if column.dtype == np.float32 else map(repr, column.tolist()))
         column = column.tolist()
+    elif column and all(type(value) is str for value in column) and _only_numbers(column):
+        return list(column)
     written = {value: csv_cell(value) for value in set(column)}
     return [written[value] for value in column]
+
+
+def _only_numbers(cells: Sequence[str]) -> bool:
+    """A quick test of a whole column, which spares each of its cells a look."""
+    joined = ",".join(cells)
+    plain = _NUMBERS.fullmatch(joined) is not None and joined.count(",") == len(cells) - 1
+    return plain and not ("-" in joined and _ODD_MINUS.search(joined))

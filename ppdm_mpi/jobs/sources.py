@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.limits import MAX_CLASSES, MAX_MAGNITUDE
 from ppdm_mpi.data.matching import find_column, locate, no_such_column, plan_columns
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import read_batches, read_table
 from ppdm_mpi.data.schema import Schema, SiteData, Warn
-from ppdm_mpi.data.splitting import partition
+from ppdm_mpi.data.splitting import partition, stratified_split
 from ppdm_mpi.data.table import Header, Table
 from ppdm_mpi.data.vocabulary import UNKNOWN
 from ppdm_mpi.errors import InputError
@@ -145,6 +146,8 @@ class Batch(NamedTuple):
 
     X: Floats
     kept: dict[str, list[str]]
+    #: The rows as read, whose `error` names a row's line.
+    table: Table
 
 
 def stream_encoded(
@@ -187,37 +190,56 @@ def stream_encoded(
         for note in table.notes:
             warn_once(note)
         kept = {table.header.names[j]: table.text(j) for j in passing(table.header)}
-        yield Batch(schema.encode(table, warn_once, impute=impute), kept)
+        yield Batch(schema.encode(table, warn_once, impute=impute), kept, table)
 
 
-def split_rows(
-    table: Table, options: ColumnOptions, labelled: bool = True
-) -> tuple[Callable[[], Floats], Ints | None]:
-    """What a split goes by: the numeric features, made only on demand, and the label's codes if it has classes."""
-    plan = plan_columns({table.header: [0]}, options, options.declared, labelled)
-    if plan.problems:
+def deal(
+    table: Table,
+    options: ColumnOptions,
+    sites: int,
+    scheme: str,
+    seed: int,
+    *,
+    test_fraction: float = 0.0,
+    alpha: float = 0.5,
+) -> tuple[list[Ints], Ints]:
+    """Each site's rows of one table, and the rows held out for testing."""
+    plan = plan_columns({table.header: [0]}, options, options.declared, labelled=True)
+    if plan.problems and (plan.features or plan.label is None):  # a lone column can still be split
         raise table.error(plan.problems[0])
     place = {name: j for j, name in enumerate(table.header.names)}
+    y = (
+        _strata(table, place[str(plan.label)])
+        if scheme in ("dirichlet", "clusters") or test_fraction
+        else None
+    )
+    rng = np.random.default_rng(seed)
+    train, test = np.arange(len(table)), np.arange(0)
+    if test_fraction:
+        train, test = stratified_split(np.zeros(len(table)) if y is None else y, test_fraction, rng)
+    X = np.empty((len(train), 0))
+    if scheme == "clusters":
+        unlabelled = (y is None and options.label is None) or not plan.features
+        X = table.numbers[
+            np.ix_(train, [place[n] for n in (*plan.features, *[str(plan.label)] * unlabelled)])
+        ]
+        X[~(np.abs(X) <= MAX_MAGNITUDE)] = np.nan
+    parts = partition(X, None if y is None else y[train], sites, scheme, rng, alpha=alpha)
+    return [train[part] for part in parts], test
 
-    def features() -> Floats:
-        X = table.numbers[:, [place[name] for name in plan.features]]
-        return np.where(np.isfinite(X), X, np.nan)
 
-    if plan.label is None:
-        return features, None
-    codes, levels = table.categories(place[plan.label])
+def _strata(table: Table, j: int) -> Ints | None:
+    """Codes for column j, unless it has too many values to be a label."""
+    codes, levels = table.categories(j)
+    if len(levels) > min(MAX_CLASSES, max(20, len(table) / 2)):
+        return None
     # Codes follow the sorted levels, so that the way a file was saved cannot change its split.
-    ranks = np.append(np.argsort(np.argsort(np.array(levels, dtype=object))), -1)
-    return features, None if len(levels) > max(20, len(table) / 2) else ranks[codes]
+    return np.append(np.argsort(np.argsort(np.array(levels, dtype=object))), -1)[codes]
 
 
 def _split_file(sources: Sources, seed: int) -> tuple[Table, list[Ints]]:
     table = read_table(sources.path(0), sources.columns)
-    X, y = np.empty((len(table), 0)), None
-    if sources.scheme in ("clusters", "dirichlet"):
-        features, y = split_rows(table, sources.columns)
-        X = features() if sources.scheme == "clusters" else X
-    return table, partition(X, y, sources.count, sources.scheme, np.random.default_rng(seed))
+    return table, deal(table, sources.columns, sources.count, sources.scheme, seed)[0]
 
 
 def _first_sites(sources: Sources) -> dict[str, int]:

@@ -53,9 +53,18 @@ async def agree(
     agreed = await Negotiation(fed, options or ColumnOptions(), labelled, one_source).run(table)
     assert agreed is not None  # the first problem has raised
     schema, X, y = agreed.data
+    if not schema.columns:
+        raise no_features(fed)
     if impute and (agreed.moments.count < agreed.rows).any():
         schema.impute(X)
     return SiteData(schema, X, y)
+
+
+def no_features(fed: Federation) -> FederationError:
+    return FederationError(
+        f"no feature is left: a column needs {fed.min_rows} values in the whole federation (--min-rows), "
+        "or two categories with that many each"
+    )
 
 
 @dataclass(frozen=True)
@@ -117,13 +126,6 @@ class Negotiation:
                 if len(levels) > 1:
                     fill = (0.0,) * len(levels[indicators(len(levels))])
                     columns.append(Column(name, fill, values[name].vocabulary))
-        if not columns:
-            cause = (
-                f"no feature is left: a column needs {self.fed.min_rows} values in the whole federation "
-                "(--min-rows), or two categories with that many each"
-            )
-            self.report(FederationError(cause))
-            return None
         classes = values[label].vocabulary if label else Vocabulary()
         schema = Schema(tuple(columns), plan.layout, plan.label, classes, tuple(self.options.missing))
         X = schema.matrix(table, self.places)
@@ -232,7 +234,9 @@ class Negotiation:
         if self.sound:
             self._announce(scarce, f"left out, with fewer than {self.fed.min_rows} values in the federation")
             self._announce(where(_EMPTY), "empty at some sites, where the federation's mean stands in")
-        present = dict(zip(plan.features, total[:, _PRESENT].tolist(), strict=False))
+        present = {
+            name: int(total[j, _PRESENT]) for j, name in enumerate(plan.features) if not total[j, _UNFIT]
+        }
         return int(total[-1, _PRESENT]), present, numeric, candidates
 
     def _screen(

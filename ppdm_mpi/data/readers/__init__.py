@@ -61,7 +61,7 @@ def _reader(
     file: str, head: bytes, chunks: Iterator[bytes], options: ColumnOptions, keep: Keep
 ) -> Iterator[Table]:
     if head.startswith((_HDF5, _ZIP, _PARQUET, _NPY)):
-        return _binary_reader(file, head, options)
+        return _binary_reader(file, head, options, keep)
     for magic, what in _FOREIGN.items():
         if head.startswith(magic):
             raise InputError(f"this is {what}; export the table as CSV", file=file)
@@ -86,15 +86,26 @@ def _reader(
     return read_delimited(file, blocks, sniff(file, first, options), keep)
 
 
-def _binary_reader(file: str, head: bytes, options: ColumnOptions) -> Iterator[Table]:
-    from ppdm_mpi.data.readers import arrays, parquet, workbook
-
+def _binary_reader(file: str, head: bytes, options: ColumnOptions, keep: Keep) -> Iterator[Table]:
     if not bytestream.is_plain_file(file, head):
         raise InputError("this format cannot be read compressed or from a pipe; give a plain file", file=file)
-    if head.startswith(_HDF5):
-        return arrays.read_hdf5(file, options)
     if head.startswith(_PARQUET):
-        return parquet.read_parquet(file)
-    if head.startswith(_ZIP) and workbook.is_workbook(file):
-        return workbook.read_workbook(file, options)
-    return arrays.read_numpy(file, options, zipped=head.startswith(_ZIP))
+        from ppdm_mpi.data.readers.parquet import read_parquet
+
+        return read_parquet(file, keep)
+    if head.startswith(_ZIP) and _is_workbook(file):
+        from ppdm_mpi.data.readers.workbook import read_workbook
+
+        return read_workbook(file, options, keep)
+    from ppdm_mpi.data.readers.arrays import read_arrays
+    from ppdm_mpi.data.readers.containers import hdf5_arrays, numpy_arrays
+
+    arrays = hdf5_arrays(file) if head.startswith(_HDF5) else numpy_arrays(file, head.startswith(_ZIP))
+    return read_arrays(file, arrays, options)
+
+
+def _is_workbook(file: str) -> bool:
+    import zipfile
+
+    with bytestream.reading(file, "zip file", Exception), zipfile.ZipFile(file) as archive:
+        return any(name.startswith("xl/") for name in archive.namelist())

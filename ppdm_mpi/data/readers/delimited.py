@@ -16,7 +16,7 @@ import pyarrow.csv as arrow
 
 from ppdm_mpi.data.cells import MISSING, clean, number_text
 from ppdm_mpi.data.readers.bytestream import Block
-from ppdm_mpi.data.readers.columnar import TEXT, to_cells, to_vector
+from ppdm_mpi.data.readers.columnar import TEXT, to_cells
 from ppdm_mpi.data.readers.layout import ragged
 from ppdm_mpi.data.readers.sniffing import SPACES, Dialect, tabbed
 from ppdm_mpi.data.table import Header, Table
@@ -56,19 +56,19 @@ class _Parser:
         self.delimiter = "\t" if dialect.delimiter == SPACES else dialect.delimiter
         self.spare = set(range(self.layout.width)) - set(self.layout.used)
         #: Cells that are read as text. That is slower, but gives the same numbers, so threads may race here.
-        self.worded = self.layout.worded | self.spare | {self.layout.used[j] for j in keep}
+        self.worded = self.layout.worded | self.spare
         if dialect.decimal == self.delimiter:
             self.worded = set(range(self.layout.width))
         self.heading = [clean(cell) for cell in self.layout.heading]
-        gap, mark = re.escape(self.delimiter.encode()), dialect.quote.encode()
-        self.spaced_quote = re.compile(b"(?<=" + gap + b") +(?=" + mark + b")")
+        gap = re.escape(self.delimiter.encode())
+        self.spaced_quote = re.compile(b"(?<=" + gap + b') +(?=")')
         self.blank = re.compile(rb"(\s|" + gap + rb'|"")*|```\w*|\x1a')
 
     def parse(self, block: Block) -> Table:
         data = block.data
         if self.dialect.delimiter == SPACES:
             data = b"\n".join(map(tabbed, data.split(b"\n")))
-        elif self.dialect.quote.encode() in data:
+        elif b' "' in data:
             data = self.spaced_quote.sub(b"", data)
         try:
             table = self._table(data, block, None)
@@ -101,23 +101,20 @@ class _Parser:
     def _scrub(self, data: bytes, first: int) -> tuple[bytes, Ints]:
         """The block's rows alone, and the line on which each begins. Refuses a ragged row."""
         lines = data.split(b"\n")[:-1]
-        comment = self.dialect.comment.encode()
         reader = csv.reader(
             (line.decode().replace("\0", "") + "\n" for line in lines),
             delimiter=self.delimiter,
-            quotechar=self.dialect.quote,
-            escapechar=self.dialect.escape,
         )
         rows, starts, at = [], [], 0
         for cells in reader:
             start, at = at, reader.line_num
-            if at - start > 1 or cells[-1:] and cells[-1].endswith("\n"):
+            if at - start > 1 or (cells and cells[-1].endswith("\n")):
                 self._check_quotes(cells, lines[at - 1], first + start)
             if self.blank.fullmatch(lines[start]) or self._is_heading(cells):
                 continue
             row = b"\n".join(lines[start:at])
             if (surplus := len(cells) - self.layout.width) != 0:
-                if row.lstrip().startswith(comment):
+                if row.lstrip().startswith(b"#"):
                     continue
                 if surplus > 0 and row.endswith(self.delimiter.encode() * surplus):
                     row = row[:-surplus]
@@ -136,7 +133,7 @@ class _Parser:
             for cell in cells
             for part in cell.split("\n")[1:-1]
         )
-        mark = self.dialect.quote.encode()
+        mark = b'"'
         if (
             swallowed
             or mark not in last_line
@@ -169,28 +166,31 @@ class _Parser:
                     line=int(lines[min(row, len(lines) - 1)]),
                 )
         numbers = np.empty((len(self.layout.used), len(lines)))
-        words, typed = {}, {}
+        words = {}
         for j, place in enumerate(self.layout.used):
             numbers[j], found = to_cells(columns[place], self.dialect.decimal)
             if found is not None:
                 words[j] = found
-            if j in self.keep:
-                typed[j] = self._typed(columns[place], numbers[j])
+        typed = self._typed(data, numbers) if self.keep else {}
         notes = self.layout.notes + block.notes
         return Table(
             self.layout.header, np.ascontiguousarray(numbers.T), words, self.file, lines, notes, typed
         )
 
-    def _typed(self, column: pa.Array, numbers: Floats) -> list[str]:
-        """The cells as typed, except numbers that a comma-separated file could not hold so."""
-        levels = np.array(column.dictionary.to_pylist(), dtype=object)
-        codes = to_vector(column.indices, np.int32, -1)
-        values = np.full(len(levels), np.nan)
-        values[codes] = numbers
-        for code, (text, value) in enumerate(zip(levels, values.tolist(), strict=True)):
-            if ("," in text or (self.dialect.decimal == "," and "." in text)) and not math.isnan(value):
-                levels[code] = number_text(value)
-        return levels[codes].tolist()
+    def _typed(self, data: bytes, numbers: Floats) -> dict[int, list[str]]:
+        """The kept cells as typed, except numbers that a comma-separated file could not hold so."""
+        places = [self.layout.used[j] for j in self.keep]
+        columns = self._arrow(data, dict.fromkeys(places, pa.string()), places)
+        marks = ",." if self.dialect.decimal == "," else ","
+        typed = {}
+        for j, column in zip(self.keep, columns, strict=True):
+            typed[j] = cells = column.to_pylist()
+            joined = "".join(cells)
+            if any(mark in joined for mark in marks):
+                for row, value in enumerate(numbers[j].tolist()):
+                    if not math.isnan(value):
+                        cells[row] = number_text(value)
+        return typed
 
     def _columns(self, data: bytes) -> list[pa.Array]:
         numeric = {j: pa.float64() for j in range(self.layout.width) if j not in self.worded}
@@ -206,7 +206,7 @@ class _Parser:
         except pa.ArrowInvalid:  # Arrow takes 0x1F for an integer, but not for a float
             return self._arrow(data, dict.fromkeys(types, TEXT))
 
-    def _arrow(self, data: bytes, types: dict[int, pa.DataType]) -> list[pa.Array]:
+    def _arrow(self, data: bytes, types: dict[int, pa.DataType], only: Iterable[int] = ()) -> list[pa.Array]:
         table = arrow.read_csv(
             pa.py_buffer(data),
             arrow.ReadOptions(
@@ -216,12 +216,11 @@ class _Parser:
             ),
             arrow.ParseOptions(
                 delimiter=self.delimiter,
-                quote_char=self.dialect.quote,
-                escape_char=self.dialect.escape or False,
-                newlines_in_values=self.dialect.quote.encode() in data,
+                newlines_in_values=b'"' in data,
             ),
             arrow.ConvertOptions(
                 column_types={str(j): kind for j, kind in types.items()},
+                include_columns=list(map(str, only)),
                 null_values=_NULLS,
                 decimal_point=self.dialect.decimal or ".",
                 check_utf8=False,

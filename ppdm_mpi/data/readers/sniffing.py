@@ -28,9 +28,6 @@ class Dialect(NamedTuple):
     #: None if nothing in the first rows settles it.
     decimal: str | None
     layout: Layout
-    quote: str = '"'
-    escape: str | None = None
-    comment: str = "#"
 
 
 def sniff(file: str, block: Block, options: ColumnOptions) -> Dialect:

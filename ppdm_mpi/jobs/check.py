@@ -1,0 +1,186 @@
+"""Everything that training does before it trains, going on past each problem so as to list them all."""
+
+from __future__ import annotations
+
+import platform
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any
+
+from ppdm_mpi import __version__
+from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.jobs.run import RunOptions, run_sites
+from ppdm_mpi.jobs.sources import Sources, read_site
+from ppdm_mpi.maths.memory import available_bytes, basis_bytes, exact_module_bytes
+from ppdm_mpi.network import world
+from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
+from ppdm_mpi.protocols.federation import Federation
+
+_PACKAGES = ("numpy", "scipy", "pyarrow", "mpi4py", "cryptography", "h5py")
+#: A rank's need follows from its rows, so only a power of two above it is told, and at least this.
+_LEAST_TOLD = 16 << 20
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What site 0 knows of the whole job. It holds no site's own cells."""
+
+    sites: int
+    #: The launcher, the number of ranks and the MPI library.
+    environment: dict[str, Any]
+    #: For each rank with a site: `rank`, `node`, `versions`, and in bytes `free`, `needed`, `needed_exact`.
+    ranks: list[dict[str, Any]]
+    #: The number of problems of each site that has any of its own.
+    site_problems: dict[int, int]
+    #: None if a problem kept the sites from agreeing.
+    rows: int | None
+    schema: Schema | None
+    classes: dict[str, int]
+
+
+@dataclass
+class Checked:
+    """What one rank knows after a check."""
+
+    ok: bool = True
+    #: Those of this rank's own sites, which may quote their cells, and on rank 0 those of the federation.
+    problems: list[str] = field(default_factory=list)
+    #: On the rank that hosts site 0.
+    findings: Findings | None = None
+    disclosure: list[str] = field(default_factory=list)
+
+
+def check(
+    sources: Sources, run: RunOptions | None = None, labelled: bool = True, basis_size: int = 2000
+) -> Checked:
+    """Check all sites' files and the ranks' software and memory. Every rank must call this."""
+    run = run or RunOptions()
+    checked = Checked()
+    found: list[InputError] = []
+    held: dict[int, tuple[int, int]] = {}  # each hosted site's rows and bytes
+    # Taken before any file is read, since the need includes the files.
+    free = available_bytes()
+    alone = run.alone or (run.comm is None and world.communicator() is None)
+    rank = 0 if alone else world.launcher()[1] if run.comm is None else run.comm.rank
+    described = world.describe() | (
+        {"ranks": 1} if alone else {} if run.comm is None else {"ranks": run.comm.size}
+    )
+
+    async def program(fed: Federation) -> None:
+        site, own = fed.site, []
+
+        def report(error: InputError) -> None:
+            if not isinstance(error, FederationError):
+                error.site = site.index
+                own.append(error)
+            elif site.index == 0:
+                found.append(error)
+
+        agreed, held[site.index] = await _agree(fed, sources, labelled, report)
+        found.extend(own)
+        # No site passes this sum before all have entered it, so `held` is then complete.
+        faults = await fed.sum_counts("problems", [len(own)])
+        mine = None
+        if site.index == min(held):
+            landmarks = min(basis_size, agreed.rows) if agreed else 0
+            mine = _describe_rank(rank, described["mpi"], free, list(held.values()), landmarks)
+        told = await fed.gather("problem counts, versions and memory", [len(own), mine])
+        if site.count > 1:
+            site.disclose(_DISCLOSURE)
+        if told is not None:
+            ranks = [about for _, about in told if about]
+            found.extend(map(FederationError, _rank_problems(ranks, site.announce)))
+            schema = agreed.data.schema if agreed else None
+            classes = agreed.counts[str(schema.label)] if agreed and schema and labelled else {}
+            counts = {index: count for index, (count, _) in enumerate(told) if count}
+            checked.findings = Findings(
+                site.count, described, ranks, counts, agreed.rows if agreed else None, schema, classes
+            )
+        checked.ok = await fed.broadcast("verdict", not (faults[0] or found))
+
+    sources.columns.declared  # noqa: B018 - without its schema file, nothing can be checked
+    checked.disclosure = run_sites(sources.count, program, run).disclosure
+    checked.problems = _in_order(found)
+    return checked
+
+
+_DISCLOSURE = (
+    "Site 0 learned how many problems each site has, and each rank's software versions, free memory and "
+    "memory needed. The need is rounded up to a power of two, and so gives a rough size of large sites."
+)
+
+
+async def _agree(
+    fed: Federation, sources: Sources, labelled: bool, report: Callable[[InputError], None]
+) -> tuple[Agreed | None, tuple[int, int]]:
+    """The agreement, if it is reached, and this site's rows and the bytes that loading them takes."""
+    try:
+        table = read_site(sources, fed.site, fed.seed)
+    except InputError as error:
+        table = None
+        report(FederationError(str(error)) if sources.simulated else error)
+    agreed = await Negotiation(fed, sources.columns, labelled, sources.simulated, report).run(table)
+    if agreed and not agreed.data.schema.columns:
+        report(no_features(fed))
+    if table is None:
+        return agreed, (0, 0)
+    encoded = agreed.data.X.nbytes if agreed else table.numbers.nbytes
+    return agreed, (len(table), encoded + max(encoded, table.numbers.nbytes))
+
+
+def _describe_rank(
+    rank: int, mpi: str | None, free: int, held: list[tuple[int, int]], landmarks: int
+) -> dict[str, Any]:
+    data = sum(size for _, size in held)
+    versions = {"ppdm-mpi": __version__, "Python": platform.python_version(), "MPI": mpi}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "rank": rank,
+        "node": platform.node(),
+        "versions": versions,
+        "free": free,
+        "needed": _rounded_up(data + basis_bytes(landmarks)),
+        "needed_exact": _rounded_up(data + exact_module_bytes(max(rows for rows, _ in held))),
+    }
+
+
+def _rounded_up(size: int) -> int:
+    return 1 << (max(size, _LEAST_TOLD) - 1).bit_length()
+
+
+def _rank_problems(ranks: list[dict[str, Any]], warn: Callable[[str], None]) -> list[str]:
+    """Differences between ranks that stop a job. Lesser ones, and doubts about memory, are warnings."""
+    problems = []
+    for package in dict.fromkeys(name for about in ranks for name in about["versions"]):
+        first = {about["versions"].get(package): about["rank"] for about in reversed(ranks)}
+        if len(first) > 1:
+            where = ", ".join(
+                f"{version or 'none'} on rank {rank}" for version, rank in reversed(first.items())
+            )
+            text = f"the ranks run different versions of {package}: {where}"
+            if package in ("ppdm-mpi", "MPI"):
+                problems.append(f"{text}; install the same one everywhere")
+            else:
+                warn(f"{text}, so results may differ in their last digits")
+    needed: Counter[str] = Counter()
+    for about in ranks:
+        needed[about["node"]] += about["needed"]
+    for about in {about["node"]: about for about in ranks}.values():
+        if needed[about["node"]] > about["free"]:
+            warn(
+                f"training may need up to {needed[about['node']] / 2**30:,.1f} GiB on {about['node']}, which has "
+                f"{about['free'] / 2**30:,.1f} GiB free; lower --basis-size, or spread the ranks over more nodes"
+            )
+    return problems
+
+
+def _in_order(errors: list[InputError]) -> list[str]:
+    return [
+        str(error) for error in sorted(errors, key=lambda error: -1 if error.site is None else error.site)
+    ]
