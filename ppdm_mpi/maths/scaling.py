@@ -33,8 +33,8 @@ class Scaler:
         """To mean 0 and deviation 1. A constant column keeps scale 1, and a withheld one is left as it is."""
         return cls(np.nan_to_num(moments.mean), np.where(moments.std > 0, moments.std, 1.0))
 
-    def apply(self, X: Floats) -> Floats:
-        """The scaled rows, in a new array."""
-        scaled = np.subtract(X, self.shift, dtype=np.float64, order="C")
+    def apply(self, X: Floats, out: Floats | None = None) -> Floats:
+        """The scaled rows, in `out` or a new array."""
+        scaled = np.subtract(X, self.shift, out=out, dtype=np.float64, order="C")
         scaled /= self.scale
         return scaled

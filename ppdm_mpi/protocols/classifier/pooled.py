@@ -1,0 +1,65 @@
+"""Pooled ridge: the very model that pooling all rows would give on the shared basis.
+
+    (Σ_sites ΦᵀΦ + N·γ·I) β = Σ_sites ΦᵀY
+
+Every site learns the two totals and solves for β. No module leaves a site.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.basis import SINGLE_WORK, Basis, Form, Solution, fit_on_basis, forms_for, normal_sums, solve
+from ppdm_mpi.maths.classifier import Classifier
+from ppdm_mpi.protocols.classifier.results import Plan, Trained
+from ppdm_mpi.protocols.classifier.scoring import assess
+from ppdm_mpi.protocols.federation import Federation
+
+
+async def train_pooled(fed: Federation, plan: Plan) -> Trained:
+    site, rows, settings = fed.site, plan.rows, plan.settings
+    N, M = int(plan.class_counts.sum()), len(plan.landmarks)
+    site.enter("summing the statistics")
+    basis = site.once(lambda: Basis(plan.landmarks, plan.sigma))
+    for form in forms_for(N, M, settings.mixed):
+        if solution := await _solve_in(fed, plan, basis, form):
+            break
+    assert solution  # the last form never declines
+    site.disclose(
+        f"All sites learned the federation's totals of products of the {M:,} kernel features and the labels. "
+        + (
+            "With at least as many landmarks as rows, these totals give the rows away."
+            if M >= N
+            else "They can hint at whether a given row took part."
+        )
+    )
+
+    site.enter("assessing the model")
+    sample, alone = rows.sampled(), None
+    # Going alone costs a second fit, which a large run is spared. It keeps the federation's penalty N·γ.
+    if settings.per_site and N * M**2 <= SINGLE_WORK / 4:
+        alone = fit_on_basis(basis, rows, plan.ridge * N / len(rows), settings.mixed)[1]
+    assessment = await assess(fed, sample, solution.leave_one_out(sample), alone, None, settings.per_site)
+    classifier = Classifier(plan.scaler, solution.network, sharpness=assessment.sharpness)
+    return Trained(classifier, settings, site.count, plan.class_counts, assessment, form=form.name.lower())
+
+
+async def _solve_in(fed: Federation, plan: Plan, basis: Basis, form: Form) -> Solution | None:
+    """The solution from sums in this form, or None if any site finds them not accurate enough."""
+    site, N = fed.site, int(plan.class_counts.sum())
+    site.enter("summing the statistics")
+    total = await fed.sum("normal equations", _own_sums(fed, plan, basis, form), bound=2 * N)
+    site.enter("solving")
+    solution = site.once(partial(solve, basis, total, form, N, plan.ridge))
+    return None if await fed.sum_counts("accuracy check", int(solution is None)) else solution
+
+
+def _own_sums(fed: Federation, plan: Plan, basis: Basis, form: Form) -> Floats:
+    name = f"sums_{form.name.lower()}"
+    state = plan.saved.load(name)
+    if state is None:
+        state = {"sums": normal_sums(basis, plan.rows, form, fed.site.progress)}
+        plan.saved.save(name, state)
+    sums: Floats = state["sums"]
+    return sums
