@@ -11,6 +11,7 @@ _EXPORTS = {
     "fail_together": "jobs.run",
     "audit": "jobs.audit",
     "DictionarySettings": "protocols.dictionary",
+    "Prior": "maths.mixture",
     "fit_dictionary": "jobs.dictionary.fitting",
     "join_site": "jobs.dictionary.fitting",
     "score_file": "jobs.dictionary.scoring",

@@ -9,7 +9,7 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import reading_options, source_options
-from ppdm_mpi.cli.options import json_option, run_options
+from ppdm_mpi.cli.options import Positive, json_option, run_options
 from ppdm_mpi.cli.output import emit, percent, statement, table
 
 if TYPE_CHECKING:
@@ -61,6 +61,18 @@ def dictionary() -> None:
     default="gaussian",
     help="Kind of atom: Gaussian with full (default), diagonal or sparse precision; counts; flags; codes.",
 )
+@click.option(
+    "--prior-variance",
+    type=Positive(),
+    metavar="SHARE",
+    help="A Gaussian atom's prior variance, as a share of the column's (default 0.1).",
+)
+@click.option(
+    "--sparsity",
+    type=Positive(),
+    metavar="RHO",
+    help="The sparse family's penalty on precisions (default 2).",
+)
 @adapt_option
 @compare_option
 @source_options
@@ -71,7 +83,13 @@ def fit(output: str, sources: Any, run: Any, as_json: bool, **settings: Any) -> 
 
     Every column is a feature, except dates, identifiers, and those named by --drop or --label.
     """
-    fitted = api.fit_dictionary(sources, output, api.DictionarySettings(**settings), run)
+    strengths = {"variance": settings.pop("prior_variance"), "sparsity": settings.pop("sparsity")}
+    if strengths["sparsity"] and settings["family"] != "sparse":
+        raise click.UsageError("--sparsity needs --family sparse")
+    if strengths["variance"] and settings["family"] not in FAMILIES[:3]:
+        raise click.UsageError("--prior-variance needs a Gaussian family")
+    prior = api.Prior(**{name: strength for name, strength in strengths.items() if strength})
+    fitted = api.fit_dictionary(sources, output, api.DictionarySettings(prior=prior, **settings), run)
     if 0 in fitted.profiles:
         stored = fitted.stored
         written = f"Wrote dictionary.h5 (shared) and a private file for each site to {output}."
@@ -121,10 +139,8 @@ def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: 
         "mean_log_density": scored.total_log_density / max(scored.rows, 1),
         "blamed": blamed,
     }
-    text = (
-        f"{scored.alarms:,} of {scored.rows:,} rows raised an alarm ({percent(scored.alarms / max(scored.rows, 1))}"
-        f"; {100 * choices['false_alarms']:g}% of normal rows should)."
-    )
+    share, expected = percent(scored.alarms / max(scored.rows, 1)), 100 * choices["false_alarms"]
+    text = f"Alarms: {scored.alarms:,} in {_some(scored.rows, 'row')}, or {share} ({expected:g}% is normal)."
     if blamed:
         text += f"\nMost blamed: {', '.join(f'{name} ({blamed[name]:,})' for name in list(blamed)[:5])}."
     if as_json or (output is not None and not quiet):

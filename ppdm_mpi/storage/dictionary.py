@@ -114,8 +114,8 @@ def load_profile(folder: PathLike, site: int) -> tuple[StoredDictionary, Profile
     path = private_path(existing_folder(folder), site)
     if not path.exists():
         raise InputError(
-            f"there is no private file for site {site}. Only its own rank writes it; a site that took no part "
-            "gets one from `ppdm dictionary join`",
+            f"there is no private file for site {site}. Only its own rank writes it; a site that took no "
+            "part gets one from `ppdm dictionary join`",
             file=path,
         )
     file = read_file(path, PRIVATE_KIND, VERSION)
@@ -205,7 +205,10 @@ def _read_private(file: Stored, shared: Dictionary) -> Profile:
             raise ValueError("its levels are out of order")
         calibration = Calibration(levels, file.array(f"{group}/rarity", [len(LEVELS)]))
         monitors.append(Monitor(Mixture(shared.family, atoms, weights), calibration))
-    comparisons = [Comparison(**{k: float(v) for k, v in each.items()}) for each in own["comparisons"]]
+    comparisons = [
+        Comparison(float(c["together"]), float(c["alone"]), float(c["error"]), int(c["won"]), int(c["lost"]))
+        for c in own["comparisons"]
+    ]
     if len(comparisons) not in (0, len(monitors)):
         raise ValueError("a comparison is absent")
     return Profile(monitors, comparisons, int(own["rows"]), bool(own["adapt"]))

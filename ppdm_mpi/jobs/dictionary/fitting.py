@@ -50,7 +50,7 @@ def fit_dictionary(
     settings: DictionarySettings | None = None,
     run: RunOptions | None = None,
 ) -> Fitted:
-    """Learn a dictionary, and write the shared file and each site's private one. Every rank must call this."""
+    """Learn a dictionary, and write the shared file and the private ones. Every rank must call this."""
     settings = settings or DictionarySettings()
 
     async def program(fed: Federation) -> tuple[StoredDictionary, Profile]:

@@ -8,12 +8,12 @@ regime, so that no fixed limit on that sensor would find it.
 from __future__ import annotations
 
 import tempfile
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.writing import csv_line, csv_lines
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.dictionary.fitting import Fitted, fit_dictionary
@@ -81,19 +81,23 @@ def pump(site: int, seed: int = 0) -> tuple[Floats, Floats, Ints]:
 def demonstrate_fleet(folder: PathLike | None = None, seed: int = 0) -> Demonstration:
     """Write the fleet's files, fit together and alone, and score. Without `folder`, nothing is kept."""
     pumps, run = [pump(site, seed) for site in range(len(HISTORY))], RunOptions(seed=seed, alone=True)
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    columns = ColumnOptions(drop=["time"])
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
         root = scratch if folder is None else _empty_folder(Path(folder))
         files = [root / f"pump-{site}.csv" for site in range(len(pumps))]
         for site, (history, new, _) in enumerate(pumps):
             _write(files[site], history, "2024-03-01")
             _write(root / f"new-{site}.csv", new, "2024-04-01")
-        fitted = fit_dictionary(Sources(files), root / "model", run=run)
+        fitted = fit_dictionary(Sources(files, columns=columns), root / "model", run=run)
         together, alone = [], []
         for site, (_, new, faulty) in enumerate(pumps):
             score_file(root / "model", root / f"new-{site}.csv", site, root / f"scores-{site}.csv")
             solo = fit_dictionary(
-                Sources(files[site]), scratch / "alone", DictionarySettings(compare=False), run
+                Sources([files[site]], columns=columns),
+                scratch / "alone",
+                DictionarySettings(compare=False),
+                run,
             )
             together.append(_detection(fitted.profiles[site].monitor, new, faulty))
             alone.append(_detection(solo.profiles[0].monitor, new, faulty))

@@ -128,7 +128,7 @@ class Categorical(Discrete):
         return (X != 0) & (X != 1) & ~np.isnan(X)
 
     def _none(self, means: Floats) -> Floats:
-        """(K, variables): the probability that no column of a variable is set, kept clear of rounding error."""
+        """(K, variables): the probability that no column of a variable is set, kept above rounding error."""
         return np.maximum(1 - self.columns.per_variable(means), 1e-13)
 
     def _log_odds(self, atoms: Atoms) -> tuple[Floats, Floats]:

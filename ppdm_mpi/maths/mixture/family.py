@@ -159,7 +159,7 @@ class Family(ABC):
 
     @abstractmethod
     def gains(self, atoms: Atoms, Z: Floats) -> Floats:
-        """(K, variables, n): the rise in log f were one variable to take its likeliest value; 0 if missing."""
+        """(K, variables, n): the rise in log f if one variable took its likeliest value; 0 if missing."""
 
 
 class IndependentFamily(Family):

@@ -48,7 +48,7 @@ class LastStep:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """How a site's rows fare when held out. Each field holds the shared atoms' entry, then the adapted ones'."""
+    """How a site's rows fare when held out. Each field is for the shared atoms, then the adapted ones."""
 
     mixtures: tuple[Mixture, Mixture]
     levels: list[Levels]

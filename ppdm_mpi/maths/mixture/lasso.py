@@ -21,7 +21,7 @@ MOST_STEPS = 200
 
 
 def graphical_lasso(covariances: Floats, penalties: Floats) -> Floats:
-    """Maximise log det Λ - tr SΛ - λ·Σ|Λ_ij| (over i ≠ j) for each positive definite S (K, d, d) and λ (K,)."""
+    """Maximise log det Λ - tr SΛ - λ·Σ|Λ_ij| (i ≠ j) for each positive definite S (K, d, d) and λ (K,)."""
     deviations = np.sqrt(np.einsum("kii->ki", covariances))
     units = deviations[:, :, None] * deviations[:, None, :]
     S = covariances / units

@@ -95,7 +95,7 @@ class Mixture:
         return sums, likelihood
 
     def judge(self, Z: Floats) -> tuple[Floats, Floats]:
-        """A tile's log-densities, and its surprises: minus those of complete rows that are just as unusual."""
+        """A tile's log-densities, and its surprises: minus those of equally unusual complete rows."""
         joint = self.joint(Z)
         log_density = normalise(joint.log_densities)[1]
         complete = joint.as_if_complete is joint.log_densities

@@ -40,18 +40,14 @@ def compare_with_alone(fed: Federation, together: HeldOut, X: Floats, atoms: int
         error.site = None  # it was site 0 only in its federation of one
         raise
     solo = [alone.mixture(sums).log_density(rows).mean() for rows, sums in alone.folds(X)]
-    errors = np.std(together.means - solo, axis=1, ddof=1) / np.sqrt(len(solo))
-    return [
-        Comparison(float(means.mean()), float(np.mean(solo)), float(error))
-        for means, error in zip(together.means, errors, strict=True)
-    ]
+    return [Comparison.of(means, np.array(solo)) for means in together.means]
 
 
 async def _fit(
     solo: Federation, shared: Family, X: Floats, atoms: int | None, progress: Callable[[int, int], None]
 ) -> LastStep:
     moments = await column_moments(solo, X)
-    # A column that is constant or empty here has no scale of its own, and an arbitrary one would tilt the result.
+    # A column that is constant or empty here has no scale, and an arbitrary one would tilt the result.
     columns = replace(
         shared.columns,
         rows=len(X),

@@ -1,6 +1,6 @@
 """Learning a dictionary together, and joining one later.
 
-Site s ends with the density Σ_k π_sk·f(x | θ_k), in which the atoms θ are shared and the weights π_s are its own.
+Site s ends with the density Σ_k π_sk·f(x | θ_k), with shared atoms θ and weights π_s of its own.
 What the sites learn on the way is in DISCLOSURE. A site that joins later sends nothing.
 """
 
@@ -23,9 +23,9 @@ from ppdm_mpi.protocols.moments import column_moments
 
 DISCLOSURE = (
     "All sites learned the federation's number of rows, and each column's count, mean and deviation.",
-    "At every EM step all sites learned the objective and the federation's count of rows behind each atom, and "
-    "then the summed moments of the atoms with at least {min_rows} rows. An atom with few rows says much about "
-    "them, and comparing two steps can single out a row that changed atoms.",
+    "At every EM step all sites learned the objective and the federation's count of rows behind each atom, "
+    "and then the summed moments of the atoms with at least {min_rows} rows. An atom with few rows says much "
+    "about them, and comparing two steps can single out a row that changed atoms.",
     "All sites learned the federation's loss of likelihood for each merge of atoms that was considered, and "
     "its histogram of how unusual held-out rows were.",
 )
@@ -42,8 +42,8 @@ async def learn_dictionary(
 ) -> tuple[Dictionary, Profile]:
     """Learn from this site's rows X (n, d), in which NaN is a missing value.
 
-    `names` are the columns' names for messages. `variable` (d,) counts up from 0, and gives the one-hot columns
-    of a category the same number.
+    `names` are the columns' names for messages. `variable` (d,) counts up from 0, and gives the one-hot
+    columns of a category the same number.
     """
     site = fed.site
     site.enter("summing column moments")

@@ -12,6 +12,8 @@ from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import FAMILIES, Atoms, Family, Prior
 from ppdm_mpi.maths.mixture.monitor import Monitor
 
+NEGLIGIBLE = 1e-6  # nats a row
+
 
 @dataclass(frozen=True)
 class DictionarySettings:
@@ -43,9 +45,7 @@ class Dictionary:
     counts: Floats  # (K,): the federation's rows behind each atom
     sites: int
     history: Floats  # (E steps, 2): the number of atoms, and the objective
-    tail_counts: (
-        Ints  # (2, levels): held-out rows beyond each level of surprise, with shared and adapted atoms
-    )
+    tail_counts: Ints  # (2, levels): held-out rows beyond each surprise, with shared and adapted atoms
 
     @property
     def means(self) -> Floats:
@@ -65,12 +65,30 @@ class Comparison:
     together: float
     alone: float
     error: float  # the standard error of the difference
+    won: int  # the folds in which the shared atoms did better
+    lost: int
+
+    @classmethod
+    def of(cls, together: Floats, alone: Floats) -> Comparison:
+        """From the mean log-density in each fold."""
+        gains = together - alone
+        error = float(np.std(gains, ddof=1) / np.sqrt(len(gains)))
+        won, lost = int((gains > NEGLIGIBLE).sum()), int((gains < -NEGLIGIBLE).sum())
+        return cls(float(together.mean()), float(alone.mean()), error, won, lost)
 
     @property
     def verdict(self) -> str:
-        """Which was better: "together", "alone", or "even" if the difference is within two standard errors."""
+        """Which was better: "together", "alone", or "even" if chance could explain the difference.
+
+        One row that a fit finds absurd inflates the standard error, so a sign test on the folds counts too.
+        """
         gain = self.together - self.alone
-        return "even" if abs(gain) <= 2 * self.error + 1e-6 else "together" if gain > 0 else "alone"
+        lead = (self.won - self.lost) * np.sign(gain)
+        if abs(gain) <= NEGLIGIBLE or (
+            abs(gain) <= 2 * self.error and lead <= 2 * (self.won + self.lost) ** 0.5
+        ):
+            return "even"
+        return "together" if gain > 0 else "alone"
 
     def __str__(self) -> str:
         opening = {
@@ -80,7 +98,7 @@ class Comparison:
         }[self.verdict]
         return (
             f"{opening} (held-out log-density {self.together:.2f} together, {self.alone:.2f} alone; "
-            f"standard error {self.error:.2f})"
+            f"together won {self.won} of {self.won + self.lost} folds)"
         )
 
 

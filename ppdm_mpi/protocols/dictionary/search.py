@@ -3,8 +3,8 @@
 Each round splits every atom in two, runs a few EM steps, and merges the pairs that the data need least, until
 half as many atoms again are left. Trying every split keeps a wide atom from taking the place of two narrow
 ones, and merging undoes early mistakes. Left to choose the number of atoms, a round merges every pair whose
-loss of log-likelihood is below the Bayesian information criterion's price for an atom. When rounds stop adding
-atoms, plain EM runs until the objective settles.
+loss of log-likelihood is below the Bayesian information criterion's price for an atom. When rounds stop
+adding atoms, plain EM runs until the objective settles.
 
 Besides the sums of each EM step, all sites learn the federation's loss for each merge that is considered.
 Every decision follows from shared values and the public seed, so all sites take it alike.
@@ -81,7 +81,7 @@ class Search:
 async def search_atoms(
     fed: Federation, search: Search, X: Floats, atoms: int | None, progress: Callable[[int, int], None]
 ) -> tuple[Search, Step]:
-    """Run the search to its end, for `atoms` atoms or as many as the criterion chooses. Gives the last step."""
+    """Search for `atoms` atoms, or as many as the criterion chooses. Also gives the last step."""
     state = await resume(fed, "dictionary")
     if state is not None:
         search = Search.from_state(search.mixture.family, state)
