@@ -3,6 +3,7 @@
 import sys
 
 from ppdm_mpi.network import stop
+from ppdm_mpi.network.launchers import launcher
 
 
 def main() -> None:
@@ -10,7 +11,13 @@ def main() -> None:
     stop.listen()
     from ppdm_mpi.cli.main import run
 
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    stop.ignore()
+    if launcher().size != 1:
+        from ppdm_mpi.network.ending import leave
+
+        leave()
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from typing import Any
 #: Name: the module that defines it.
 _EXPORTS = {
     "RunOptions": "jobs.run",
-    "fail_together": "jobs.run",
     "audit": "jobs.audit",
     "DictionarySettings": "protocols.dictionary",
     "Prior": "maths.mixture",

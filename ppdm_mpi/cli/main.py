@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import click
 
-from ppdm_mpi import __version__, api
-from ppdm_mpi.errors import PpdmError, explained
-from ppdm_mpi.network import world
+from ppdm_mpi import __version__
+from ppdm_mpi.errors import InputError, PpdmError, Stopped, explained
+from ppdm_mpi.network.launchers import launcher
 
 #: Command: the module of `cli` that defines it under the same name. In the order of `ppdm --help`.
 COMMANDS: dict[str, str] = {
@@ -69,34 +69,48 @@ def ppdm() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
-    first_rank = world.launcher()[1] == 0
     solo = any(tuple(arguments[: len(words)]) == words for words in SOLO)
-    if not first_rank and (solo or {"-h", "--help", "--version"} & set(arguments)):
+    solo = solo or bool({"-h", "--help", "--version"} & set(arguments))
+    if solo and launcher().rank != 0:
         return 0
+    status, failure = _attempt(arguments)
+    if not solo and launcher().size != 1 and (failure is None or failure.speaks is None):
+        from ppdm_mpi.network.ending import end_command
+
+        failure = end_command(failure)
+    if failure is None:
+        return status
+    if failure.speaks is not False:
+        _report(failure)
+    return failure.status
+
+
+def _attempt(arguments: Sequence[str]) -> tuple[int, PpdmError | None]:
     try:
         status = ppdm.main(list(arguments), prog_name="ppdm", standalone_mode=False)
         sys.stdout.flush()
-        return status if isinstance(status, int) else 0
+        return status if isinstance(status, int) else 0, None
     except click.ClickException as error:
-        # Every rank has the same arguments, so all of them end here.
-        if first_rank:
-            error.show()
-        return error.exit_code
+        failure = (InputError if error.exit_code == InputError.status else PpdmError)(error.format_message())
+        failure.__cause__ = error
+        return failure.status, failure
+    except SystemExit as end:
+        # click exits by itself when the reader has gone, as after `| head`.
+        return end.code if isinstance(end.code, int) else 1, None
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except click.Abort:
-        return _report(PpdmError("interrupted"), solo=True)
+        return 1, None
+    except (click.Abort, KeyboardInterrupt):
+        return 1, PpdmError("interrupted")
     except Exception as error:
-        return _report(explained(error), solo)
+        return 1, explained(error)
 
 
-def _report(error: PpdmError, solo: bool) -> int:
-    if error.speaks is None and not solo and not world.started():
-        error = api.fail_together(error)
-    if error.speaks is not False:
-        if os.environ.get("PPDM_DEBUG"):
-            traceback.print_exception(error)
-        sys.stderr.write(f"{'Stopped' if error.status == 75 else 'Error'}: {error}\n")
-        sys.stderr.flush()
-    return error.status
+def _report(error: PpdmError) -> None:
+    if os.environ.get("PPDM_DEBUG"):
+        traceback.print_exception(error)
+    if isinstance(error.__cause__, click.ClickException):
+        error.__cause__.show()
+    else:
+        sys.stderr.write(f"{'Stopped' if isinstance(error, Stopped) else 'Error'}: {error}\n")
+    sys.stderr.flush()

@@ -5,6 +5,7 @@ Under a launcher standard error is never a terminal, so progress comes as plain 
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 import time
@@ -33,8 +34,13 @@ def without_repeats(warn: Callable[[str], None]) -> Callable[[str], None]:
 
 
 @contextmanager
-def showing_progress(current: Callable[[], Site | None]) -> Iterator[None]:
-    """Report the current site's phase from a thread, so that one long LAPACK call is no silence."""
+def showing_progress(current: Callable[[], Site | None], layout: str | None = None) -> Iterator[None]:
+    """Report the current site's phase from a thread, so that one long LAPACK call is no silence.
+
+    `layout` describes the ranks, and is printed once however many runs a process makes.
+    """
+    if layout:
+        _print_once(f"Running on {layout}")
     finished, began = threading.Event(), time.monotonic()
 
     def report() -> None:
@@ -50,3 +56,8 @@ def showing_progress(current: Callable[[], Site | None]) -> Iterator[None]:
     finally:
         finished.set()
         thread.join()
+
+
+@functools.cache
+def _print_once(text: str) -> None:
+    sys.stderr.write(f"{text}\n")

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-import time
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, TypeVar
 
-from ppdm_mpi.errors import PeerFailed, PpdmError, Stopped, explained
+from ppdm_mpi.errors import FederationError, Stopped, explained
 from ppdm_mpi.jobs.console import print_warning, showing_progress, without_repeats
 from ppdm_mpi.jobs.edges import read_edges
 from ppdm_mpi.maths.threads import core_share, use_threads
 from ppdm_mpi.network import stop, world
+from ppdm_mpi.network.deadline import TIMEOUT
+from ppdm_mpi.network.ending import GRACE, end_run, meet
 from ppdm_mpi.network.ledger import Ledger
-from ppdm_mpi.network.link import Link, Notice, Traffic
+from ppdm_mpi.network.link import Traffic
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.scheduler import Scheduler
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.network.watchdog import Watchdog
-from ppdm_mpi.protocols.checkpoints import report_positions
+from ppdm_mpi.protocols.checkpoints import take_stock
 from ppdm_mpi.protocols.federation import Federation, Policy
 from ppdm_mpi.protocols.policy import GRAPHS
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.checkpoints import FolderCheckpoint
 
 T = TypeVar("T")
-
-#: Seconds that a failed job waits for busy ranks to notice, before it has the launcher end them.
-GRACE = 2.0
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class RunOptions:
     breach: float = 1e-6
     ledger: PathLike | None = None
     checkpoint: PathLike | None = None
-    timeout: float = 300.0
+    timeout: float = TIMEOUT
     threads: int | None = None
     quiet: bool = True
     #: An mpi4py communicator. By default, the launcher's world, if a launcher started the process.
@@ -79,9 +78,12 @@ def run_sites(
 ) -> Outcome[T]:
     """Run `program` at `count` sites. Every rank must call this; if it raises on one, it raises on all."""
     options = options or RunOptions()
-    comm = None if options.alone else world.communicator() if options.comm is None else options.comm
+    if not 0 < options.timeout < math.inf:
+        raise FederationError(
+            f"the time-out must be a number of seconds above zero, and is {options.timeout}"
+        )
     ledger = Ledger(options.ledger)
-    link = Link(comm, ledger) if comm is not None and comm.size > 1 else None
+    link = None if options.alone else meet(options.comm, ledger, options.timeout, count)
     scheduler = Scheduler(
         count,
         link,
@@ -90,42 +92,38 @@ def run_sites(
         on_send=options.on_send,
         must_stop=lambda: options.checkpoint is not None and stop.requested(),
     )
-    threads = core_share(link.ranks_on_my_cores(busy=bool(scheduler.sites)) if link else 1)
-    watchdog = Watchdog(link, options.timeout, scheduler.whereabouts) if link else None
+    watchdog = Watchdog(link, options.timeout, count, scheduler.whereabouts)
     results: dict[int, T] = {}
     failure = None
     try:
         with ExitStack() as stack:
-            if watchdog:
+            # Without other ranks to free, a stall is no reason to end someone's script or notebook.
+            if link.allows_threads if link else stop.listening() and not options.alone:
                 watchdog.start()
-            stack.enter_context(use_threads(options.threads or threads))
+            elif link and link.rank == 0:
+                options.on_warning("this MPI library allows no threads, so a stalled rank will go unnoticed")
+            threads = options.threads or core_share(link.ranks_on_my_cores if link else 1)
+            stack.enter_context(use_threads(threads))
             if not options.quiet and 0 in scheduler.sites:
-                stack.enter_context(showing_progress(lambda: scheduler.current))
+                layout = link and f"{link.size} ranks of {world.vendor()}, threads per rank: {threads}"
+                stack.enter_context(showing_progress(lambda: scheduler.current, layout))
             results = _run_hosted(scheduler, count, program, options)
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt, SystemExit) as error:
+        if link is None and not isinstance(error, Exception):
+            watchdog.stop()
+            ledger.end(1)
+            raise
         failure = explained(error, scheduler.whereabouts()[1])
     if link:
         # A caller's own script may want to go on after the error, which an abort would not allow.
         patience = GRACE if options.comm is None else options.timeout
-        failure = _end_together(link, watchdog, failure, scheduler.whereabouts()[1], patience)
+        failure = end_run(link, watchdog, failure, scheduler.whereabouts()[1], patience)
+    watchdog.stop()
     ledger.end(failure.status if failure else 0)
     if failure:
         raise failure
     seconds = {phase: spent for phase, spent in scheduler.seconds.items() if phase != "starting"}
     return Outcome(results, seconds, ledger.disclosure.get(0, []), link.traffic if link else Traffic())
-
-
-def fail_together(error: PpdmError) -> PpdmError:
-    """End all ranks over an error that this one met before its run began. Returns the error to report."""
-    try:
-        comm = world.communicator()
-    except PpdmError as unjoined:
-        return unjoined
-    if comm is None:
-        return error
-    link = Link(comm, Ledger())
-    link.ranks_on_my_cores(busy=False)  # a collective that the other ranks' `run_sites` is about to make
-    return _end_together(link, None, error, "starting", GRACE) or error
 
 
 def _run_hosted(
@@ -144,7 +142,7 @@ def _run_hosted(
         checkpoints.append(checkpoint)
         site.on_enter = checkpoint.note_phase
         fed = Federation(site, policy, checkpoint)
-        await report_positions(fed)
+        await take_stock(fed)
         return await program(fed)
 
     try:
@@ -153,38 +151,3 @@ def _run_hosted(
         for checkpoint in checkpoints:
             checkpoint.flush()
         raise
-
-
-def _end_together(
-    link: Link, watchdog: Watchdog | None, failure: PpdmError | None, phase: str, patience: float
-) -> PpdmError | None:
-    """Wait for the other ranks, and settle which of those that failed speaks: the lowest."""
-    mine = failure if failure and not (link.notices and isinstance(failure, (PeerFailed, Stopped))) else None
-    if mine:
-        link.announce_failure(mine.status, mine.site, phase)
-    noticed: float | None = None
-
-    def gravest() -> Notice:
-        return min(link.notices, key=lambda notice: (notice.status == Stopped.status, notice.rank))
-
-    def give_up() -> bool:
-        nonlocal noticed
-        # A rank that was asked to stop may need long to reach a point at which it can save.
-        if not link.notices or gravest().status == Stopped.status:
-            return False
-        noticed = noticed or time.monotonic()
-        return time.monotonic() - noticed > patience + (0 if gravest().rank == link.rank else GRACE)
-
-    orderly = link.close(give_up)
-    if watchdog:
-        watchdog.stop()
-    if orderly:
-        link.free()
-    if not link.notices:
-        return None
-    notice = gravest()
-    if not orderly:
-        world.abort_at_exit(notice.status)
-    failure = mine if mine and mine.status == notice.status else notice.as_error()
-    failure.speaks = notice.rank == link.rank
-    return failure

@@ -1,11 +1,12 @@
 """Carries messages between ranks with non-blocking point-to-point MPI calls, and ends a run on all ranks.
 
-The only collectives are those that set up the communicator and the closing barrier. They carry no data.
+The only collectives are those that set up the communicators, and barriers. They carry no data.
 """
 
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
 from collections import defaultdict, deque
@@ -50,13 +51,21 @@ class Traffic:
 
 
 class Link:
-    def __init__(self, communicator: Any, ledger: Ledger) -> None:
+    """All ranks of the communicator make their links together."""
+
+    def __init__(self, communicator: Any, ledger: Ledger, hosts_sites: bool) -> None:
         self._mpi = world.mpi()
+        # Ranks can come far apart, and a blocking call would spin on a core that a late one needs.
+        meeting, began = communicator.Ibarrier(), time.perf_counter()
+        while not any(meeting.Test() for _ in range(4)):
+            time.sleep(_pause(time.perf_counter() - began))
         self._comm = communicator.Dup()
         # Signs of life have a communicator of their own, so that the watchdog's thread shares no queue.
         self._pulse = communicator.Dup()
         self.rank: int = communicator.rank
         self.size: int = communicator.size
+        #: How many ranks of this node, as busy as this one, may run on its cores.
+        self.ranks_on_my_cores = self._count_rivals(hosts_sites)
         self.traffic = Traffic()
         self.notices: list[Notice] = []
         #: When this rank last looked for messages, and since when it has had nothing else to do.
@@ -65,6 +74,7 @@ class Link:
         self._ledger = ledger
         self._status = self._mpi.Status()
         self._sending: deque[Any] = deque()
+        self._streaming: deque[Any] = deque()
         self._beating: deque[Any] = deque()
         self._arriving: dict[int, deque[tuple[Message, list[Any]]]] = defaultdict(deque)
 
@@ -72,22 +82,12 @@ class Link:
     def allows_threads(self) -> bool:
         return bool(self._mpi.Query_thread() == self._mpi.THREAD_MULTIPLE)
 
-    def ranks_on_my_cores(self, busy: bool) -> int:
-        """How many ranks of this node, as busy as this one, may run on its cores. All ranks call this."""
-        first_core = min(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-        node = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED)
-        rivals = node.Split(2 * first_core + busy)
-        count = rivals.size
-        rivals.Free()
-        node.Free()
-        return int(count)
-
     def send(self, rank: int, message: Message) -> None:
         began = time.perf_counter()
         frame, buffers = encode(message)
         # Synchronous mode: once all sends are complete, none is left unmatched, which `close` relies on.
         self._sending.append(self._comm.Issend(frame, rank, _FRAME))
-        self._sending.extend(self._comm.Isend(piece, rank, _PAYLOAD) for piece in _pieces(buffers))
+        self._streaming.extend(self._comm.Isend(piece, rank, _PAYLOAD) for piece in _pieces(buffers))
         self.traffic.messages += 1
         self.traffic.bytes += len(frame) + sum(buffer.size for buffer in buffers)
         self.traffic.message_seconds += time.perf_counter() - began
@@ -123,12 +123,12 @@ class Link:
         every notice.
         """
         self.idle_since = time.monotonic()
-        self._poll_until(lambda: not self._sending or give_up())
-        if self._sending:
+        self._poll_until(lambda: not (self._sending or self._streaming) or give_up())
+        if self._sending or self._streaming:
             return False
         barrier = self._comm.Ibarrier()
         self._poll_until(lambda: (barrier.Test() and not self._arriving) or give_up())
-        return bool(barrier.Test())
+        return bool(barrier.Test()) and not self._arriving
 
     def free(self) -> None:
         """After `close` has succeeded and the watchdog has stopped: take the last beats, and release MPI."""
@@ -162,8 +162,14 @@ class Link:
             self._beating.popleft()
         return beats
 
-    def abort(self, status: int) -> None:
-        self._mpi.COMM_WORLD.Abort(status)
+    def _count_rivals(self, busy: bool) -> int:
+        first_core = min(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+        node = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED)
+        rivals = node.Split(2 * first_core + busy)
+        count = rivals.size
+        rivals.Free()
+        node.Free()
+        return int(count)
 
     def _read(self, matched: Any, status: Any) -> bytearray:
         frame = bytearray(status.Get_count(self._mpi.BYTE))
@@ -187,16 +193,17 @@ class Link:
                 arrived.append(queue.popleft()[0])
             if not queue:
                 del self._arriving[source]
-        while self._sending and self._sending[0].Test():
-            self._sending.popleft()
+        for requests in (self._sending, self._streaming):
+            while requests and requests[0].Test():
+                requests.popleft()
 
     def _poll_until(
-        self, done: Callable[[], bool], arrived: list[Message] | None = None, seconds: float = float("inf")
+        self, done: Callable[[], bool], arrived: list[Message] | None = None, seconds: float = math.inf
     ) -> None:
         """Poll in bursts, which moves large messages quickly, and sleep between, which frees the core."""
         began, waited, moving = time.perf_counter(), 0.0, 0.0
         while not done() and waited < seconds:
-            for _ in range(50 if self._arriving or self._sending or waited < 1e-3 else 2):
+            for _ in range(50 if self._arriving or self._streaming or waited < 1e-3 else 2):
                 before = time.perf_counter()
                 self._poll([] if arrived is None else arrived)
                 if arrived or self._arriving:
@@ -204,10 +211,14 @@ class Link:
                 if done():
                     break
             else:
-                time.sleep(min(waited / 8, 1e-3))
+                time.sleep(_pause(waited))
             waited = time.perf_counter() - began
         self.traffic.message_seconds += moving
         self.traffic.waiting_seconds += waited - moving
+
+
+def _pause(waited: float) -> float:
+    return min(waited / 8, 1e-3)
 
 
 def _pieces(buffers: list[Bytes]) -> Iterator[Bytes]:

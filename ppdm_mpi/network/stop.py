@@ -1,15 +1,34 @@
 """The request to stop with a checkpoint: SIGUSR1, which every launcher forwards to every rank."""
 
 import signal
-import threading
 
-_asked = threading.Event()
+_asked = False
+_listening = False
 
 
 def listen() -> None:
     """Take over SIGUSR1, which would otherwise kill the process."""
-    signal.signal(signal.SIGUSR1, lambda number, frame: _asked.set())
+    global _listening
+    _listening = True
+    signal.signal(signal.SIGUSR1, _ask)
+    # System calls inside MPI and HDF5 are restarted, and so never see the signal.
+    signal.siginterrupt(signal.SIGUSR1, False)
+
+
+def ignore() -> None:
+    """For a process that is done: the interpreter drops its handlers some time before it exits."""
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+
+
+def listening() -> bool:
+    """Whether this process is the `ppdm` command, and not someone's script or notebook."""
+    return _listening
 
 
 def requested() -> bool:
-    return _asked.is_set()
+    return _asked
+
+
+def _ask(number: int, frame: object) -> None:
+    global _asked
+    _asked = True

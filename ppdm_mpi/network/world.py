@@ -1,73 +1,86 @@
-"""Finds out whether a launcher started this process, and loads MPI if so. No other module imports mpi4py."""
+"""Starts MPI if a launcher started this process, and ends it. No other module imports mpi4py."""
 
 from __future__ import annotations
 
-import os
+import ctypes
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from ppdm_mpi.errors import PpdmError
+from ppdm_mpi.network.deadline import TIMEOUT, deadline, end_process
+from ppdm_mpi.network.launchers import first_on_node, launcher
 
-#: (launcher, variable for the rank, variable for the size). An MPI launcher inside a SLURM step inherits
-#: the step's variables, so it comes first. SLURM_NTASKS is left out: plain batch commands have it too.
-_LAUNCHERS = (
-    ("Open MPI's mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("a PMI launcher (MPICH's mpiexec, or srun --mpi=pmi2)", "PMI_RANK", "PMI_SIZE"),
-    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
-#: Launchers that give a rank but no size.
-_RANK_ONLY = ("PMIX_RANK", "PALS_RANKID", "PMI_ID")
-
-
-def launcher() -> tuple[str | None, int, int | None]:
-    """The launcher's name, this process's rank and the number of ranks, as the environment has them."""
-    for name, rank, size in _LAUNCHERS:
-        if os.environ.get(size, "").isdigit():
-            return name, int(os.environ.get(rank, "0")), int(os.environ[size])
-    for rank in _RANK_ONLY:
-        if os.environ.get(rank, "").isdigit():
-            return f"a launcher that sets {rank}", int(os.environ[rank]), None
-    return None, 0, 1
+_aborting = False
 
 
 def mpi() -> ModuleType:
     """The initialised `mpi4py.MPI`."""
     try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
+        MPI = _load()
+    except (ImportError, RuntimeError, OSError) as error:
         raise _unjoined(
             "no MPI library could be loaded. On a workstation run `pip install mpich`, or install this "
-            "package with its `mpich` extra; on a cluster, load its MPI module first"
+            "package with its `mpich` extra; on a cluster, load its MPI module first",
+            speaks=first_on_node(),
         ) from error
+    if not MPI.Is_initialized():
+        provided = ctypes.c_int()
+        _call(MPI, "MPI_Init_thread", None, None, MPI.THREAD_MULTIPLE, ctypes.byref(provided))
+        for comm in (MPI.COMM_WORLD, MPI.COMM_SELF):
+            comm.Set_errhandler(MPI.ERRORS_RETURN)
     return MPI
 
 
 def started() -> bool:
-    return "mpi4py.MPI" in sys.modules
+    """Whether MPI is running in this process."""
+    MPI = sys.modules.get("mpi4py.MPI")
+    return bool(MPI and MPI.Is_initialized() and not MPI.Is_finalized())
 
 
-def communicator() -> Any | None:
-    """The launcher's world, or None if this process is alone. MPI is not even loaded then."""
-    name, _, size = launcher()
+def communicator(
+    timeout: float = TIMEOUT, sites: int = 0, end: Callable[[str], None] = end_process
+) -> Any | None:
+    """The launcher's world, or None if this process is alone. MPI is not even loaded then.
+
+    Starting MPI waits for all ranks. The arguments are for the `deadline` on that.
+    """
+    name, rank, size = launcher()
     if size == 1:
         return None
-    world = mpi().COMM_WORLD
+    with deadline(timeout, "starting", sites, end):
+        world = mpi().COMM_WORLD
     if size is not None and world.size != size:
         raise _unjoined(
-            f"{name} started {size} processes, but {_vendor()} sees {size} separate worlds of size "
+            f"{name} started {size} processes, but {vendor()} sees {size} separate worlds of size "
             f"{world.size}: the launcher does not belong to this MPI library. Use the library's own mpiexec, "
-            "or `srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI"
+            "or `srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI",
+            speaks=rank == 0,
         )
     return world if world.size > 1 else None
+
+
+def abort(status: int) -> None:
+    mpi().COMM_WORLD.Abort(status)
 
 
 def abort_at_exit(status: int) -> None:
     """Have this process end the whole job when it exits, instead of waiting for ranks that may never come."""
     from mpi4py.run import set_abort_status
 
+    global _aborting
+    _aborting = True
     set_abort_status(status)
+
+
+def leave(timeout: float, sites: int) -> None:
+    """Shut MPI down. That waits for all ranks, and mpi4py's own call at exit would wait for ever."""
+    if started() and not _aborting:
+        with deadline(timeout, "shutting down", sites):
+            _call(mpi(), "MPI_Finalize")
 
 
 def describe() -> dict[str, Any]:
@@ -75,26 +88,42 @@ def describe() -> dict[str, Any]:
     name, _, size = launcher()
     if size == 1:
         return {"launcher": name, "ranks": 1, "mpi": _vendor_if_installed()}
-    return {"launcher": name, "ranks": mpi().COMM_WORLD.size, "mpi": _vendor()}
+    return {"launcher": name, "ranks": mpi().COMM_WORLD.size, "mpi": vendor()}
 
 
-def _vendor() -> str:
-    name, version = mpi().get_vendor()
+def vendor() -> str:
+    name, version = _load().get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
 
 
+def _load() -> ModuleType:
+    import mpi4py
+
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc(initialize=False, finalize=True)
+    from mpi4py import MPI
+
+    return MPI
+
+
+def _call(MPI: ModuleType, function: str, *arguments: Any) -> None:
+    # mpi4py holds the interpreter's lock while MPI starts and ends, which would silence the deadline.
+    if code := getattr(ctypes.CDLL(MPI.__file__), function)(*arguments):
+        raise _unjoined(f"{function} failed with the error code {code}", speaks=True)
+
+
 def _vendor_if_installed() -> str | None:
-    # A child is asked, since loading MPI here would either start it or leave it unusable for the caller.
-    code = (
-        "import mpi4py; mpi4py.rc.initialize = False; "
-        "from ppdm_mpi.network.world import _vendor; print(_vendor())"
-    )
+    # A child is asked, since loading MPI here would change how the caller's own import starts it.
+    code = "from ppdm_mpi.network.world import vendor; print(vendor())"
     child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     return child.stdout.strip() or None
 
 
-def _unjoined(cause: str) -> PpdmError:
-    """An error that every process finds for itself, before they can talk."""
+def _unjoined(cause: str, speaks: bool) -> PpdmError:
+    """An error that a process finds for itself, before the ranks can talk."""
+    if not speaks:
+        # A launcher may end all processes when the first exits, and the one that speaks may be slower.
+        time.sleep(2)
     error = PpdmError(cause)
-    error.speaks = launcher()[1] == 0
+    error.speaks = speaks
     return error

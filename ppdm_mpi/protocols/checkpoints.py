@@ -23,12 +23,16 @@ class Checkpoint:
     enabled = False
     #: The phase that the site had reached in an earlier run.
     reached: str | None = None
+    #: Whether an earlier run tied the checkpoint to its settings and data.
+    exists = False
+    #: False if another site has lost its checkpoint. Its data may have changed unseen, so no state is kept.
+    complete = True
 
     def bind(self, settings: Any, *arrays: NDArray[Any] | None) -> None:
         """Tie the checkpoint to these settings (JSON) and this data, or refuse if it is tied to others."""
 
     def save(self, name: str, state: State, step: int = 0) -> None:
-        """Write a state now. The two newest steps of a name are kept, since sites can be one apart."""
+        """Write a state now. The step before is kept too, since sites can be one apart."""
 
     def hold(self, name: str, state: State, step: int = 0) -> None:
         """Keep a state in memory, to be written only if the run is asked to stop."""
@@ -50,12 +54,19 @@ async def resume(fed: Federation, name: str) -> State | None:
     return None if step is None else fed.checkpoint.load(name, step)
 
 
-async def report_positions(fed: Federation) -> None:
-    """Say where each site had got to. A launcher may kill all ranks before any can say so at the time."""
-    phases = await fed.gather("checkpoint position", fed.checkpoint.reached)
-    if phases and any(phases):
+async def take_stock(fed: Federation) -> None:
+    """Find out whether all sites still have their checkpoints, and say where each had got to.
+
+    A launcher may kill all ranks before any can say so at the time.
+    """
+    checkpoint = fed.checkpoint
+    stock = await fed.gather("checkpoint position", [checkpoint.exists, checkpoint.reached])
+    complete = stock and all(exists for exists, _ in stock)
+    checkpoint.complete = await fed.broadcast("checkpoint position", complete)
+    if stock and any(exists for exists, _ in stock):
         sites = defaultdict(list)
-        for site, phase in enumerate(phases):
-            sites[phase or "nothing saved"].append(str(site))
+        for site, (exists, phase) in enumerate(stock):
+            sites[(phase or "starting") if exists else "no checkpoint"].append(str(site))
         places = (f"site{'s' * (len(who) > 1)} {', '.join(who)}: {phase}" for phase, who in sites.items())
-        fed.site.announce(f"resuming from the checkpoint. The earlier run had reached: {'; '.join(places)}")
+        plan = "resuming from the checkpoint" if complete else "cannot resume without every site's checkpoint"
+        fed.site.announce(f"{plan}. The earlier run had reached: {'; '.join(places)}")

@@ -17,7 +17,8 @@ PathLike = str | os.PathLike[str]
 def replacing(path: PathLike, private: bool = False) -> Iterator[Path]:
     """Yield an empty temporary file, which takes the place of `path` if the block succeeds.
 
-    A private file is readable by its owner only, from the moment it exists.
+    A private file is readable by its owner only, from the moment it exists. No file is open to more users
+    than the one that it replaces.
     """
     temporary = _create_beside(path, private)
     try:
@@ -39,13 +40,14 @@ def check_writable(path: PathLike) -> None:
 
 def _create_beside(path: PathLike, private: bool) -> Path:
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    temporary = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
     try:
         if target.exists() and not target.is_file():
             raise InputError("cannot write here: it is a folder or a device, not a plain file", file=path)
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError("cannot write here: the file is read-only", file=path)
-        os.close(os.open(temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if private else 0o666))
+        mode = 0o600 if private else target.stat().st_mode & 0o666 | 0o600 if target.exists() else 0o666
+        os.close(os.open(temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode))
     except FileNotFoundError as error:
         raise InputError(f"cannot write here: there is no folder {target.parent}", file=path) from error
     except OSError as error:

@@ -17,10 +17,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi import __version__
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.protocols.checkpoints import Checkpoint, State
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
-from ppdm_mpi.storage.hdf5 import read_file, write_file
+from ppdm_mpi.storage.hdf5 import Stored, read_file, write_file
 
 VERSION = 1
 
@@ -31,14 +32,18 @@ class FolderCheckpoint(Checkpoint):
     def __init__(self, folder: PathLike, site: int, run_settings: Mapping[str, Any]) -> None:
         self._root = Path(folder)
         self._folder = self._root / f"site-{site:03d}"
-        self._run_settings = dict(run_settings)
+        self._run_settings = {**run_settings, "ppdm version": __version__}
         self._held: dict[str, deque[tuple[int, State]]] = defaultdict(lambda: deque(maxlen=2))
+        #: For each name, the step that this run last saved or loaded.
+        self._latest: dict[str, int] = {}
+        self._phase = "starting"
         self._bound = False
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot keep a checkpoint here: {error.strerror}", file=folder) from error
         check_writable(self._folder / "identity.h5")
+        self.exists = (self._folder / "identity.h5").exists()
         with suppress(OSError, ValueError, KeyError, TypeError):
             self.reached = str(json.loads((self._folder / "position.json").read_text())["phase"])
 
@@ -51,28 +56,30 @@ class FolderCheckpoint(Checkpoint):
         settings = settings if isinstance(settings, dict) else {"settings": settings}
         identity = json.loads(json.dumps({**self._run_settings, **settings, "data": digest.hexdigest()}))
         path = self._folder / "identity.h5"
-        if path.exists():
-            earlier = read_file(path, "checkpoint", VERSION).meta
+        if self.exists:
+            earlier = _read(path).meta
             if changed := [key for key in {**earlier, **identity} if earlier.get(key) != identity.get(key)]:
                 raise InputError(
                     f"this checkpoint belongs to another run; changed since: {', '.join(changed)}. "
                     "Restore that, or name an empty folder with --checkpoint",
                     file=self._root,
                 )
-        else:
+        if not (self.exists and self.complete):
             for orphan in self._folder.glob("*-[0-9]*.h5"):
                 orphan.unlink()
             write_file(path, "checkpoint", VERSION, identity, {}, private=True)
         for unfinished in self._folder.glob(".*.tmp"):
             unfinished.unlink()
         self._bound = True
+        self.note_phase(self._phase)
 
     def save(self, name: str, state: State, step: int = 0) -> None:
         self._write(name, state, step)
-        # Later steps are left over from a run that went further than the other sites had saved.
-        steps = self.steps(name)
-        for stale in [s for s in steps if s < step][:-1] + [s for s in steps if s > step]:
-            self._path(name, stale).unlink()
+        if step != self._latest.get(name):
+            # An earlier run may have left steps between these two or beyond, which other sites never saved.
+            for stale in set(self.steps(name)) - {step, self._latest.get(name)}:
+                self._path(name, stale).unlink()
+            self._latest[name] = step
 
     def hold(self, name: str, state: State, step: int = 0) -> None:
         self._held[name].append((step, state))
@@ -84,18 +91,22 @@ class FolderCheckpoint(Checkpoint):
                 self._write(name, state, step)
 
     def steps(self, name: str) -> list[int]:
-        return sorted(int(path.stem.rpartition("-")[2]) for path in self._folder.glob(f"{name}-[0-9]*.h5"))
+        found = (path.stem.rpartition("-") for path in self._folder.glob("*.h5"))
+        return sorted(int(step) for whose, _, step in found if whose == name and step.isdecimal())
 
     def load(self, name: str, step: int = 0) -> State | None:
         if not self._path(name, step).exists():
             return None
-        stored = read_file(self._path(name, step), "checkpoint", VERSION)
+        stored = _read(self._path(name, step))
+        self._latest[name] = step
         return {**stored.meta, **stored.arrays}
 
     def note_phase(self, phase: str) -> None:
-        if self._bound:
+        self._phase = phase
+        if self._bound and phase != self.reached:
             with replacing(self._folder / "position.json", private=True) as temporary:
                 temporary.write_text(json.dumps({"version": VERSION, "phase": phase}))
+            self.reached = phase
 
     def _write(self, name: str, state: State, step: int) -> None:
         arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
@@ -104,3 +115,10 @@ class FolderCheckpoint(Checkpoint):
 
     def _path(self, name: str, step: int) -> Path:
         return self._folder / f"{name}-{step:06d}.h5"
+
+
+def _read(path: Path) -> Stored:
+    try:
+        return read_file(path, "checkpoint", VERSION)
+    except InputError as error:
+        raise InputError(f"{error.cause}. Delete the file to go on without it", file=path) from error
