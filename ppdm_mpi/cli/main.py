@@ -26,6 +26,7 @@ COMMANDS: dict[str, str] = {
     "inspect": "model",
     "dictionary": "dictionary",
     "audit": "audit",
+    "reproduce": "reproduce",
 }
 
 #: Commands that involve no other site. Under a launcher, rank 0 alone runs them.

@@ -53,8 +53,9 @@ def write_file(
     meta: Any,
     arrays: Mapping[str, NDArray[Any]],
     private: bool = False,
+    marks: Mapping[str, bool] | None = None,
 ) -> None:
-    """Write atomically. A "/" in an array's name makes a group."""
+    """Write atomically. A "/" in an array's name makes a group. `marks` are attributes for other tools to see."""
     import h5py
 
     contents = {"meta": np.frombuffer(json.dumps(meta).encode(), np.uint8)}
@@ -66,6 +67,8 @@ def write_file(
         file.attrs["format_version"] = version
         file.attrs["written_by"] = np.bytes_(f"ppdm-mpi {__version__}")
         file.attrs["checksum"] = np.bytes_(_checksum(contents))
+        for name, mark in (marks or {}).items():
+            file.attrs[name] = np.uint8(mark)
         for name, array in contents.items():
             file.create_dataset(name, data=array, track_times=False)
     with replacing(path, private) as temporary:

@@ -58,7 +58,9 @@ async def take_census(fed: Federation, X: Floats, y: Ints, classes: int) -> Cens
         )
     if np.count_nonzero(counts) < 2:
         raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
-    fed.site.disclose("All sites learned the federation's class counts, and each feature's mean and deviation.")
+    fed.site.disclose(
+        "All sites learned the federation's class counts, and each feature's mean and deviation."
+    )
     return Census(counts, await column_moments(fed, X))
 
 

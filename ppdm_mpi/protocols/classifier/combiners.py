@@ -104,7 +104,9 @@ async def nearest(fed: Federation, evidence: Evidence) -> Combination:
     """Weights that fall with the distance from each site's centroid. It suits sites that are clusters."""
     X = evidence.X
     given = await fed.gather("centroids", X.mean(axis=0) if len(X) >= fed.min_rows else None, kind="unmasked")
-    members = await fed.broadcast("centroid owners", given and [i for i, c in enumerate(given) if c is not None])
+    members = await fed.broadcast(
+        "centroid owners", given and [i for i, c in enumerate(given) if c is not None]
+    )
     if not members:
         raise FederationError(f"--combiner nearest needs a site of at least {fed.min_rows} rows (--min-rows)")
     centroids = await fed.broadcast("centroids", given and np.array([given[i] for i in members]), "unmasked")

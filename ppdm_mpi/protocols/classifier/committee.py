@@ -29,7 +29,9 @@ from ppdm_mpi.protocols.federation import Federation
 async def train_committee(fed: Federation, plan: Plan) -> Trained:
     site, settings, sample = fed.site, plan.settings, plan.rows.sampled()
     module, left_out = _train_module(fed, plan)
-    found = await validate(fed, plan.rows, module, settings.exact, settings.combiner == "per-class", plan.saved)
+    found = await validate(
+        fed, plan.rows, module, settings.exact, settings.combiner == "per-class", plan.saved
+    )
     site.disclose(_EXACT_MODULES if settings.exact else _BASIS_MODULES)
     site.disclose(_RATES)
 
@@ -55,7 +57,9 @@ async def train_committee(fed: Federation, plan: Plan) -> Trained:
     if settings.combiner in ("rn", "per-class"):
         settings = replace(settings, meta_ridge=combination.penalty)
     S = None if evidence.rates is None else evidence.rates[:, :, 0]
-    return Trained(classifier if network or modules else None, settings, site.count, plan.class_counts, assessment, S)
+    return Trained(
+        classifier if network or modules else None, settings, site.count, plan.class_counts, assessment, S
+    )
 
 
 def _train_module(fed: Federation, plan: Plan) -> tuple[Network, Floats]:
@@ -84,7 +88,9 @@ async def _collect(fed: Federation, plan: Plan, module: Network) -> tuple[Networ
             send_module(site, keeper, "kept module", module, exact)
     modules = []
     for other in range(site.count) if site.index in keepers else ():
-        modules.append(module if other == site.index else module_in(await site.receive(other, "kept module"), module))
+        modules.append(
+            module if other == site.index else module_in(await site.receive(other, "kept module"), module)
+        )
     return tuple(modules)
 
 

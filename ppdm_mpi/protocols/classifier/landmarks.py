@@ -60,7 +60,9 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
         for z in chunks(g, means[g]):
             with lapack.threads_for(len(z) * d * d * 16):
                 lapack.add_gram(products, z if len(columns) == d else z.take(columns, axis=1))
-        lower = lapack.unpack(await fed.sum("class covariances", lapack.pack(products), bound=2 * counts.sum()))
+        lower = lapack.unpack(
+            await fed.sum("class covariances", lapack.pack(products), bound=2 * counts.sum())
+        )
         covariances[g] = np.diag(covariances[g])
         covariances[g][np.ix_(columns, columns)] = (lower + np.tril(lower, -1).T) / counts[g]
 

@@ -10,7 +10,16 @@ from __future__ import annotations
 from functools import partial
 
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.basis import SINGLE_WORK, Basis, Form, Solution, fit_on_basis, forms_for, normal_sums, solve
+from ppdm_mpi.maths.basis import (
+    SINGLE_WORK,
+    Basis,
+    Form,
+    Solution,
+    fit_on_basis,
+    forms_for,
+    normal_sums,
+    solve,
+)
 from ppdm_mpi.maths.classifier import Classifier
 from ppdm_mpi.protocols.classifier.results import Plan, Trained
 from ppdm_mpi.protocols.classifier.scoring import assess

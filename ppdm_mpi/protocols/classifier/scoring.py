@@ -67,8 +67,12 @@ async def assess(
     total = int(confusion.sum())
     vote_error = None
     if votes is not None:
-        vote_error = int(await fed.sum_counts("voting errors", (votes.argmax(axis=1) != rows.y).sum())) / total
-    fed.site.disclose("All sites learned the federation's totals of errors and losses, for the settings tried.")
+        vote_error = (
+            int(await fed.sum_counts("voting errors", (votes.argmax(axis=1) != rows.y).sum())) / total
+        )
+    fed.site.disclose(
+        "All sites learned the federation's totals of errors and losses, for the settings tried."
+    )
 
     def rate(found: Floats | None) -> float | None:
         if found is None or len(rows) < fed.min_rows:

@@ -55,7 +55,9 @@ async def train_classifier(
 
     chosen = await resume(fed, "tuning")
     if chosen is None:
-        chosen = await _choose(fed, settings, census, rows, size, mixture and _standardised(mixture, standard))
+        chosen = await _choose(
+            fed, settings, census, rows, size, mixture and _standardised(mixture, standard)
+        )
         fed.checkpoint.save("tuning", chosen)
     elif size:
         site.disclose("The earlier run's landmarks, drawn from means and covariances, were used again.")
@@ -66,7 +68,9 @@ async def train_classifier(
         X *= standard.scale / scaler.scale
         landmarks = landmarks * (standard.scale / scaler.scale)
 
-    share = _assessed_rows(size or 1000, site.count * classes * (settings.method == "committee")) / census.rows
+    share = (
+        _assessed_rows(size or 1000, site.count * classes * (settings.method == "committee")) / census.rows
+    )
     rows = rows.resampled(share, np.random.default_rng([fed.seed, 4, site.index]))
     saved = Saved(fed.checkpoint, sigma, ridge, landmarks, scaler.shift, scaler.scale, census.class_counts)
     plan = Plan(settings, sigma, ridge, scaler, census.class_counts, landmarks, rows, saved, everywhere)
@@ -90,7 +94,9 @@ async def _choose(
 
 def _standardised(mixture: Gaussians, scaler: Scaler) -> Gaussians:
     scales = {1: scaler.scale**2, 2: np.outer(scaler.scale, scaler.scale)}
-    return Gaussians(mixture.weights, scaler.apply(mixture.means), [c / scales[c.ndim] for c in mixture.covariances])
+    return Gaussians(
+        mixture.weights, scaler.apply(mixture.means), [c / scales[c.ndim] for c in mixture.covariances]
+    )
 
 
 def _assessed_rows(system_size: int, outputs: int) -> float:

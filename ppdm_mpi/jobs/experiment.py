@@ -1,0 +1,81 @@
+"""One repeat of one row of the committee paper's tables, through the protocols that `ppdm train` runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppdm_mpi.data.splitting import partition, stratified_split
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.classifier import Classifier, Weighted
+from ppdm_mpi.maths.exact import fit_exact
+from ppdm_mpi.maths.rows import Rows
+from ppdm_mpi.network.scheduler import simulate
+from ppdm_mpi.network.site import Site
+from ppdm_mpi.protocols.classifier.results import Trained
+from ppdm_mpi.protocols.classifier.settings import Settings
+from ppdm_mpi.protocols.classifier.training import train_classifier
+from ppdm_mpi.protocols.federation import Federation, Policy
+
+TEST_FRACTION = 0.3
+OTHER_COMBINERS = ("per-class", "constrained", "stacking", "average")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    modules: str = "exact"
+    scaling: str = "standard"
+    divisor: str = "class"
+    #: Also try the other combiners on the committee's modules, and bagging.
+    combiners: bool = False
+
+    def errors(
+        self, X: Floats, y: Ints, sites: int, policy: Policy, rng: np.random.Generator
+    ) -> dict[str, float]:
+        """Each method's test error in per cent, on one random split. Test rows take no part in training."""
+        training, test = stratified_split(y, TEST_FRACTION, rng)
+        parts = [training[part] for part in partition(X[training], None, sites, "paper", rng)]
+        policy, classes = replace(policy, seed=int(rng.integers(2**31))), int(y.max()) + 1
+
+        def fit(settings: Settings, parts: Sequence[Ints] = parts) -> tuple[Classifier, Settings]:
+            async def program(site: Site) -> Trained:
+                rows = parts[site.index]
+                return await train_classifier(Federation(site, policy), X[rows], y[rows], classes, settings)
+
+            trained = simulate(len(parts), program)[0]
+            assert trained.classifier
+            return trained.classifier, trained.settings
+
+        public = Settings(scaling=self.scaling, keep_modules=True, allow_row_sharing=True)
+        committee, tuned = fit(replace(public, modules=self.modules, divisor=self.divisor))
+        single, single_tuned = fit(replace(public, modules="exact", combiner="average"), [training])
+        models = {
+            "committee": committee,
+            "single": single,
+            "pooled": fit(Settings("pooled", scaling=self.scaling))[0],
+        }
+        if self.combiners:
+            models |= {
+                name: fit(replace(tuned, combiner=name, meta_ridge=None))[0] for name in OTHER_COMBINERS
+            }
+            models["bagging"] = _bagged(single, single_tuned, X[training], y[training], sites, rng)
+
+        hits = {"vote": committee.module_hits(X[test], y[test])[-1]}
+        hits |= {
+            name: (model.scores(X[test]).argmax(axis=1) == y[test]).sum() for name, model in models.items()
+        }
+        return {name: float(100 * (1 - right / len(test))) for name, right in hits.items()}
+
+
+def _bagged(
+    single: Classifier, settings: Settings, X: Floats, y: Ints, count: int, rng: np.random.Generator
+) -> Classifier:
+    """The mean of networks on bootstrap samples of all the rows, with the single network's settings."""
+    assert settings.sigma and settings.ridge
+    scaled, modules = single.scaler.apply(X), []
+    for drawn in rng.integers(len(y), size=(count, len(y))):
+        rows = Rows(scaled[drawn], y[drawn], np.ones(single.classes), np.arange(0))
+        modules.append(fit_exact(rows, settings.sigma, settings.ridge)[0])
+    return Classifier(single.scaler, Weighted(np.full((count, single.classes), 1 / count)).merged(modules))

@@ -1,0 +1,75 @@
+"""`ppdm train`: from the sites' files to a model file."""
+
+from __future__ import annotations
+
+from ppdm_mpi.data.cells import listing
+from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.jobs.outputs import check_output
+from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
+from ppdm_mpi.jobs.sources import Sources, load_site
+from ppdm_mpi.maths.landmarks import Gaussians
+from ppdm_mpi.protocols.classifier.results import Trained
+from ppdm_mpi.protocols.classifier.settings import Settings
+from ppdm_mpi.protocols.classifier.training import train_classifier
+from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.storage.atomic import PathLike
+from ppdm_mpi.storage.model import Model, save_model
+
+
+def train(
+    sources: Sources,
+    output: PathLike | None = None,
+    settings: Settings | None = None,
+    options: RunOptions | None = None,
+    basis: PathLike | None = None,
+) -> Model | None:
+    """Train, and write the model to `output`. Every rank calls this, and the one with site 0 gets the model.
+
+    `basis` is a dictionary's folder, from whose atoms the landmarks are drawn.
+    """
+    chosen, options = settings or Settings(), options or RunOptions()
+    if basis is not None and chosen.exact:
+        raise FederationError("--basis does not apply to --modules exact, whose centres are the rows")
+
+    async def program(fed: Federation) -> tuple[Schema, Trained]:
+        leads = fed.site.index == 0
+        if leads and output is not None:
+            check_output(output, [*map(sources.path, range(sources.count)), sources.columns.schema])
+        fed.site.enter("reading the files")
+        schema, X, y = await load_site(fed, sources)
+        assert y is not None
+        mixture = dictionary_gaussians(basis, schema) if leads and basis is not None else None
+        trained = await train_classifier(
+            fed, X, y, len(schema.classes), chosen, mixture=mixture, overwrite=True
+        )
+        return schema, trained
+
+    outcome = run_sites(sources.count, program, options)
+    if not outcome.leads:
+        return None
+    model = model_of(outcome, options)
+    if output is not None:
+        save_model(output, model)
+    return model
+
+
+def model_of(outcome: Outcome[tuple[Schema, Trained]], options: RunOptions) -> Model:
+    """The model as this rank's first site holds it."""
+    schema, trained = outcome.results[min(outcome.results)]
+    run = {name: getattr(options, name) for name in ("seed", "graph", "privacy", "min_rows")}
+    return Model(schema, trained, outcome.seconds, outcome.disclosure, run)
+
+
+def dictionary_gaussians(folder: PathLike, schema: Schema) -> Gaussians:
+    """A dictionary's atoms over the schema's features. Any further features of its own are left out."""
+    import numpy as np
+
+    from ppdm_mpi.storage.dictionary import load_mixture
+
+    features, weights, means, covariances = load_mixture(folder)
+    if absent := [name for name in schema.features if name not in features]:
+        cause = f"the dictionary lacks {listing(absent)}; fit it on the same columns as the classifier"
+        raise InputError(cause, file=folder)
+    places = [features.index(name) for name in schema.features]
+    return Gaussians(weights, means[:, places], [c[np.ix_(*[places] * c.ndim)] for c in covariances])
