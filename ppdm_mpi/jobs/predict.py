@@ -45,7 +45,7 @@ def _lines(
 ) -> Iterator[list[str]]:
     classes, classifier = model.schema.classes, model.classifier
     names = ["prediction", *(f"{what}_{name}" for what in ("score", "probability") for name in classes)]
-    for number, (X, kept) in enumerate(stream_encoded(path, model.schema, columns, keep=keep)):
+    for number, (X, kept, _) in enumerate(stream_encoded(path, model.schema, columns, keep=keep)):
         if number == 0:
             yield [csv_line([*(f"input_{name}" if name in names else name for name in kept), *names])]
         for part in row_chunks(len(X), 64 * len(names)):
