@@ -109,30 +109,31 @@ class Schema:
             warn(f"columns are matched by position, because there is no header in {lacking}")
         return table, places
 
-    def matrix(self, table: Table, places: Mapping[str, int], warn: Warn = _ignore) -> Floats:
-        """The features of a table that has each column at the given place, with NaN for gaps."""
-        check_size(len(table), len(self.features), table.file)
-        sources = np.array([places[name] for name in self.sources], dtype=np.intp)
-        X = np.empty((len(table), len(sources)))
-        for rows in row_tiles(*X.shape):
-            np.take(table.numbers[rows], sources, axis=1, out=X[rows], mode="clip")
-        start = 0
+    def matrix(
+        self, table: Table, places: Mapping[str, int], warn: Warn = _ignore, *, consume: bool = False
+    ) -> Floats:
+        """The features of a table that has each column at the given place, with NaN for gaps.
+
+        With `consume`, they may overwrite the table's numbers, which saves a copy of the data.
+        """
+        coded, start = [], 0
         for column in self.columns:
-            j, stop = places[column.name], start + len(column.fill)
             if column.categories is None:
-                check_numbers(table, j)
+                check_numbers(table, places[column.name])
             else:
-                found = table.categories(j)
-                codes = column.categories.encode(found)
-                levels = len(column.categories.levels)
-                X[:, start:stop] = codes[:, None] == np.arange(levels)[indicators(levels)]
-                X[codes < 0, start:stop] = np.nan
+                found = table.categories(places[column.name])
                 if unknown := [word for word in found.levels if column.categories.code(word) == UNKNOWN]:
                     warn(
                         f"column {quote(column.name)} holds {listing(unknown)}, which the model does not "
                         "know and takes as missing"
                     )
-            start = stop
+                coded.append((start, len(column.categories.levels), column.categories.encode(found)))
+            start += len(column.fill)
+        X = _gather(table, [places[name] for name in self.sources], consume)
+        for start, levels, codes in coded:
+            ones = codes[:, None] == np.arange(levels)[indicators(levels)]
+            X[:, start : start + ones.shape[1]] = ones
+            X[codes < 0, start : start + ones.shape[1]] = np.nan
         return X
 
     def to_json(self) -> dict[str, Any]:
@@ -166,6 +167,22 @@ class Schema:
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             cause = f"{error} is absent" if isinstance(error, KeyError) else str(error)
             raise InputError(f"the column schema is damaged: {cause}") from None
+
+
+def _gather(table: Table, sources: list[int], consume: bool) -> Floats:
+    """table.numbers[:, sources] in C order."""
+    (n, width), d = table.numbers.shape, len(sources)
+    if consume and width / 2 < d <= width and table.numbers.flags.c_contiguous:
+        # Rows only move towards the start, so none is overwritten before it is read.
+        X = table.numbers.reshape(-1)[: n * d].reshape(n, d)
+    else:
+        check_size(n, d, table.file)
+        X = np.empty((n, d))
+    in_order = d > 0 and sources == list(range(sources[0], sources[0] + d))
+    chosen = slice(sources[0], sources[0] + d) if in_order else np.array(sources, dtype=np.intp)
+    for rows in row_tiles(n, max(width, d)):
+        X[rows] = table.numbers[rows, chosen]
+    return X
 
 
 def _column_from_json(value: Any) -> Column:

@@ -56,7 +56,7 @@ def check_numbers(table: Table, j: int) -> None:
     """Refuse words, infinities and absurd magnitudes in a column that must hold numbers."""
     if words := real_words(table, j):
         raise not_a_number(table, j, words, "which is not a number")
-    if table.summary.largest[j] > MAX_MAGNITUDE:
+    if table.summary.huge[j]:
         row = int(np.argmax(np.abs(table.numbers[:, j]) > MAX_MAGNITUDE))
         raise table.error(
             f"column {quote(table.header.names[j])} holds {table.numbers[row, j]}, but numbers must be finite "
@@ -113,8 +113,8 @@ def screen_label(table: Table, j: int) -> Words:
     """The cells of the label, unless it is a measurement, an identifier or free text."""
     column = table.categories(j)
     name, rows = quote(table.header.names[j]), int((column.codes >= 0).sum())
-    if np.isinf(table.summary.largest[j]):
-        row = int(np.argmax(np.isinf(table.numbers[:, j])))
+    if table.summary.huge[j]:
+        row = int(np.argmax(np.abs(table.numbers[:, j]) > MAX_MAGNITUDE))
         raise table.error(f"the label {name} is {table.numbers[row, j]}; correct it", row)
     distinct = len(column.levels)
     if (has_fractions(column) and distinct > 20) or _mostly_distinct(distinct, rows):

@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.data.cells import clean, number_text, quote, read_cell
-from ppdm_mpi.data.limits import MAX_NAME_LENGTH, check_size
+from ppdm_mpi.data.limits import MAX_MAGNITUDE, MAX_NAME_LENGTH, check_size
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.memory import available_bytes
 
 #: The name of the label in formats that keep it apart from the features.
 TARGET = "label"
@@ -77,10 +78,10 @@ class Words(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """Per column, over the cells that hold numbers: how many, and their largest magnitude."""
+    """Per column, over the cells that hold numbers: how many, and whether any is infinite or beyond the limit."""
 
     present: Ints
-    largest: Floats
+    huge: NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,9 +162,9 @@ class Table:
 
     def labelled(self, j: int, warn: Callable[[str], None]) -> Table:
         """This table without the rows in which column j is missing."""
-        gaps = np.isnan(self.numbers[:, j])
-        if j in self.words:
-            gaps &= self.words[j].codes < 0
+        gaps = self.words[j].codes < 0 if j in self.words else np.ones(len(self), dtype=bool)
+        if self.summary.present[j]:
+            gaps &= np.isnan(self.numbers[:, j])
         if not gaps.any():
             return self
         if not gaps.all():
@@ -207,14 +208,14 @@ class Table:
     @cached_property
     def summary(self) -> Summary:
         width = self.numbers.shape[1]
-        count, largest = np.zeros(width, dtype=np.int64), np.zeros(width)
+        count, huge = np.full(width, len(self)), np.zeros(width, dtype=bool)
         for rows in row_tiles(*self.numbers.shape):
             tile = self.numbers[rows]
-            count += len(tile)
             if (gaps := np.isnan(tile)).any():
-                count -= gaps.sum(axis=0)
-            np.fmax(largest, np.fmax.reduce(np.abs(tile), axis=0), out=largest)
-        return Summary(count, largest)
+                count -= np.einsum("ij->j", gaps, dtype=np.int32)
+            if max(np.fmax.reduce(tile, axis=None), -np.fmin.reduce(tile, axis=None)) > MAX_MAGNITUDE:
+                huge |= (np.abs(tile) > MAX_MAGNITUDE).any(axis=0)
+        return Summary(count, huge)
 
     def word_counts(self, j: int) -> dict[str, int]:
         """How often each word stands in column j."""
@@ -222,20 +223,25 @@ class Table:
             return {}
         codes, levels = self.words[j]
         counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
-        return {levels[code]: int(counts[code]) for code in np.flatnonzero(counts)}
+        return {levels[code]: int(counts[code]) for code in np.flatnonzero(counts).tolist()}
 
     def categories(self, j: int) -> Words:
         """Column j as categories: its numbers count as words too, and every level occurs."""
         codes = np.full(len(self), -1, dtype=np.int32)
         levels: list[str] = []
         if j in self.words:
-            present = self.words[j].codes >= 0
-            used, codes[present] = np.unique(self.words[j].codes[present], return_inverse=True)
-            levels = [self.words[j].levels[code] for code in used]
-        present = ~np.isnan(self.numbers[:, j])
-        values, inverse = np.unique(self.numbers[present, j], return_inverse=True)
-        codes[present] = inverse + len(levels)
-        return Words(codes, levels + [number_text(value) for value in values.tolist()])
+            found = self.words[j]
+            used = np.flatnonzero(np.bincount(found.codes + 1)[1:])
+            recode = np.full(len(found.levels) + 1, -1, dtype=np.int32)
+            recode[used] = np.arange(len(used))
+            codes, levels = recode[found.codes], [found.levels[code] for code in used.tolist()]
+        if self.summary.present[j]:
+            column = np.ascontiguousarray(self.numbers[:, j])
+            present = ~np.isnan(column)
+            values = np.unique(column[present])
+            codes[present] = np.searchsorted(values, column[present]) + len(levels)
+            levels += map(number_text, values.tolist())
+        return Words(codes, levels)
 
     def text(self, j: int) -> list[str]:
         """Column j for writing out: as typed if the reader kept that, and empty where a cell is missing."""
@@ -284,8 +290,11 @@ def decode(
     return values[codes], Words(recode[codes], list(index)) if index else None
 
 
-def concatenate(batches: Iterable[Table]) -> Table:
-    """One table of a file's batches, of which there is at least one. Holds one batch at a time."""
+def concatenate(batches: Iterable[Table], expected: float = 1) -> Table:
+    """One table of a file's batches, of which there is at least one. Holds one batch at a time.
+
+    Room is reserved for `expected` batches like the first. It costs no memory until it is filled.
+    """
     stream = iter(batches)
     first = next(stream)
     if first.header.sparse:  # the width is known only after the last batch
@@ -293,17 +302,22 @@ def concatenate(batches: Iterable[Table]) -> Table:
         names = {name for batch in held for name in batch.header.names}
         stream = (batch.spanning(names) for batch in held)
         first = next(stream)
-    numbers = np.empty((0, first.numbers.shape[1]))
+    width, stop = first.numbers.shape[1], 0
+    room = len(first)
+    if expected > 1:
+        room = min(int(1.05 * expected * room), available_bytes() // (16 * width))
+    numbers = np.empty((room, width))
     indices: dict[int, dict[str, int]] = {}
     pieces: dict[int, list[tuple[int, NDArray[np.int32]]]] = {}
     lines, notes = [], {}
     batch: Table | None = first
     while batch is not None:
-        start = len(numbers)
-        # The encoded copy needs as much again, so refuse once the rows held exceed what is still free.
-        check_size(start + len(batch), numbers.shape[1], first.file)
-        numbers.resize((start + len(batch), numbers.shape[1]), refcheck=False)  # in place, by realloc
-        numbers[start:] = batch.numbers
+        start, stop = stop, stop + len(batch)
+        if stop > len(numbers):
+            # Training needs as much again, so refuse once the rows held exceed what is still free.
+            check_size(stop, width, first.file)
+            numbers.resize((stop, width), refcheck=False)  # in place, by realloc
+        numbers[start:stop] = batch.numbers
         for j, (codes, levels) in batch.words.items():
             index = indices.setdefault(j, {})
             recode = np.array(
@@ -314,6 +328,7 @@ def concatenate(batches: Iterable[Table]) -> Table:
             lines.append(batch.lines)
         notes.update(dict.fromkeys(batch.notes))
         batch = next(stream, None)
+    numbers.resize((stop, width), refcheck=False)
     words = {j: Words(np.full(len(numbers), -1, dtype=np.int32), list(index)) for j, index in indices.items()}
     for j, column in pieces.items():
         for start, codes in column:

@@ -44,7 +44,7 @@ class Sources:
 
     def __post_init__(self) -> None:
         given = [self.files] if isinstance(self.files, str | os.PathLike) else self.files
-        files = tuple(map(os.fspath, given))
+        files = tuple(os.fspath(file) for file in given)
         object.__setattr__(self, "files", files)
         if not files:
             raise InputError("give one file for each site")
@@ -102,7 +102,9 @@ async def load_site(
     """Read this site's file, and agree with the others on its encoding. See `agree` for the flags."""
     sources.columns.declared  # noqa: B018 - a bad schema file is reported before a long read
     table = read_site(sources, fed.site, fed.seed)
-    return await agree(fed, table, sources.columns, labelled, impute=impute, one_source=sources.simulated)
+    return await agree(
+        fed, table, sources.columns, labelled, impute=impute, one_source=sources.simulated, consume=True
+    )
 
 
 def read_labelled(sources: Sources, site: Site, schema: Schema, seed: int = 0) -> SiteData:
@@ -129,7 +131,9 @@ def read_labelled(sources: Sources, site: Site, schema: Schema, seed: int = 0) -
         if len(unknown) == len(labels.levels) and not sources.simulated:
             raise table.error(cause, 0)
         site.warn(str(table.error(f"{cause}. Such rows count as errors", int((y < 0).argmax()))))
-    return SiteData(schema, schema.impute(schema.matrix(table, places, site.warn)), np.maximum(y, -1))
+    return SiteData(
+        schema, schema.impute(schema.matrix(table, places, site.warn, consume=True)), np.maximum(y, -1)
+    )
 
 
 def read_encoded(
@@ -164,7 +168,8 @@ def stream_encoded(
 
     The columns in `keep` pass through, and with `keep_unused` every column that is not a feature.
     """
-    file, warned = os.fspath(path), set()
+    file = os.fspath(path)
+    warned: set[str] = set()
 
     def warn_once(text: str) -> None:
         if text not in warned and len(warned) < _MOST_WARNINGS:

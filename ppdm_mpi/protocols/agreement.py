@@ -13,7 +13,7 @@ learn their union, and the totals. Any message that quotes a site's cells stays 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -43,14 +43,16 @@ async def agree(
     *,
     impute: bool = True,
     one_source: bool = False,
+    consume: bool = False,
 ) -> SiteData:
     """This site's rows in the encoding that all sites share.
 
     Without `labelled`, there is a label only if one is named, and columns of dates, identifiers or free text
     are set aside instead of refused. Without `impute`, gaps stay NaN. `one_source` says that all sites' rows
-    come from one file, so that different spellings are different values.
+    come from one file, so that different spellings are different values. With `consume`, the table's memory
+    is reused for the result, and the table must not be used again.
     """
-    agreed = await Negotiation(fed, options or ColumnOptions(), labelled, one_source).run(table)
+    agreed = await Negotiation(fed, options or ColumnOptions(), labelled, one_source).run(table, consume)
     assert agreed is not None  # the first problem has raised
     schema, X, y = agreed.data
     if not schema.columns:
@@ -105,7 +107,7 @@ class Negotiation:
         self.sound = False
         self._report(error)
 
-    async def run(self, table: Table | None) -> Agreed | None:
+    async def run(self, table: Table | None, consume: bool = True) -> Agreed | None:
         """The outcome, or None if any site has reported a problem. `table` is None if it could not be read."""
         plan = await self._agree_on_columns(table)
         if plan is None:
@@ -113,6 +115,7 @@ class Negotiation:
         label = plan.label if self.labelled else None
         table = self._own_rows(table, plan, label)
         rows, present, numeric, candidates = await self._agree_on_kinds(table, plan, label)
+        self._disclose(candidates)
         values = await agree_on_values(self.fed, candidates, self.one_source, self.labelled, self.report)
         if not self.sound:
             return None
@@ -128,12 +131,15 @@ class Negotiation:
                     columns.append(Column(name, fill, values[name].vocabulary))
         classes = values[label].vocabulary if label else Vocabulary()
         schema = Schema(tuple(columns), plan.layout, plan.label, classes, tuple(self.options.missing))
-        X = schema.matrix(table, self.places)
+        X = schema.matrix(table, self.places, consume=consume)
         y = next((classes.encode(c.cells) for c in candidates if c.is_label), None)
         moments = await column_moments(self.fed, X)
+        if self.site.count > 1:
+            self.site.disclose(
+                "All sites learned each feature's mean and deviation over the whole federation."
+            )
         means = iter(moments.mean.tolist())
         columns = [replace(column, fill=tuple(next(means) for _ in column.fill)) for column in columns]
-        self._disclose(candidates)
         counts = {name: agreed.counts for name, agreed in values.items()}
         return Agreed(SiteData(replace(schema, columns=tuple(columns)), X, y), rows, moments, present, counts)
 
@@ -189,9 +195,9 @@ class Negotiation:
         """The federation's rows, each feature's values present, the numeric features, and the other columns."""
         names = [*plan.features, *([label] if label else [])]
         fixed = {
-            names[j]: kind
+            names[j]: listed
             for name, j in match_names(names, self.declared.columns).items()
-            if isinstance(kind := self.declared.columns[name], Vocabulary)
+            if isinstance(listed := self.declared.columns[name], Vocabulary)
         }
         if label and self.declared.classes:
             fixed[label] = self.declared.classes
@@ -276,10 +282,10 @@ class Negotiation:
         if names:
             self.site.announce(f"{what}: column{'s' * (len(names) > 1)} {listing(names)}")
 
-    def _disclose(self, candidates: Iterable[Candidate]) -> None:
+    def _disclose(self, candidates: list[Candidate]) -> None:
         if self.site.count == 1:
             return
-        kinds = {candidate.is_label for candidate in candidates}
+        kinds = {candidate.is_label for candidate in candidates if candidate.fixed is None}
         named = [
             "column names",
             *["class labels"] * (True in kinds),
@@ -288,8 +294,13 @@ class Negotiation:
         named[-2:] = [" and ".join(named[-2:])]
         self.site.disclose(
             f"Each site's {', '.join(named)} went to site 0, through other sites. All sites learned their "
-            "union and, for the whole federation, the number of rows and each column's count of values, mean "
-            f"and deviation{', and the rows of each class or category' if kinds else ''}."
+            "union and, for the whole federation, the number of rows and of values in each column"
+            + (", and the rows of each class or category" if candidates else "")
+            + (
+                "; rare categories were counted by hash, so a guess at one can be tested."
+                if False in kinds
+                else "."
+            )
         )
 
 

@@ -122,7 +122,7 @@ async def _offer(
 
 def _objection(c: Candidate, counts: Ints, fractions: bool) -> str | None:
     """Why the values of a column with these counts by hash must not be sent, if they must not."""
-    rows, empty = int(counts.sum()), _BUCKETS - np.count_nonzero(counts)
+    rows, empty = int(counts.sum()), _BUCKETS - int(np.count_nonzero(counts))
     distinct = min(rows, round(-_BUCKETS * math.log(max(empty, 0.5) / _BUCKETS)))
     about = f"about {distinct:,}" if empty else "very many"
     scattered = (distinct > 20 and distinct > rows / 2) or (distinct > 100 and distinct > rows / 4)

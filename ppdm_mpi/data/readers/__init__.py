@@ -38,7 +38,8 @@ _LIBSVM = re.compile(
 
 def read_table(path: str | os.PathLike[str], options: ColumnOptions | None = None) -> Table:
     """The whole file."""
-    return concatenate(read_batches(path, options or ColumnOptions()))
+    blocks = os.path.getsize(path) / bytestream.BLOCK_BYTES if os.path.isfile(path) else 1
+    return concatenate(read_batches(path, options or ColumnOptions()), blocks)
 
 
 def read_batches(

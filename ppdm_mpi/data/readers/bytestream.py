@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from ppdm_mpi.data.limits import MAX_LINE_BYTES
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import InputError, PpdmError
@@ -82,7 +84,7 @@ def is_plain_file(file: str, head: bytes) -> bool:
 def chunks(head: bytes, stream: BinaryIO) -> Iterator[bytes]:
     yield head
     while len(head) == HEAD_BYTES and (chunk := stream.read(BLOCK_BYTES)):
-        yield chunk
+        yield chunk + stream.readline(HEAD_BYTES)  # a chunk that ends a line needs no cutting and joining
 
 
 def text_blocks(file: str, head: bytes, source: Iterator[bytes], options: ColumnOptions) -> Iterator[Block]:
@@ -151,13 +153,22 @@ def _whole_lines(file: str, source: Iterator[bytes]) -> Iterator[Block]:
         cut = _last_row_end(data)
         rest = data[cut:]
         if cut:
-            yield Block(data[:cut], line)
-            line += data.count(b"\n", 0, cut)
+            yield (block := Block(data[:cut], line))
+            line += count_lines(block.data)
     if rest := _unix(rest):
         yield Block(rest if rest.endswith(b"\n") else rest + b"\n", line)
 
 
+def count_lines(data: bytes) -> int:
+    """Several times as fast as bytes.count, and other threads can run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
 def _unix(data: bytes) -> bytes:
+    bare = data.replace(b"\r", b"")  # far faster than a search for two bytes
+    codes = np.frombuffer(data, np.uint8)
+    if np.count_nonzero((codes[:-1] == ord("\r")) & (codes[1:] == ord("\n"))) == len(data) - len(bare):
+        return bare
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow
 
 from ppdm_mpi.data.cells import MISSING, clean, number_text
-from ppdm_mpi.data.readers.bytestream import Block
+from ppdm_mpi.data.readers.bytestream import Block, count_lines
 from ppdm_mpi.data.readers.columnar import TEXT, to_cells
 from ppdm_mpi.data.readers.layout import ragged
 from ppdm_mpi.data.readers.sniffing import SPACES, Dialect, tabbed
@@ -68,7 +68,7 @@ class _Parser:
         data = block.data
         if self.dialect.delimiter == SPACES:
             data = b"\n".join(map(tabbed, data.split(b"\n")))
-        elif b' "' in data:
+        elif b'"' in data and b" " in data and b' "' in data:
             data = self.spaced_quote.sub(b"", data)
         try:
             table = self._table(data, block, None)
@@ -88,7 +88,7 @@ class _Parser:
 
     def _is_regular(self, table: Table, data: bytes) -> bool:
         """Whether each line is one row, and none is blank or a second header."""
-        if len(table) != data.count(b"\n"):
+        if len(table) != count_lines(data):
             return False
         for j, (_, levels) in table.words.items():
             if self.heading and self.heading[self.layout.used[j]] in levels:
@@ -173,9 +173,7 @@ class _Parser:
                 words[j] = found
         typed = self._typed(data, numbers) if self.keep else {}
         notes = self.layout.notes + block.notes
-        return Table(
-            self.layout.header, np.ascontiguousarray(numbers.T), words, self.file, lines, notes, typed
-        )
+        return Table(self.layout.header, numbers.T, words, self.file, lines, notes, typed)
 
     def _typed(self, data: bytes, numbers: Floats) -> dict[int, list[str]]:
         """The kept cells as typed, except numbers that a comma-separated file could not hold so."""
