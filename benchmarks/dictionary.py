@@ -1,4 +1,4 @@
-"""The dictionary: an EM step against scikit-learn's, two ranks against one, and its quality on ASD servers."""
+"""The dictionary: an EM step against scikit-learn, two ranks against one, and quality on the ASD servers."""
 
 from __future__ import annotations
 

@@ -173,6 +173,8 @@ def _read_shared(file: Stored) -> StoredDictionary:
         columns = Columns(int(meta["rows"]), bool(meta["complete"]), mean, std, variables(schema))
         family = FAMILIES[meta["family"]](columns, Prior(**{k: float(v) for k, v in meta["prior"].items()}))
         atoms, history = _read_atoms(file, "atoms", family, len(counts)), file.array("history", [None, 2])
+        if not len(history):
+            raise ValueError("it has no history")
         dictionary = Dictionary(family, atoms, counts, int(meta["sites"]), history, tail.astype(np.int64))
         seconds = {str(phase): float(spent) for phase, spent in meta["seconds"].items()}
         return StoredDictionary(dictionary, schema, seconds, list(map(str, meta["disclosure"])))

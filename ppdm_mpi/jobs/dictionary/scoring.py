@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -56,7 +57,7 @@ def score_file(
     stored, profile = storage.load_profile(folder, site)
     profile = profile if adapt is None else replace(profile, adapt=adapt)
     names, scored = [column.name for column in stored.schema.columns], Scored(profile)
-    inputs = (file, storage.shared_path(folder), storage.private_path(folder, site))
+    inputs = [file, storage.shared_path(folder), *Path(folder).glob("site-*.h5")]
     with _writing(output, inputs) as out, use_threads(threads):
         for number, batch in enumerate(supported_batches(file, stored, columns, keep, keep_unused=True)):
             scores = profile.monitor.score(batch.X, false_alarms)
