@@ -52,7 +52,8 @@ def split(
     files = api.split(file, sites, output, columns=columns, **settings)
     paths, sizes = list(files), list(files.values())
     dealt, test = sizes[:sites], sum(sizes[sites:])
-    text = f"Dealt {sum(dealt):,} rows to {_count(sites, 'site')}, {min(dealt):,} to {max(dealt):,} each: {paths[0]}"
+    text = f"Dealt {sum(dealt):,} rows to {_count(sites, 'site')}, {min(dealt):,} to {max(dealt):,} each: "
+    text += paths[0]
     text += f" to {paths[sites - 1]}" * (sites > 1) + f"\nHeld out {test:,} rows: {paths[-1]}" * (test > 0)
     if as_json or not quiet:
         emit({"sites": sites, "rows": sum(dealt), "test_rows": test, "files": files}, text, as_json)
@@ -100,18 +101,14 @@ def _stats_text(found: Stats, min_rows: int) -> str:
 @source_options
 @no_label_option
 @click.option(
-    "--basis-size",
-    type=click.IntRange(1),
-    default=2000,
-    metavar="M",
-    help="For the memory estimate (default 2000).",
+    "--basis-size", type=click.IntRange(1), metavar="M", help="As for train; it sets the memory needed."
 )
 @run_options
 @json_option
-def check(sources: Sources, no_label: bool, basis_size: int, run: RunOptions, as_json: bool) -> int:
+def check(sources: Sources, no_label: bool, basis_size: int | None, run: RunOptions, as_json: bool) -> int:
     """Find every problem with the files and the ranks, without training.
 
-    Each rank prints its own sites' problems, since they may quote cells. The exit status is 2 if there is any.
+    Each rank prints its own sites' problems, since they may quote cells. Any problem gives exit status 2.
     """
     checked = api.check(sources, run, not no_label, basis_size)
     # One write, so that the ranks' lines do not run into each other.
@@ -143,8 +140,9 @@ def _check_json(checked: Checked, found: Findings) -> dict[str, Any]:
 
 def _check_text(checked: Checked, found: Findings) -> str:
     about = found.environment
+    placement = f"{_count(found.sites, 'site')} on {_count(about['ranks'], 'rank')}"
     facts = {
-        "Launcher": f"{about['launcher'] or 'none'}; {_count(found.sites, 'site')} on {_count(about['ranks'], 'rank')}",
+        "Launcher": f"{about['launcher'] or 'none'}; {placement}",
         "MPI": about["mpi"] or "none installed; all sites can still run in one process",
         "Versions": _versions(found.ranks),
         "Memory": _memory(found.ranks),
@@ -181,7 +179,8 @@ def _memory(ranks: list[dict[str, Any]]) -> str:
     needed, exact = (max(about[key] for about in ranks) / 2**20 for key in ("needed", "needed_exact"))
     free = min(about["free"] for about in ranks) / 2**20
     return (
-        f"up to {needed:,.0f} MiB a rank, or {exact:,.0f} MiB with --modules exact; {free:,.0f} MiB is free"
+        f"arrays of up to {needed:,.0f} MiB a rank, or {exact:,.0f} MiB with --modules exact; "
+        f"{free:,.0f} MiB is free"
     )
 
 

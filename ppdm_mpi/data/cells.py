@@ -28,6 +28,10 @@ _INVISIBLE = re.compile("[\x00\u200b\ufeff]")
 _JOINERS = re.compile(r"(?<=[^\W\d_])[\s_.-]+(?=\w)|(?<=\d)[\s_.-]+(?=[^\W\d_])|(?<=\w)\.$")
 
 
+#: What people call a column of classes.
+LABEL_NAMES = frozenset({"class", "label", "target"})
+
+
 def clean(text: str) -> str:
     """Text without stray spaces, in one Unicode form, and without the apostrophe that guards a formula."""
     if not (text.isascii() and text.isprintable()):
@@ -49,6 +53,8 @@ def read_cell(text: str, decimal: str | None = None) -> float | str:
     `decimal` is the file's decimal mark, if known. It matters only to numbers like 1,234: without it, a point
     is taken for a decimal point, and a number with such a comma stays text.
     """
+    if decimal != "," and _PLAIN.fullmatch(text):
+        return float(text)
     text = clean(text)
     if text in MISSING:
         return math.nan

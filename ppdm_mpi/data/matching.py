@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import difflib
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ppdm_mpi.data.cells import clean, fold, listing, quote
+from ppdm_mpi.data.cells import LABEL_NAMES, clean, fold, listing, quote
 from ppdm_mpi.data.declared import Declared
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Header
 from ppdm_mpi.errors import InputError
-
 
 SHIFTED = "LIBSVM indices are taken as they stand, but seem to count from another start (0 or 1)"
 
@@ -113,9 +113,10 @@ def locate(
         choices = choices[::2]
     fitting = [choice for choice in choices if len(choice) == len(places)]
     if not fitting:
+        expected = " or ".join(map(str, sorted({len(choice) for choice in choices})))
         raise InputError(
             f"columns are matched by position where a file has no header, but this file has "
-            f"{len(places)} where {' or '.join(sorted({str(len(choice)) for choice in choices}))} are expected"
+            f"{len(places)} where {expected} are expected"
         )
     if len({tuple(name if name in features else None for name in choice) for choice in fitting}) > 1:
         raise InputError(
@@ -153,7 +154,7 @@ def plan_columns(
             plan.problems.append(f"the label, column {quote(plan.label)}, {why}; choose another with --label")
             plan.label = None
     elif kept and (labelled or (reference.has_target and kept[-1] == reference.names[-1])):
-        plan.label = kept[-1]
+        plan.label = _last_column(holders, kept) if labelled else kept[-1]
     plan.features = [name for name in kept if name != plan.label]
 
     if declared.columns:
@@ -170,6 +171,15 @@ def plan_columns(
         )
     _compare(plan, holders, options, declared, guessed=given is None and labelled)
     return plan
+
+
+def _last_column(holders: Mapping[Header, Sequence[int]], kept: Sequence[str]) -> str:
+    """The column that comes last at most sites. In a tie, a name such as `class` wins, then site order."""
+    votes: Counter[str] = Counter()
+    for header, sites in holders.items():
+        if header.named and (found := match_names(header.names, kept)):
+            votes[max(found, key=found.__getitem__)] += len(sites)
+    return max(votes, key=lambda name: (votes[name], name.casefold() in LABEL_NAMES), default=kept[-1])
 
 
 def _compare(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -59,8 +59,8 @@ def check_numbers(table: Table, j: int) -> None:
     if table.summary.huge[j]:
         row = int(np.argmax(np.abs(table.numbers[:, j]) > MAX_MAGNITUDE))
         raise table.error(
-            f"column {quote(table.header.names[j])} holds {table.numbers[row, j]}, but numbers must be finite "
-            f"and within ±{MAX_MAGNITUDE:g}; correct it, or use --missing={table.numbers[row, j]}",
+            f"column {quote(table.header.names[j])} holds {table.numbers[row, j]}, but numbers must be "
+            f"finite and within ±{MAX_MAGNITUDE:g}; correct it, or use --missing={table.numbers[row, j]}",
             row,
         )
 
@@ -117,28 +117,29 @@ def screen_label(table: Table, j: int) -> Words:
         row = int(np.argmax(np.abs(table.numbers[:, j]) > MAX_MAGNITUDE))
         raise table.error(f"the label {name} is {table.numbers[row, j]}; correct it", row)
     distinct = len(column.levels)
-    if (has_fractions(column) and distinct > 20) or _mostly_distinct(distinct, rows):
+    if (has_fractions(column.levels) and distinct > 20) or _mostly_distinct(distinct, rows):
         raise table.error(not_classes(name, f"{distinct:,}", rows))
     if _is_prose(table.word_counts(j)):
         raise table.error(f"the label {name} holds free text; choose a column of classes with --label")
     return _checked(table, j, column, MAX_CLASSES, "classes")
 
 
-def has_fractions(column: Words) -> bool:
-    return any(is_number(level) and not float(level).is_integer() for level in column.levels)
+def has_fractions(levels: Iterable[str]) -> bool:
+    return any(is_number(level) and not float(level).is_integer() for level in levels)
 
 
 def identifiers(name: str, distinct: str, rows: int) -> str:
     return (
-        f"column {name} looks like free text or an identifier ({distinct} different values in {rows:,} rows), "
-        f"so none of its values was sent; use --drop {name}, or --categorical {name} if they are categories"
+        f"column {name} looks like free text or an identifier ({distinct} different values in {rows:,} "
+        f"rows), so none of its values was sent; use --drop {name}, or --categorical {name} if they are "
+        "categories"
     )
 
 
 def not_classes(name: str, distinct: str, rows: int) -> str:
     return (
         f"the label {name} looks continuous or like an identifier ({distinct} different values in {rows:,} "
-        "rows), but must hold classes; choose another column with --label, or list the classes in a --schema file"
+        "rows), but must hold classes; choose another column with --label, or list them in a --schema file"
     )
 
 

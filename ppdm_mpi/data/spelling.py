@@ -54,7 +54,9 @@ def clash(sets: Holdings) -> str | None:
         numeric = [all(map(is_number, words)) for words in (one, other)]
         rich = [len(words) > 1 for words in (one, other)]
         abbreviated = any(rich) and any(_shortens(fold(a), fold(b)) for a in one for b in other)
-        if numeric[0] != numeric[1] or (not numeric[0] and (all(rich) or abbreviated)):
+        # Two equally short lists may be translations. Among more or longer ones, label skew is likelier.
+        mirrored = all(rich) and len(one) == len(other) <= 8 and sum(len(i) > 1 for i in islands) == 2
+        if numeric[0] != numeric[1] or (not numeric[0] and (mirrored or abbreviated)):
             return _contrast(sets, one, other)
     if {frozenset({"0", "1"}), frozenset({"-1", "1"})} == {words for words in sets if len(words) > 1}:
         return _contrast(sets, {"0"}, {"-1"})
@@ -66,7 +68,10 @@ def clash(sets: Holdings) -> str | None:
 
 
 def doubt(sets: Holdings) -> str | None:
-    """Weaker evidence of the same: all sites hold equally many values, but not the same ones."""
+    """Weaker evidence of the same: sites with no value in common, or with equally many but different ones."""
+    islands = sorted(_islands(sets), key=len, reverse=True)
+    if len(islands) > 1 and len(islands[0]) > 1:
+        return _contrast(sets, *islands[:2])
     sizes = {len(words) for words in sets}
     if len(sets) == 1 or len(sizes) != 1 or sizes == {1}:
         return None

@@ -22,6 +22,8 @@ from ppdm_mpi.maths.memory import available_bytes
 #: The name of the label in formats that keep it apart from the features.
 TARGET = "label"
 
+BATCH_CELLS = 1 << 19
+
 _ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|rownames|row\.names|__index_level_\d+__")
 
 
@@ -78,7 +80,7 @@ class Words(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """Per column, over the cells that hold numbers: how many, and whether any is infinite or beyond the limit."""
+    """Per column, how many cells hold numbers, and whether any is infinite or beyond the limit."""
 
     present: Ints
     huge: NDArray[np.bool_]
@@ -266,7 +268,7 @@ def row_tiles(rows: int, width: int) -> list[slice]:
 
 def batch_rows(width: int) -> int:
     """The rows in a batch of a few megabytes."""
-    return max(1, (1 << 19) // max(width, 1))
+    return max(1, BATCH_CELLS // max(width, 1))
 
 
 def row_batches(rows: int, width: int) -> list[slice]:

@@ -38,7 +38,7 @@ class Vocabulary:
         return codes
 
     def code(self, word: str) -> int:
-        """The level that `word` spells exactly or, failing that, the only one that it spells in another case."""
+        """The level that `word` spells exactly, or else the only one that it spells in another case."""
         return self._exact[word] if word in self._exact else self._folded.get(fold(word), UNKNOWN)
 
     def encode(self, column: Words) -> Ints:

@@ -17,7 +17,7 @@ _ODD_MINUS = re.compile(r"[^,]-|-[^0-9]")
 
 
 def csv_cell(value: object) -> str:
-    """One cell. None and NaN are empty, and a formula gets an apostrophe, which the readers take off again."""
+    """One cell. None and NaN are empty, and a formula gets an apostrophe, which the readers take off."""
     if isinstance(value, float):
         return "" if math.isnan(value) else repr(float(value))
     text = "" if value is None else str(value)

@@ -18,6 +18,7 @@ from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.maths.memory import available_bytes, basis_bytes, exact_module_bytes
 from ppdm_mpi.network import world
 from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
+from ppdm_mpi.protocols.classifier.census import default_basis_size
 from ppdm_mpi.protocols.federation import Federation
 
 _PACKAGES = ("numpy", "scipy", "pyarrow", "mpi4py", "cryptography", "h5py")
@@ -55,7 +56,7 @@ class Checked:
 
 
 def check(
-    sources: Sources, run: RunOptions | None = None, labelled: bool = True, basis_size: int = 2000
+    sources: Sources, run: RunOptions | None = None, labelled: bool = True, basis_size: int | None = None
 ) -> Checked:
     """Check all sites' files and the ranks' software and memory. Every rank must call this."""
     run = run or RunOptions()
@@ -64,11 +65,15 @@ def check(
     held: dict[int, tuple[int, int]] = {}  # each hosted site's rows and bytes
     # Taken before any file is read, since the need includes the files.
     free = available_bytes()
-    alone = run.alone or (run.comm is None and world.communicator() is None)
-    rank = 0 if alone else world.launcher()[1] if run.comm is None else run.comm.rank
-    described = world.describe() | (
-        {"ranks": 1} if alone else {} if run.comm is None else {"ranks": run.comm.size}
+    comm = (
+        None
+        if run.alone
+        else world.communicator(run.timeout, sources.count)
+        if run.comm is None
+        else run.comm
     )
+    rank, ranks = (0, 1) if comm is None else (comm.rank, comm.size)
+    described: dict[str, Any] = world.describe() | {"ranks": ranks}
 
     async def program(fed: Federation) -> None:
         site, own = fed.site, []
@@ -86,19 +91,21 @@ def check(
         faults = await fed.sum_counts("problems", [len(own)])
         mine = None
         if site.index == min(held):
-            landmarks = min(basis_size, agreed.rows) if agreed else 0
+            landmarks = basis_size or default_basis_size(
+                agreed.rows if agreed else 0, site.count, "committee"
+            )
             mine = _describe_rank(rank, described["mpi"], free, list(held.values()), landmarks)
         told = await fed.gather("problem counts, versions and memory", [len(own), mine])
         if site.count > 1:
             site.disclose(_DISCLOSURE)
         if told is not None:
-            ranks = [about for _, about in told if about]
-            found.extend(map(FederationError, _rank_problems(ranks, site.announce)))
+            by_rank = [about for _, about in told if about]
+            found.extend(map(FederationError, _rank_problems(by_rank, site.announce)))
             schema = agreed.data.schema if agreed else None
             classes = agreed.counts[str(schema.label)] if agreed and schema and labelled else {}
             counts = {index: count for index, (count, _) in enumerate(told) if count}
             checked.findings = Findings(
-                site.count, described, ranks, counts, agreed.rows if agreed else None, schema, classes
+                site.count, described, by_rank, counts, agreed.rows if agreed else None, schema, classes
             )
         checked.ok = await fed.broadcast("verdict", not (faults[0] or found))
 
@@ -109,8 +116,9 @@ def check(
 
 
 _DISCLOSURE = (
-    "Site 0 learned how many problems each site has, and each rank's software versions, free memory and "
-    "memory needed. The need is rounded up to a power of two, and so gives a rough size of large sites."
+    "Site 0 learned how many problems each site has, and each rank's node name, software versions, free "
+    "memory and memory needed. The need is rounded up to a power of two, and so gives a rough size of "
+    "large sites."
 )
 
 
@@ -172,10 +180,10 @@ def _rank_problems(ranks: list[dict[str, Any]], warn: Callable[[str], None]) -> 
     for about in ranks:
         needed[about["node"]] += about["needed"]
     for about in {about["node"]: about for about in ranks}.values():
-        if needed[about["node"]] > about["free"]:
+        if needed[node := about["node"]] > about["free"]:
             warn(
-                f"training may need up to {needed[about['node']] / 2**30:,.1f} GiB on {about['node']}, which has "
-                f"{about['free'] / 2**30:,.1f} GiB free; lower --basis-size, or spread the ranks over more nodes"
+                f"training may need up to {needed[node] / 2**30:,.1f} GiB on {node}, which has "
+                f"{about['free'] / 2**30:,.1f} GiB free; lower --basis-size, or use more nodes"
             )
     return problems
 

@@ -146,7 +146,7 @@ def read_encoded(
 
 
 class Batch(NamedTuple):
-    """Consecutive rows of a file: their features (n, d), and by name the columns that pass through, as typed."""
+    """Consecutive rows of a file: their features (n, d), and the columns that pass through, as typed."""
 
     X: Floats
     kept: dict[str, list[str]]
@@ -225,9 +225,8 @@ def deal(
     X = np.empty((len(train), 0))
     if scheme == "clusters":
         unlabelled = (y is None and options.label is None) or not plan.features
-        X = table.numbers[
-            np.ix_(train, [place[n] for n in (*plan.features, *[str(plan.label)] * unlabelled)])
-        ]
+        names = [*plan.features, str(plan.label)] if unlabelled else plan.features
+        X = table.numbers[np.ix_(train, np.array([place[name] for name in names]))]
         X[~(np.abs(X) <= MAX_MAGNITUDE)] = np.nan
     parts = partition(X, None if y is None else y[train], sites, scheme, rng, alpha=alpha)
     return [train[part] for part in parts], test

@@ -7,8 +7,8 @@
 4. Only now do labels and common categories go to site 0, which joins their spellings and tells all.
 5. Sums give each category's count and each feature's mean, which stands in for missing values.
 
-Site 0, and the sites on the way to it, learn each site's column names, labels and common categories. All sites
-learn their union, and the totals. Any message that quotes a site's cells stays at that site.
+Site 0, and the sites on the way to it, learn each site's column names, labels and common categories. All
+sites learn their union, and the totals. Any message that quotes a site's cells stays at that site.
 """
 
 from __future__ import annotations
@@ -47,10 +47,10 @@ async def agree(
 ) -> SiteData:
     """This site's rows in the encoding that all sites share.
 
-    Without `labelled`, there is a label only if one is named, and columns of dates, identifiers or free text
-    are set aside instead of refused. Without `impute`, gaps stay NaN. `one_source` says that all sites' rows
-    come from one file, so that different spellings are different values. With `consume`, the table's memory
-    is reused for the result, and the table must not be used again.
+    Without `labelled`, there is a label only if one is named, and columns of dates, row numbers, identifiers
+    or free text are set aside. Without `impute`, gaps stay NaN. `one_source` says that all sites' rows come
+    from one file, so that different spellings are different values. With `consume`, the table's memory is
+    reused for the result, and the table must not be used again.
     """
     agreed = await Negotiation(fed, options or ColumnOptions(), labelled, one_source).run(table, consume)
     assert agreed is not None  # the first problem has raised
@@ -108,7 +108,7 @@ class Negotiation:
         self._report(error)
 
     async def run(self, table: Table | None, consume: bool = True) -> Agreed | None:
-        """The outcome, or None if any site has reported a problem. `table` is None if it could not be read."""
+        """The outcome, or None if any site has reported a problem. An unreadable `table` is None."""
         plan = await self._agree_on_columns(table)
         if plan is None:
             return None
@@ -192,7 +192,7 @@ class Negotiation:
     async def _agree_on_kinds(
         self, table: Table, plan: Plan, label: str | None
     ) -> tuple[int, dict[str, int], set[str], list[Candidate]]:
-        """The federation's rows, each feature's values present, the numeric features, and the other columns."""
+        """The federation's rows, each feature's count, the numeric features, and the other columns."""
         names = [*plan.features, *([label] if label else [])]
         fixed = {
             names[j]: listed
@@ -231,7 +231,7 @@ class Negotiation:
         def where(finding: int) -> list[str]:
             return [names[j] for j in np.flatnonzero(total[:-1, finding]) if names[j] not in scarce]
 
-        self._announce(where(_UNFIT), "set aside as dates, identifiers or free text")
+        self._announce(where(_UNFIT), "set aside as dates, row numbers, identifiers or free text")
         self._announce(
             where(_COUNTER),
             "used as a feature, though it looks like a row number or identifier; "
@@ -259,6 +259,8 @@ class Negotiation:
                 column = found
             elif present := int(table.summary.present[j]):
                 counter = kind is None and screening.counts_rows(table, j)
+                if counter and not self.labelled:
+                    return [_UNFIT], 0, None
                 return [_NUMBERS, _COUNTER] if counter else [_NUMBERS], present, None
             else:  # a word such as "none" is a category if other sites have words here
                 return [_EMPTY], 0, table.categories(j)

@@ -4,10 +4,10 @@ A union is not a sum, so the values themselves must travel. Before any does, the
 
     h[b] = Σ_sites #{rows whose value hashes to b},   b < B = 2048,
 
-from which -B·log(share of empty b) estimates the number of different values. A column with too many is refused
-unseen, and a category whose h[b] is below `min_rows` never leaves its site. A rare category does travel if it
-shares its hash with common ones. All sites learn h, with which they can test a guess at a value: h[b] = 0
-proves that no site has it. Class labels travel however rare they are.
+from which -B·log(share of empty b) estimates the number of different values. A column with too many is
+refused unseen, and a category whose h[b] is below `min_rows` never leaves its site. A rare category does
+travel if it shares its hash with common ones. All sites learn h, with which they can test a guess at a
+value: h[b] = 0 proves that no site has it. Class labels travel however rare they are.
 """
 
 from __future__ import annotations
@@ -104,7 +104,7 @@ async def _offer(
     own = np.zeros((len(candidates), _BUCKETS + 1), dtype=np.int64)
     for c, buckets, counts in zip(candidates, hashes, own, strict=True):
         np.add.at(counts, buckets, _count(c.cells.codes.astype(np.int64), len(buckets)))
-        counts[-1] = c.is_label and screening.has_fractions(c.cells)
+        counts[-1] = c.is_label and screening.has_fractions(c.cells.levels)
     total = await fed.sum_counts("counts of labels and categories by hash", own)
 
     offer = {}
@@ -154,6 +154,11 @@ def _union(offers: Sequence[dict[str, list[str]]], candidates: Sequence[Candidat
             problems.append(_too_many(c, f"{len(vocabulary.levels):,}", limit))
             continue
         warnings += notes[:10]
+        if c.is_label and screening.has_fractions(vocabulary.levels):
+            warnings.append(
+                f"the label {quote(c.name)} holds fractions, each of which is taken as a class; if it is a "
+                "measurement, choose another column with --label"
+            )
         values[c.name] = vocabulary.to_json()
         sets = {} if one_source else spelling.holdings(held, vocabulary)
         if len(sets) < 2:
@@ -162,7 +167,7 @@ def _union(offers: Sequence[dict[str, list[str]]], candidates: Sequence[Candidat
         if clash and c.is_label:
             problems.append(
                 f"the sites seem to spell their labels differently: {clash}. Give a --schema file whose "
-                '"classes" maps each class to its other spellings, or lists them all if they are different classes'
+                '"classes" maps each class to its other spellings, or lists them all if they do differ'
             )
         elif evidence := clash or (c.is_label and spelling.doubt(sets)):
             warnings.append(

@@ -36,6 +36,10 @@ def read_delimited(
     parser = _Parser(file, dialect, set(keep(dialect.layout.header)))
     blocks = (rest for block in blocks if (rest := block.from_line(dialect.layout.first_line)).data)
     first = list(islice(blocks, 3))
+    if len(first) == 3:
+        # glibc hands freed buffers back to the kernel until it has seen a larger one freed. This block
+        # spares each later one its page faults.
+        np.empty(3 << 20)
     if len(first) < 3 or (threads := min(thread_count(), _MOST_THREADS)) == 1:
         yield from map(parser.parse, chain(first, blocks))
         return

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ppdm_mpi.data.cells import PLACEHOLDERS, TWO_FACED, clean, quote, read_cell
+from ppdm_mpi.data.cells import LABEL_NAMES, PLACEHOLDERS, TWO_FACED, clean, quote, read_cell
 from ppdm_mpi.data.limits import check_size
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Header
@@ -16,8 +16,6 @@ from ppdm_mpi.errors import InputError
 
 #: The rows that are looked at. Titles and the header must lie in their first half.
 SAMPLE_ROWS = 60
-
-_LABEL_NAMES = frozenset({"class", "label", "target"})
 
 
 class Record(NamedTuple):
@@ -138,7 +136,7 @@ def _is_header(
     columns = {j: [clean(row[j]) for row in body if j < len(row)] for j in range(len(cells))} if body else {}
     words = [j for j, cell in enumerate(cells) if _kind(cell) is str and not TWO_FACED.fullmatch(cell)]
     new = [j for j in words if cells[j] not in columns.get(j, ())]
-    if any(cells[j] in flags or cells[j].casefold() in _LABEL_NAMES for j in new):
+    if any(cells[j] in flags or cells[j].casefold() in LABEL_NAMES for j in new):
         return True
     counting = [cell for cell in cells if _kind(cell) is float]
     if len(counting) > 2 and counting == [str(j) for j in range(len(counting))] and len(new) == len(words):

@@ -1,4 +1,4 @@
-"""Excel workbooks. A sheet is rewritten as CSV, row for line, so titles and headers are found the same way."""
+"""Excel workbooks. A sheet is rewritten as CSV, row for line, so that its header is found the same way."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def read_workbook(
     try:
         import openpyxl
     except ImportError:
-        cause = "reading a workbook needs the `xlsx` extra: run `pip install openpyxl`, or export the sheet as CSV"
+        cause = "a workbook needs the `xlsx` extra: run `pip install openpyxl`, or export the sheet as CSV"
         raise InputError(cause, file=file) from None
     with reading(file, "workbook", Exception), open(file, "rb") as stream:
         check_bytes(
@@ -51,15 +51,19 @@ def _sheet(file: str, book: Any, wanted: str | None) -> Any:
     for sheet in sheets.values():
         sheet.reset_dimensions()  # writers often declare a wrong size
     if wanted is None:
-        filled = [name for name, sheet in sheets.items() if any(map(any, islice(sheet.values, _BLOCK_ROWS)))]
-        if len(filled) > 1:
-            raise InputError(
-                f"there are several sheets, {listing(filled)}; choose one with --table", file=file
-            )
-        wanted = (filled or list(sheets))[0]
+        tables = [name for name, sheet in sheets.items() if len(sheets) == 1 or _holds_table(sheet)]
+        if len(tables) != 1:
+            cause = f"there are several sheets, {listing(tables or sheets)}; choose one with --table"
+            raise InputError(cause, file=file)
+        wanted = tables[0]
     if wanted not in sheets:
         raise InputError(f"--table: there is no sheet {quote(wanted)}, only {listing(sheets)}", file=file)
     return sheets[wanted]
+
+
+def _holds_table(sheet: Any) -> bool:
+    """Whether it has several rows of several cells, which an empty sheet or one of remarks has not."""
+    return sum(len(row) - row.count(None) > 1 for row in islice(sheet.values, 200)) > 1
 
 
 def _blocks(file: str, sheet: Any, skip: int) -> Iterator[Block]:

@@ -1,0 +1,52 @@
+import csv
+import io
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ppdm_mpi.data.cells import clean, read_cell, spelling
+from ppdm_mpi.data.writing import csv_cell, csv_line, csv_lines
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "value"),
+    [
+        (" 1.5 ", None, 1.5),
+        ("1,5", None, 1.5),
+        ("−2e3", None, -2000),
+        ("1,234", None, "1,234"),
+        ("1,234", ".", 1234),
+        ("1,234", ",", 1.234),
+        ("1.234", ",", 1234),
+        ("1.234.567,5", None, 1234567.5),
+        ("1 234,5", None, 1234.5),
+        ("1_000", None, "1_000"),
+        ("None", None, "None"),
+    ],
+)
+def test_what_a_cell_means(text, decimal, value):
+    assert read_cell(text, decimal) == value
+
+
+def test_missing_values_and_spellings_of_one_number():
+    assert all(math.isnan(read_cell(text)) for text in ("", " ? ", "NA", "nan", "#N/A"))
+    assert {spelling(value) for value in (1, 1.0, "+1", " 1.00", np.float32(1))} == {"1"}
+
+
+@pytest.mark.parametrize("text", ["=1+1", "@SUM(A1)", "+cmd|x", "-2+3", " =A1", "-1-1"])
+def test_formulas_are_written_as_text_and_read_back(text):
+    for line in (csv_line([text]), *csv_lines([[text]])):
+        (cell,) = next(csv.reader([line]))
+        assert cell.startswith("'")
+        assert clean(cell) == text.strip()
+
+
+@given(st.lists(st.tuples(st.floats(allow_nan=False), st.text('-1.,"e\n', max_size=4)), min_size=1))
+def test_columns_are_written_as_their_cells_are(rows):
+    numbers, texts = zip(*rows, strict=True)
+    lines = csv_lines([np.array(numbers), list(texts)])
+    assert lines == [f"{csv_cell(number)},{csv_cell(text)}\n" for number, text in rows]
+    assert [float(row[0]) for row in csv.reader(io.StringIO("".join(lines)))] == list(numbers)
