@@ -128,6 +128,7 @@ def some_mixture(planted, parts, prior=None):
     """Three atoms that fit the rows poorly."""
     family = planted.family(parts, prior)
     shares = planted.rng.dirichlet(np.full(3, 0.2), sum(map(len, parts)))
+    shares += 0.2 * np.eye(3)[np.linalg.norm(np.vstack(parts)[:, None] - planted.means, axis=2).argmin(1)]
     sums = shares.T @ np.nan_to_num(family.statistics(family.scaled(np.vstack(parts)))).T
     atoms = family.estimate(sums)
     return Mixture(family, atoms, np.array([0.5, 0.3, 0.2]))

@@ -15,6 +15,7 @@ from ppdm_mpi.data.matching import find_column
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.screening import counts_rows
+from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import FederationError, InputError, PpdmError
 from ppdm_mpi.jobs.dictionary.scoring import supported_batches
 from ppdm_mpi.jobs.run import RunOptions, run_sites
@@ -57,7 +58,7 @@ def fit_dictionary(
         site = fed.site
         private, shared = storage.private_path(folder, site.index), storage.shared_path(folder)
         for path in (private, shared) if site.index == 0 else (private,):
-            _check_output(path)
+            _check_folder_for(path)
         schema, X = await _load(fed, sources, settings.family)
         dictionary, profile = await learn_dictionary(
             fed, X, settings, schema.features, storage.variables(schema)
@@ -129,7 +130,7 @@ def _has_profile(folder: PathLike, site: int) -> bool:
     return False
 
 
-def _check_output(path: Path) -> None:
+def _check_folder_for(path: Path) -> None:
     """Refuse a file that could not be written once its folders are made."""
     while not os.path.lexists(path.parent):
         path = path.parent
@@ -143,9 +144,9 @@ async def _load(fed: Federation, sources: Sources, family: str) -> tuple[Schema,
     fed.site.enter("reading")
     options, table = sources.columns, read_site(sources, fed.site, fed.seed)
     if family == "categorical":
-        # Numbers are codes here. Site 0's choice is the one that counts.
+        # Site 0's choice is the one that counts.
         names = enumerate(table.header.names)
-        codes = [name for j, name in names if j not in table.words and not counts_rows(table, j)]
+        codes = [name for j, name in names if _holds_codes(table, j)]
         options = replace(options, categorical=(*options.categorical, *codes))
     fed.site.enter("agreeing on columns")
     schema, X, _ = await agree(
@@ -157,6 +158,12 @@ async def _load(fed: Federation, sources: Sources, family: str) -> tuple[Schema,
     return schema, X
 
 
+def _holds_codes(table: Table, j: int) -> bool:
+    """Whether column j holds whole numbers, and is no row number."""
+    column = table.numbers[:, j]
+    return j not in table.words and not (np.floor(column) < column).any() and not counts_rows(table, j)
+
+
 async def _without_site_names(
     fed: Federation, schema: Schema, X: Floats, options: ColumnOptions
 ) -> tuple[Schema, Floats]:
@@ -164,7 +171,8 @@ async def _without_site_names(
     variable, means = storage.variables(schema), np.concatenate([column.fill for column in schema.columns])
     marks = np.bincount(variable, ~await site_markers(fed, X, means)) == 0
     asked = {find_column(schema.layout, name) for name in (*options.categorical, *options.declared.columns)}
-    aside, used = [], []
+    aside: list[str] = []
+    used: list[str] = []
     for column in (schema.columns[j] for j in np.flatnonzero(marks)):
         text = column.categories is not None and not all(map(is_number, column.categories.levels))
         (aside if text and column.name not in asked else used).append(column.name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.writing import csv_line, csv_lines
-from ppdm_mpi.errors import InputError
+from ppdm_mpi.jobs.outputs import check_output
 from ppdm_mpi.jobs.sources import Batch, stream_encoded
 from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores, check_rate
 from ppdm_mpi.maths.threads import use_threads
@@ -119,7 +118,6 @@ def _writing(output: PathLike | None, inputs: Sequence[PathLike]) -> Iterator[Te
     if output is None:
         yield sys.stdout
         return
-    if os.path.realpath(output) in map(os.path.realpath, inputs):
-        raise InputError("the output would replace an input; choose another with -o", file=output)
+    check_output(output, inputs)
     with replacing(output) as temporary, open(temporary, "w", encoding="utf-8", newline="") as out:
         yield out

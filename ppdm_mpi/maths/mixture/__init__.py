@@ -1,6 +1,6 @@
 """Mixtures of exponential-family atoms: the families, the local half of EM, and alarms."""
 
-from ppdm_mpi.maths.mixture.discrete import Categorical, Poisson
+from ppdm_mpi.maths.mixture.discrete import Bernoulli, Categorical, Poisson
 from ppdm_mpi.maths.mixture.family import NO_PRIOR, Atoms, Columns, Family, Prior
 from ppdm_mpi.maths.mixture.gaussian import DiagonalGaussian, FullGaussian, SparseGaussian
 from ppdm_mpi.maths.mixture.model import Mixture
@@ -10,7 +10,7 @@ FAMILIES: dict[str, type[Family]] = {
     "diagonal": DiagonalGaussian,
     "sparse": SparseGaussian,
     "poisson": Poisson,
-    "bernoulli": Categorical,
+    "bernoulli": Bernoulli,
     "categorical": Categorical,
 }
 

@@ -182,6 +182,12 @@ class Categorical(Discrete):
         return moved / (self.columns.per_variable(moved) + none)[:, variable]
 
 
+class Bernoulli(Categorical):
+    """Independent flags: the same atoms, for columns that hold 0 or 1."""
+
+    name = "bernoulli"
+
+
 def _log_factorial(counts: Floats) -> Floats:
     from scipy.special import gammaln  # slow to import, and only this family needs it
 

@@ -158,7 +158,7 @@ class FullGaussian(Gaussian):
         offsets = np.where(missing, 0.0, Z.T - atoms.means[:, None, :])
         pulls = offsets @ atoms.precisions
         lacking = missing.sum(axis=1)
-        groups = []
+        groups: list[tuple[Ints, Ints, Floats]] = []
         for m in np.unique(lacking[lacking > 0]):
             rows = np.flatnonzero(lacking == m)
             holes = np.nonzero(missing[rows])[1].reshape(-1, m)

@@ -22,7 +22,7 @@ from ppdm_mpi.protocols.federation import Federation
 from ppdm_mpi.protocols.moments import column_moments
 
 DISCLOSURE = (
-    "All sites learned the federation's number of rows, and each column's count, mean and deviation.",
+    "All sites learned each feature's mean and deviation over the whole federation.",
     "At every EM step all sites learned the objective and the federation's count of rows behind each atom, "
     "and then the summed moments of the atoms with at least {min_rows} rows. An atom with few rows says much "
     "about them, and comparing two steps can single out a row that changed atoms.",

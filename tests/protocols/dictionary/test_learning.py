@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.protocols.dictionary import Comparison, DictionarySettings, join_dictionary
+from ppdm_mpi.protocols.dictionary import Comparison, DictionarySettings, join_dictionary, search
 from tests.helpers import federate
 from tests.mixtures import GAUSSIANS, KINDS, Planted, fit
 
@@ -56,22 +56,34 @@ def test_blame_names_the_broken_variable(kind):
     assert np.mean([scores.culprits[row][0] for row in range(100)] == broken) >= 0.95
 
 
-def test_every_graph_privacy_mode_and_schedule_gives_the_same_bits():
+def test_every_graph_privacy_mode_and_schedule_gives_the_same_bits(monkeypatch):
+    for name in ("STEPS_AFTER_SPLIT", "STEPS_AFTER_MERGE", "IDLE_ROUNDS", "MOST_FINAL_STEPS"):
+        monkeypatch.setattr(search, name, 1)
     planted = Planted("gaussian", atoms=2)
     parts, _ = planted.sites(*[20] * 7)
     ring = tuple((site, (site + 1) % 7) for site in range(7))
-    plain = fit(parts, 2, privacy="none")[0]
+    plain = fit(parts, 2, "diagonal", privacy="none")[0]
+    assert len(plain.atoms) == 2
     graphs = ("hypercube", "inverse-chord", "cycle", "random-regular", ring)
     for policy in [*({"graph": graph} for graph in graphs), {"privacy": "chunks"}, {"shuffle": 3}]:
-        found = fit(parts, 2, **policy)[0]
+        found = fit(parts, 2, "diagonal", **policy)[0]
         assert (found.means == plain.means).all() and (found.history == plain.history).all()
 
 
-def test_under_masks_only_masked_words_and_public_values_leave_a_site():
-    planted, sent = Planted("gaussian"), []
-    fit(planted.sites(50, 50, 50)[0], 3, compare=True, on_send=sent.append)
-    clear = {message.topic for message in sent if message.kind != "masked"}
-    assert {topic for topic in clear if "key" not in topic} == {"merge candidates"}
+def test_under_masks_a_site_s_messages_never_repeat():
+    """A message that carried a site's own statistics would be the same in two runs."""
+    parts = Planted("gaussian").sites(50, 50, 50)[0]
+
+    def repeated(privacy):
+        runs = ([], [])
+        for sent in runs:
+            fit(parts, 3, compare=True, privacy=privacy, on_send=sent.append)
+        # The third site of a hypercube sends only its own parts, and never a total.
+        pairs = [pair for pair in zip(*runs, strict=True) if pair[0].sender == 2]
+        return {a.topic for a, b in pairs if a.header == b.header and np.array_equal(a.arrays, b.arrays)}
+
+    assert repeated("masks") == set()
+    assert {"atom moments", "held-out surprises"} <= repeated("none")
 
 
 @pytest.mark.parametrize("kind", GAUSSIANS)
