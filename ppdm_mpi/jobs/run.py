@@ -105,7 +105,7 @@ def run_sites(
             threads = options.threads or core_share(link.ranks_on_my_cores if link else 1)
             stack.enter_context(use_threads(threads))
             if not options.quiet and 0 in scheduler.sites:
-                layout = link and f"{link.size} ranks of {world.vendor()}, threads per rank: {threads}"
+                layout = f"{link.size} ranks of {world.vendor()}, threads each: {threads}" if link else None
                 stack.enter_context(showing_progress(lambda: scheduler.current, layout))
             results = _run_hosted(scheduler, count, program, options)
     except (Exception, KeyboardInterrupt, SystemExit) as error:

@@ -35,7 +35,7 @@ def meet(
     def end(cause: str) -> None:
         end_process(f"{failure or cause}", world.abort)
 
-    phase = "starting" if _last_run is None else "between runs"
+    phase = "starting" if _last_run is None else "outside a run"
     if comm is None:
         comm = world.communicator(timeout, sites, lambda cause: end_process(f"{failure or cause}"))
         _last_run = comm and (timeout, sites)

@@ -58,7 +58,7 @@ class Watchdog:
             silent += passed
             idle += passed
             for site, phase, their_idle in link.take_beats():  # noqa: B007 - the newest is kept
-                silent, idle = 0.0, min(idle, their_idle)
+                silent, idle = 0.0, min(idle, their_idle + passed)
             # `idle` is the time since any rank was known to be busy. It travels round the ring.
             idle_since = link.idle_since
             idle = min(idle, 0.0 if idle_since is None else time.monotonic() - idle_since)
