@@ -130,7 +130,8 @@ def plan_columns(
     holders: Mapping[Header, Sequence[int]], options: ColumnOptions, declared: Declared, labelled: bool
 ) -> Plan:
     """Choose the label and the features. `holders` lists the sites that have each header, in site order."""
-    reference = next((header for header in holders if header.named), next(iter(holders)))
+    # A format that keeps the label apart has no real name for it.
+    reference = min(holders, key=lambda header: (not header.named, header.named and header.has_target))
     if reference.sparse:
         reference = reference.spanning(name for header in holders if header.sparse for name in header.names)
     plan = Plan(reference._replace(names=tuple(reference.content)), None, [])
@@ -177,7 +178,7 @@ def _last_column(holders: Mapping[Header, Sequence[int]], kept: Sequence[str]) -
     """The column that comes last at most sites. In a tie, a name such as `class` wins, then site order."""
     votes: Counter[str] = Counter()
     for header, sites in holders.items():
-        if header.named and (found := match_names(header.names, kept)):
+        if header.named and not header.has_target and (found := match_names(header.names, kept)):
             votes[max(found, key=found.__getitem__)] += len(sites)
     return max(votes, key=lambda name: (votes[name], name.casefold() in LABEL_NAMES), default=kept[-1])
 

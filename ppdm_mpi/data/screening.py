@@ -49,6 +49,8 @@ def not_a_number(table: Table, j: int, words: Collection[str], context: str, rem
             "--decimal point",
             row,
         )
+    if row == 0 and table.lines is not None and sum(map(table.word_counts(j).__getitem__, words)) == 1:
+        remedy += ". If this row is the header, pass over the titles above it with --skip-lines"
     return table.error(f"{start}, {context}; correct it, or use --missing {quote(word)}{remedy}", row)
 
 

@@ -147,10 +147,13 @@ def _whole_lines(file: str, source: Iterator[bytes]) -> Iterator[Block]:
         data = rest + chunk
         if b"\r" in data:  # a CR at the very end may be half of a CRLF
             data = _unix(data[:-1]) + b"\r" if data.endswith(b"\r") else _unix(data)
-        if len(data) > MAX_LINE_BYTES and b"\n" not in data[:MAX_LINE_BYTES]:
-            cause = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
-            raise InputError(cause, file=file, line=line)
-        cut = _last_row_end(data)
+        if len(data) > MAX_LINE_BYTES:
+            lengths = np.diff(np.flatnonzero(np.frombuffer(b"\n" + data + b"\n", np.uint8) == ord("\n"))) - 1
+            if lengths.max() > MAX_LINE_BYTES:
+                cause = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+                raise InputError(cause, file=file, line=line + int(lengths.argmax()))
+        # The first block must show some rows below the header, however long they are.
+        cut = 0 if line == 1 and count_lines(data) < 4 else _last_row_end(data)
         rest = data[cut:]
         if cut:
             yield (block := Block(data[:cut], line))
