@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.arrays import Floats, Ints
 
 #: The sharpnesses to try, for scores whose root-mean-square distance from their row's mean is 1.
 SHARPNESSES = 2.0 ** np.arange(-4, 6.01, 0.125)
@@ -20,3 +20,32 @@ def log_losses(scores: Floats, targets: Floats, weights: Floats, sharpnesses: Fl
     gaps = scores - scores.max(axis=1, keepdims=True)
     expected_gap = weights @ np.einsum("nc,nc->n", targets, gaps)
     return np.array([weights @ np.log(np.exp(s * gaps).sum(axis=1)) - s * expected_gap for s in sharpnesses])
+
+
+def brier_losses(scores: Floats, y: Ints, weights: Floats) -> Floats:
+    """The weighted sum of |softmax(s·scores) - one-hot y|² for candidates' scores (K, n, C): shape (K, 12).
+
+    The sharpness s runs from 1/2 to 2^4.5 in half octaves. Squaring the odds doubles it, and saves an `exp`.
+    """
+    K, n, C = scores.shape
+    losses, step = np.zeros((K, 6, 2)), max(1, (1 << 15) // (K * C))
+    for start in range(0, n, step):
+        part = slice(start, start + step)
+        gaps = np.ascontiguousarray(scores[:, part].transpose(2, 0, 1))
+        gaps -= gaps.max(axis=0)
+        odds = np.exp(np.maximum(gaps[:, None], -14) * np.array([0.5, 0.5**0.5])[:, None, None])
+        right, total = np.take_along_axis(odds, y[None, None, None, part], axis=0)[0], odds.sum(axis=0)
+        for octave in range(6):
+            squares = np.square(odds, out=odds).sum(axis=0)
+            losses[:, octave] += (((squares / total - 2 * right) / total + 1) @ weights[part]).T
+            right, total = np.square(right), squares
+    return losses.reshape(K, 12)
+
+
+def least(losses: Floats) -> Floats:
+    """Each row's minimum, refined by the parabola through its neighbours so that the grid does not show."""
+    place = losses.argmin(axis=1)
+    inner = np.clip(place, 1, losses.shape[1] - 2)
+    before, at, after = (losses[np.arange(len(losses)), inner + shift] for shift in (-1, 0, 1))
+    dip = np.square(after - before) / np.maximum(8 * (before + after - 2 * at), 1e-100)
+    return np.where(place == inner, np.maximum(at - dip, at / 2), losses.min(axis=1))

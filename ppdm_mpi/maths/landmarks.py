@@ -11,7 +11,6 @@ from ppdm_mpi.maths.arrays import Floats, Ints
 
 #: Added to each variance, in standardised units. Landmarks then differ even where all rows are alike.
 VARIANCE_FLOOR = 1e-3
-RADIUS = (1.0, 1.0)
 
 
 class Gaussians(NamedTuple):
@@ -29,7 +28,6 @@ def draw_landmarks(gaussians: Gaussians, count: int, seed: int) -> Floats:
     variances = np.array([c if c.ndim == 1 else c.diagonal() for c in gaussians.covariances])
     order = _column_order(gaussians.means, variances)
     noise = rng.standard_normal((count, len(order)))
-    noise *= np.random.default_rng([seed, 2]).uniform(*RADIUS, (count, 1))
     landmarks = gaussians.means[owner]
     for k, covariance in enumerate(gaussians.covariances):
         if covariance.ndim == 1:

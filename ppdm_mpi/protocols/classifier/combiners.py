@@ -87,7 +87,7 @@ async def stacking(fed: Federation, evidence: Evidence) -> Combination:
     penalties = max(total.trace() / (L * C), 1e-9) * 10.0 ** np.arange(-3, 2.1, 0.5)
     path = fed.site.once(lambda: PrimalPath.of(total[:, :-C], total[:, -C:], penalties))
     scores = path.leave_one_out(features, targets, w)
-    k = best(await summed_loss(fed, scores, rows, rescale=False))
+    k = best(await summed_loss(fed, scores, rows))
     rule = fed.site.once(lambda: Weighted(path.weights()[k].reshape(L, C, C)))
     return Combination(rule, scores[k], float(penalties[k]))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppdm_mpi.maths import metrics
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.calibration import SHARPNESSES, log_losses
+from ppdm_mpi.maths.calibration import SHARPNESSES, brier_losses, least, log_losses
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.protocols.federation import Federation
 
@@ -16,24 +16,19 @@ from ppdm_mpi.protocols.federation import Federation
 _WILD = 1e3
 
 
-async def summed_loss(fed: Federation, scores: Floats, rows: Rows, rescale: bool = True) -> Floats:
-    """The mean squared error of each candidate's scores (K, n, C) against the one-hot labels.
+async def summed_loss(fed: Federation, scores: Floats, rows: Rows) -> Floats:
+    """The Brier score of each candidate's scores (K, n, C), once they are calibrated into probabilities.
 
-    A committee's scores have no set size, so with `rescale` they are centred and take their best factor.
+    It is nearly as steady as the squared error of the scores, and follows the error rate more closely. It
+    ignores the scores' size, which means nothing in a committee.
     """
-    w, targets = rows.weights(), rows.targets()
-    scores = np.clip(scores, -_WILD, _WILD)
-    if rescale:
-        scores, targets = scores - scores.mean(axis=2, keepdims=True), targets - 1 / rows.classes
-    own = [
-        np.full(len(scores), w @ np.square(targets).sum(axis=1)),
-        np.einsum("knc,nc->kn", scores, targets) @ w,
-        np.einsum("knc,knc->kn", scores, scores) @ w,
-    ]
-    yy, fy, ff = await fed.sum("tuning losses", own)
-    factor = np.maximum(fy, 0) / np.maximum(ff, 1e-300) if rescale else 1.0
-    losses: Floats = (yy - 2 * factor * fy + factor**2 * ff) / yy
-    return losses
+    scores, w = np.clip(scores, -_WILD, _WILD), rows.weights()
+    scores -= scores.mean(axis=2, keepdims=True)
+    lengths = np.sqrt(np.einsum("knc,knc->kn", scores, scores)) @ w
+    sizes = await fed.sum("score sizes", np.append(lengths, w.sum()))
+    scores /= np.maximum(sizes[:-1] / sizes[-1], 1e-100)[:, None, None]
+    losses = await fed.sum("tuning losses", brier_losses(scores, rows.y, w), bound=4 * sizes[-1])
+    return least(losses / sizes[-1])
 
 
 def best(losses: Floats) -> int:

@@ -44,7 +44,7 @@ class PooledTrial:
             return PrimalPath.of(products[:M, :M], products[M:, :M].T, self.penalties)
 
         outputs = fed.site.once(solve).leave_one_out(features, rows.targets(), rows.weights())
-        return await summed_loss(fed, outputs, rows, rescale=False)
+        return await summed_loss(fed, outputs, rows)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class CommitteeTrial:
             features = kernel.matrix(rows.X)
             part, left_out = dual_path(features, rows, self.penalties)
         if self.apart:
-            return await summed_loss(fed, left_out, rows, rescale=False)
+            return await summed_loss(fed, left_out, rows)
 
         fitted, targets = features @ part, rows.targets()
         hits = (fitted.argmax(axis=2) == rows.y) @ targets
