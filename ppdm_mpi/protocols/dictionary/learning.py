@@ -26,8 +26,8 @@ DISCLOSURE = (
     "At every EM step all sites learned the objective and the federation's count of rows behind each atom, "
     "and then the summed moments of the atoms with at least {min_rows} rows. An atom with few rows says much "
     "about them, and comparing two steps can single out a row that changed atoms.",
-    "All sites learned the federation's loss of likelihood for each merge of atoms that was considered, and "
-    "its histogram of how unusual held-out rows were.",
+    "All sites learned the federation's count of gaps in each feature, its loss of likelihood for each merge "
+    "of atoms that was considered, and its histograms of how unusual held-out rows were.",
 )
 WEIGHT_TOLERANCE = 1e-8
 MOST_STATISTICS = 500_000  # for one atom; a full Gaussian on 1,000 columns has about as many
