@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from ppdm_mpi.data.cells import FORMULA, is_number
+from ppdm_mpi.maths.arrays import Floats
 
+#: Fewer numbers than this are not worth a call to Arrow.
+_ARROW_CELLS = 2_000
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n|]|^#')
 _NUMBERS = re.compile(r"[0-9.,-]*")
 _ODD_MINUS = re.compile(r"[^,]-|-[^0-9]")
@@ -33,7 +38,31 @@ def csv_line(cells: Iterable[object]) -> str:
 
 def csv_lines(columns: Sequence[Any]) -> list[str]:
     """The rows of equally long columns (lists or vectors), each with its line end."""
-    return [(",".join(row) or '""') + "\n" for row in zip(*map(_cells, columns), strict=True)]
+    parts: list[list[str]] = []
+    for floats, group in groupby(columns, _is_floats):
+        run = list(group)
+        if floats and len(run) * len(run[0]) >= _ARROW_CELLS:
+            parts.append(_joined_floats(run))
+        else:
+            parts += map(_cells, run)
+    return [(",".join(row) or '""') + "\n" for row in zip(*parts, strict=True)]
+
+
+def _is_floats(column: Any) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype == np.float64 and not np.isnan(column).any()
+
+
+def _joined_floats(columns: Sequence[Floats]) -> list[str]:
+    """Each row's numbers with commas between. Arrow finds the shortest exact digits far faster than repr."""
+    import pyarrow as pa
+    import pyarrow.csv as arrow
+
+    buffers = (pa.py_buffer(np.ascontiguousarray(column)) for column in columns)
+    arrays = [pa.Array.from_buffers(pa.float64(), len(columns[0]), [None, buffer]) for buffer in buffers]
+    sink = io.BytesIO()
+    batch = pa.RecordBatch.from_arrays(arrays, list(map(str, range(len(arrays)))))
+    arrow.write_csv(batch, sink, arrow.WriteOptions(include_header=False))
+    return sink.getvalue().decode().splitlines()
 
 
 def _cells(column: Any) -> list[str]:
@@ -41,7 +70,7 @@ def _cells(column: Any) -> list[str]:
         if column.dtype.kind in "iu" or (column.dtype.kind == "f" and not np.isnan(column).any()):
             return list(map(str, column) if column.dtype == np.float32 else map(repr, column.tolist()))
         column = column.tolist()
-    elif column and all(type(value) is str for value in column) and _only_numbers(column):
+    elif column and set(map(type, column)) == {str} and _only_numbers(column):
         return list(column)
     written = {value: csv_cell(value) for value in set(column)}
     return [written[value] for value in column]

@@ -13,8 +13,9 @@ import numpy as np
 from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import read_batches
+from ppdm_mpi.data.readers.joining import concatenate
 from ppdm_mpi.data.schema import Warn
-from ppdm_mpi.data.table import Table, concatenate, row_batches
+from ppdm_mpi.data.table import Table, row_batches
 from ppdm_mpi.data.writing import csv_line, csv_lines
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.console import print_warning

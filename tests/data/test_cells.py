@@ -50,3 +50,11 @@ def test_columns_are_written_as_their_cells_are(rows):
     lines = csv_lines([np.array(numbers), list(texts)])
     assert lines == [f"{csv_cell(number)},{csv_cell(text)}\n" for number, text in rows]
     assert [float(row[0]) for row in csv.reader(io.StringIO("".join(lines)))] == list(numbers)
+
+
+def test_long_columns_of_floats_read_back_exactly():
+    X = np.random.default_rng(0).normal(size=(3000, 3)) * np.logspace(-300, 300, 3000)[:, None]
+    X[0] = 1, np.inf, -np.inf
+    rows = list(csv.reader(csv_lines([X[:, 0], ["a,b"] * 3000, X[:, 1], X[:, 2]])))
+    assert {row.pop(1) for row in rows} == {"a,b"}
+    assert np.array_equal(np.array(rows, dtype=float), X)

@@ -9,7 +9,8 @@ from itertools import chain
 
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import bytestream
-from ppdm_mpi.data.table import Header, Table, concatenate
+from ppdm_mpi.data.readers.joining import concatenate
+from ppdm_mpi.data.table import Header, Table
 from ppdm_mpi.errors import InputError
 
 #: Chooses, from a file's header, the positions of the columns that are also wanted as typed.
