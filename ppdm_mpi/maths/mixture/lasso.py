@@ -34,8 +34,7 @@ def graphical_lasso(covariances: Floats, penalties: Floats) -> Floats:
     precisions = np.empty_like(S)
     unsolved = np.arange(len(S))
     for _ in range(MOST_STEPS):
-        W = S + U
-        P = np.linalg.inv(W)
+        P = np.linalg.inv(S + U)
         P = (P + P.transpose(0, 2, 1)) / 2
         free = (U * np.sign(P) < box) & (box > 0)
         root = np.sqrt(np.einsum("kii->ki", P))
@@ -44,8 +43,8 @@ def graphical_lasso(covariances: Floats, penalties: Floats) -> Floats:
         precisions[unsolved] = np.where(free & ~going[:, None, None], 0.0, P)
         if not going.any():
             break
-        unsolved, S, U, W, P, box, free, error = (a[going] for a in (unsolved, S, U, W, P, box, free, error))
-        U = _line_search(U, P, box, _newton_direction(W, P, free, np.clip(error, 1e-4, 0.1)))
+        unsolved, S, U, P, box, free, error = (a[going] for a in (unsolved, S, U, P, box, free, error))
+        U = _line_search(U, P, box, _newton_direction(P, free, np.clip(error, 1e-4, 0.1)))
     return precisions / units
 
 
@@ -53,11 +52,13 @@ def _dot(A: Floats, B: Floats) -> Floats:
     return np.einsum("kij,kij->k", A, B)[:, None, None]
 
 
-def _newton_direction(W: Floats, P: Floats, free: NDArray[np.bool_], accuracy: Floats) -> Floats:
-    """Solve P·D·P = P on the free entries by conjugate gradients, with D -> W·D·W as the preconditioner."""
+def _newton_direction(P: Floats, free: NDArray[np.bool_], accuracy: Floats) -> Floats:
+    """Solve P·D·P = P on the free entries by conjugate gradients, preconditioned by the diagonal."""
     mask = free.astype(np.float64)
     D, residual = np.zeros_like(P), P * mask
-    direction = W @ residual @ W * mask
+    diagonal = np.einsum("kii->ki", P)
+    jacobi = mask / (diagonal[:, :, None] * diagonal[:, None, :] + P * P)
+    direction = residual * jacobi
     size = _dot(residual, direction)
     enough = size * accuracy[:, None, None] ** 2
     for _ in range(4 * P.shape[1]):
@@ -68,7 +69,7 @@ def _newton_direction(W: Floats, P: Floats, free: NDArray[np.bool_], accuracy: F
         step = np.divide(size, _dot(direction, curved), out=np.zeros_like(size), where=going)
         D += step * direction
         residual -= step * curved
-        smoothed = W @ residual @ W * mask
+        smoothed = residual * jacobi
         size, previous = _dot(residual, smoothed), size
         direction = smoothed + np.divide(size, previous, out=np.zeros_like(size), where=going) * direction
     return (D + D.transpose(0, 2, 1)) / 2
