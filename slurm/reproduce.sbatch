@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Reproduces the committee paper's tables, one data set to an array task, into ppdm-reproduce-JOB/.
+# Diabetes is not bundled, and is skipped without --data.
 #
 #   sbatch --account ACCOUNT --partition PARTITION slurm/reproduce.sbatch [--data DIR] [--repeats R]
 #
@@ -19,11 +20,7 @@ source "${scripts:-./}common.sh"
 
 datasets=(iris diabetes wisconsin vehicle glass wine)
 dataset=${datasets[SLURM_ARRAY_TASK_ID]}
-if [[ $dataset == diabetes && " $* " != *" --data"[\ =]* ]]; then
-    echo "Skipped: the Diabetes data is not bundled. Name its folder with --data." >&2
-    exit 0
-fi
 result=ppdm-reproduce-$SLURM_ARRAY_JOB_ID/$dataset.json
 mkdir -p "$(dirname "$result")"
-step "$ppdm" reproduce --dataset "$dataset" --json "$@" >"$result.part"
+resumable reproduce -- --dataset "$dataset" --json "$@" >"$result.part"
 mv "$result.part" "$result"

@@ -16,8 +16,13 @@ def listen() -> None:
 
 
 def ignore() -> None:
-    """For a process that is done: the interpreter drops its handlers some time before it exits."""
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    """For a process that is done, so that no signal replaces its exit status.
+
+    The interpreter drops its handlers some time before it exits, and a launcher sends SIGTERM to all ranks
+    as soon as one has exited with an error.
+    """
+    for number in (signal.SIGUSR1, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def listening() -> bool:

@@ -75,6 +75,7 @@ class FolderCheckpoint(Checkpoint):
 
     def save(self, name: str, state: State, step: int = 0) -> None:
         self._write(name, state, step)
+        self._held[name] = deque((held for held in self._held[name] if held[0] != step), maxlen=2)
         if step != self._latest.get(name):
             # An earlier run may have left steps between these two or beyond, which other sites never saved.
             for stale in set(self.steps(name)) - {step, self._latest.get(name)}:

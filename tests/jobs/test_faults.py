@@ -1,0 +1,21 @@
+"""A few of the fault benchmark's cases."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks.faults import COMMANDS, Job, write_sites
+from tests.helpers import MPI_ENVIRONMENT
+
+pytestmark = [pytest.mark.mpi, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")]
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_a_killed_job_fails_and_resumes_to_the_uninterrupted_result(kind, tmp_path, monkeypatch):
+    for name, value in MPI_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    job = Job(kind, write_sites(tmp_path, rows=150), tmp_path)
+    # The first half of so small a job is Python starting.
+    case = job.kill_and_resume(np.random.default_rng(len(kind)), earliest=0.6)
+    assert case["status"] != 0 and case["difference"] == 0
