@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.basis import left_out
 from ppdm_mpi.maths.lapack import threads_for
+from ppdm_mpi.maths.ridge import left_out
 from ppdm_mpi.maths.rows import Rows
 
 

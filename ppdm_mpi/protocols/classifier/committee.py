@@ -15,10 +15,11 @@ from dataclasses import replace
 import numpy as np
 
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.basis import Basis, fit_on_basis
+from ppdm_mpi.maths.basis import Basis
 from ppdm_mpi.maths.classifier import Classifier, Vote, Weighted
 from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.kernel import Network
+from ppdm_mpi.maths.ridge import fit_on_basis
 from ppdm_mpi.protocols.classifier.combiners import COMBINERS, Evidence
 from ppdm_mpi.protocols.classifier.results import Plan, Trained
 from ppdm_mpi.protocols.classifier.scoring import assess

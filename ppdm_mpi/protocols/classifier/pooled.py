@@ -10,17 +10,9 @@ from __future__ import annotations
 from functools import partial
 
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.basis import (
-    SINGLE_WORK,
-    Basis,
-    Form,
-    Solution,
-    fit_on_basis,
-    forms_for,
-    normal_sums,
-    solve,
-)
+from ppdm_mpi.maths.basis import Basis, Form, normal_sums
 from ppdm_mpi.maths.classifier import Classifier
+from ppdm_mpi.maths.ridge import SINGLE_WORK, Solution, fit_on_basis, forms_for, solve
 from ppdm_mpi.protocols.classifier.results import Plan, Trained
 from ppdm_mpi.protocols.classifier.scoring import assess
 from ppdm_mpi.protocols.federation import Federation
@@ -31,7 +23,11 @@ async def train_pooled(fed: Federation, plan: Plan) -> Trained:
     N, M = int(plan.class_counts.sum()), len(plan.landmarks)
     site.enter("summing the statistics")
     basis = site.once(lambda: Basis(plan.landmarks, plan.sigma))
-    for form in forms_for(N, M, settings.mixed):
+    # Ranks may round differently, and must still take the same steps.
+    names = (
+        [form.name for form in forms_for(basis, N, plan.ridge, settings.mixed)] if site.index == 0 else None
+    )
+    for form in (Form[name] for name in await fed.broadcast("forms of the sums", names)):
         if solution := await _solve_in(fed, plan, basis, form):
             break
     assert solution  # the last form never declines
@@ -61,7 +57,13 @@ async def _solve_in(fed: Federation, plan: Plan, basis: Basis, form: Form) -> So
     total = await fed.sum("normal equations", _own_sums(fed, plan, basis, form), bound=2 * N)
     site.enter("solving")
     solution = site.once(partial(solve, basis, total, form, N, plan.ridge))
-    return None if await fed.sum_counts("accuracy check", int(solution is None)) else solution
+    while True:
+        doubts = [solution is None, solution is not None and not solution.accurate]
+        failed, inaccurate = await fed.sum_counts("accuracy check", doubts)
+        if failed or not solution or not inaccurate:
+            return None if failed else solution
+        residuals = await fed.sum("residuals", solution.residuals(plan.rows))
+        solution = site.once(partial(solution.refined, residuals))
 
 
 def _own_sums(fed: Federation, plan: Plan, basis: Basis, form: Form) -> Floats:

@@ -24,6 +24,8 @@ STEPS = range(-10, 11)
 #: A federation of more than twice so many rows tunes on this many.
 SAMPLE_ROWS = 5000
 LANDMARKS = 768
+#: A sample favours wide kernels, which also need the slower sums. So on one they must gain this share.
+WIDER_GAIN = 0.01
 #: A committee's sample keeps at least this many rows of an average site, and at most so many of an exact one.
 SITE_ROWS = 200
 EXACT_SITE_ROWS = 1500
@@ -43,6 +45,13 @@ class _Task:
     census: Census
     rows: Rows
     ridges: Floats
+
+    @property
+    def share(self) -> float:
+        """The share of the rows that takes part."""
+        N, sites = self.census.rows, self.fed.site.count
+        wanted = SAMPLE_ROWS if self.settings.method == "pooled" else max(SAMPLE_ROWS, SITE_ROWS * sites)
+        return 1.0 if 2 * wanted >= N else wanted / N
 
 
 async def tune(fed: Federation, settings: Settings, census: Census, rows: Rows, landmarks: Floats) -> Choice:
@@ -79,15 +88,14 @@ async def _search(task: _Task, trial: Trial, scaling: str) -> Choice:
     centre = 0
     await loss_at(centre)
     for stride in () if task.settings.sigma else (2, -2, 1, -1):
-        while await loss_at(centre + stride) < await loss_at(centre) - 1e-7:
+        gain = WIDER_GAIN if stride < 0 and task.share < 1 else 0
+        while await loss_at(centre + stride) < (1 - gain) * await loss_at(centre) - 1e-7:
             centre += stride
     return tried[centre]
 
 
 def _sample(task: _Task) -> Rows:
-    N, site = task.census.rows, task.fed.site
-    wanted = SAMPLE_ROWS if task.settings.method == "pooled" else max(SAMPLE_ROWS, SITE_ROWS * site.count)
-    share = 1.0 if 2 * wanted >= N else wanted / N
+    share, site = task.share, task.fed.site
     if task.settings.exact:
         share = min(share, EXACT_SITE_ROWS / max(len(task.rows), 1))
     return task.rows.resampled(share, np.random.default_rng([task.fed.seed, 3, site.index])).sampled()
