@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -123,3 +124,10 @@ def test_the_reproduction_array(slurm, ppdm, tmp_path):
 def test_srun_without_an_mpi_plugin_is_explained(slurm, files):
     done = slurm.run("srun", "--mpi=none", "--ntasks=2", "ppdm", "stats", *files, check=False)
     assert done.returncode != 0 and done.stderr.count("2 separate worlds of size 1") == 1
+
+
+def test_mpi_starts_whatever_was_left_on_the_heap(slurm):
+    litter = "import os; blocks = [os.urandom(6000) for _ in range(4000)]; del blocks[::2]"
+    join = "from ppdm_mpi.network import world; print(world.communicator().size)"
+    srun = ["srun", "--mpi=pmi2", "--nodes=2", "--kill-on-bad-exit=1"]
+    assert slurm.run(*srun, sys.executable, "-c", f"{litter}; {join}").stdout == "2\n2\n"
