@@ -167,7 +167,7 @@ class FullGaussian(Gaussian):
             offsets[:, rows[:, None], holes] = -np.einsum(
                 "kgij,kgj->kgi", spread, pulls[:, rows[:, None], holes]
             )
-            groups.append((rows.astype(np.int64), holes.astype(np.int64), spread))
+            groups.append((rows, holes, np.asarray(spread, np.float64)))
         return offsets, groups
 
     def marginals(self, atoms: Atoms, Z: Floats) -> Marginals:
