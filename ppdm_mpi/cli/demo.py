@@ -33,9 +33,9 @@ def demo(sites: int, output: str | None, run: Any, as_json: bool) -> None:
         "pooled ridge": errors["pooled"],
     }
     parts = [
-        f"Vehicle silhouettes: {sites} sites of {min(sizes)} to {max(sizes)} rows, and {found['test_rows']} test rows.",
+        f"Vehicle data: {sites} sites of {min(sizes)} to {max(sizes)} rows, {found['test_rows']} to test.",
         table(["method", "test error"], [[name, percent(error)] for name, error in rows.items()]),
         statement(found["disclosure"]),
-        "With your own files, one for each site:\n  mpiexec -n 4 ppdm train site-*.csv --label class -o model.h5",
+        "With a file for each site:\n  mpiexec -n 4 ppdm train site-*.csv --label class -o model.h5",
     ]
     emit(found, "\n\n".join(parts), as_json)

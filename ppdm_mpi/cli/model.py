@@ -104,8 +104,8 @@ def summary(found: Mapping[str, Any]) -> str:
     chosen += [f"{found['scaling']} scaling"] + ["balanced classes"] * bool(found["class_weight"])
     voting = "" if pooled else f", majority voting {percent(found['vote_error'])}"
     lines = [
-        f"{kind}: {sites:,} site{'s' * (sites > 1)}, {found['rows']:,} rows, {len(found['features']):,} features, "
-        f"{len(found['classes'])} classes",
+        f"{kind}: {sites:,} site{'s' * (sites > 1)}, {found['rows']:,} rows, "
+        f"{len(found['features']):,} features, {len(found['classes'])} classes",
         f"Settings: {', '.join(chosen)}",
         f"Validation error: {found['method']} {percent(found['validation_error'])}{voting} "
         f"(leave-one-out on {found['validation']['rows']:,} training rows)",

@@ -35,7 +35,8 @@ def demo(
             models[settings.method] = train(
                 Sources(files), kept, settings, replace(options, checkpoint=checkpoint)
             )
-        tested, path = {}, Path(folder) / "model.h5"
+        tested: dict[str, dict[str, Any]] = {}
+        path = Path(folder) / "model.h5"
         for method, model in models.items():
             if model is None:
                 return None

@@ -44,5 +44,5 @@ def inspect(path: PathLike) -> dict[str, Any]:
         "format_version": VERSION,
         "S": None if S is None else S.tolist(),
         "G": rule.weights.tolist() if isinstance(rule, Weighted) else None,
-        "site_accuracy": rates and [{"alone": alone, "together": together} for alone, together in rates],
+        "site_accuracy": [{"alone": alone, "together": both} for alone, both in rates] if rates else None,
     }

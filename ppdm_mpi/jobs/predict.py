@@ -26,7 +26,7 @@ def predict(
     keep: Sequence[str] = (),
     threads: int | None = None,
 ) -> int:
-    """Write CSV to `output` or standard output, and return the number of rows. `keep` names columns to copy."""
+    """Write CSV to `output` or standard output, and count its rows. `keep` names columns to copy."""
     model, rows = load_model(model_path), -1
     with ExitStack() as stack:
         stack.enter_context(use_threads(threads))

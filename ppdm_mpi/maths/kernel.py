@@ -29,7 +29,7 @@ class Kernel:
     """Kernel values between any rows and the fixed `centres` (M, d)."""
 
     def __init__(self, centres: Floats, sigma: float, dtype: DTypeLike = np.float64) -> None:
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype[np.floating] = np.dtype(dtype)
         self._sigma = sigma
         self._right = self._lifted(centres)
         self._right[:, -2:] = self._right[:, [-1, -2]]
@@ -45,7 +45,7 @@ class Kernel:
         return float(np.finfo(self.dtype).eps * (1 - 2 * self._right[:, -1].min()))
 
     def tiles(self, X: Floats, centres: int | None = None) -> Iterator[tuple[slice, slice, NDArray[Any]]]:
-        """Yield (rows, columns, k(X[rows], Z[columns])) for the first `centres` centres. One buffer is reused."""
+        """Yield (rows, columns, k(X[rows], Z[columns])) for the first `centres` centres, in one buffer."""
         centres = len(self._right) if centres is None else centres
         buffer = np.empty(min(len(X), self.tile_rows) * self._width, self.dtype)
         for top in range(0, len(X), self.tile_rows):

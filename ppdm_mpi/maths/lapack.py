@@ -83,7 +83,7 @@ def threads_for(operations: float) -> Any:
 
 
 def _call(name: str, dtype: np.dtype[Any], *arguments: Any, info: bool = False) -> int:
-    """Pass everything by reference. Fortran sees each matrix transposed, followed by its leading dimension."""
+    """Pass everything by reference. Fortran sees each matrix transposed, and then its leading dimension."""
     prefix, real = {"f": ("s", ctypes.c_float), "d": ("d", ctypes.c_double)}[dtype.char]
     routine, integer = _routine(prefix + name)
     pointers: list[Any] = []

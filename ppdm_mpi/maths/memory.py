@@ -18,7 +18,7 @@ def basis_bytes(landmarks: int) -> int:
 
 
 def available_bytes() -> int:
-    """The memory that this process can still take: the machine's, or less under a job's or container's limit."""
+    """What this process can still take: the machine's, or less under a job's or container's limit."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError, ValueError, IndexError):
         limits.append(1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]))

@@ -26,7 +26,7 @@ def meta_network(S: Floats, Y: Floats, penalty: float) -> Floats | None:
 
 
 def completed(S: Floats) -> Floats:
-    """Per-class validation matrices S[c, i, j], with their gaps filled by regularised alternating least squares.
+    """Per-class matrices S[c, i, j], with their gaps filled by regularised alternating least squares.
 
     An entry is NaN where site j cannot rate class c. The fit is S[c, i, j] ≈ u[c, i]·v[j].
     """
@@ -45,7 +45,7 @@ def completed(S: Floats) -> Floats:
 def convex_weights(covariance: Floats) -> Floats:
     """The w ≥ 0 with Σw = 1 that minimises wᵀ·covariance·w, for a positive definite covariance.
 
-    It is the minimiser of vᵀ·covariance·v/2 - Σv over v ≥ 0, rescaled: both have the same optimality conditions.
+    It is the rescaled minimiser of vᵀ·covariance·v/2 - Σv over v ≥ 0, whose optimality conditions agree.
     """
     from scipy.optimize import nnls
 

@@ -29,7 +29,7 @@ _CONTRACTION = 0.5
 
 
 def forms_for(basis: Basis, rows: int, ridge: float, mixed: bool) -> list[Form]:
-    """The forms worth trying, quickest first. A wrong guess costs time only, since every solution is checked."""
+    """The forms worth trying, quickest first. Solutions are checked, so a wrong guess costs only time."""
     work = rows * len(basis) ** 2
     if work <= QUICK_WORK:
         return [Form.WHITENED]
@@ -75,7 +75,7 @@ class Solution:
         return residual_sums(self.basis, rows, self.form, self.network.weights)
 
     def refined(self, residuals: Floats) -> Solution | None:
-        """One step of iterative refinement, from all rows' residuals. None if it makes too little progress."""
+        """One step of iterative refinement, from all rows' residuals. None if it gains too little."""
         weights = self.network.weights
         gradient = residuals - self.rows * self.ridge * (self.basis.gram @ weights)
         half = lapack.forward(self.factor, np.array(gradient.T, order="C"))
@@ -110,7 +110,7 @@ def left_out(targets: Floats, fitted: Floats, leverage: Floats) -> Floats:
 
 
 def solve(basis: Basis, sums: Floats, form: Form, rows: int, ridge: float) -> Solution | None:
-    """Solve the normal equations of so many rows. None if rounding has left them without a Cholesky factor."""
+    """Solve the normal equations of so many rows. None if rounding has left them no Cholesky factor."""
     M, total = len(basis), lapack.unpack(sums)
     A, B, class_totals = total[:M, :M], total[M:, :M].T, total.diagonal()[M:]
     spread = A.diagonal().copy()

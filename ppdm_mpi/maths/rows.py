@@ -11,7 +11,7 @@ from ppdm_mpi.maths.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Rows:
-    """Scaled features X (n, d), class codes y (n,), a weight for each class, and the sampled rows' indices."""
+    """Scaled features X (n, d), class codes y (n,), each class's weight, and the sampled rows' indices."""
 
     X: Floats
     y: Ints

@@ -55,7 +55,7 @@ def write_file(
     private: bool = False,
     marks: Mapping[str, bool] | None = None,
 ) -> None:
-    """Write atomically. A "/" in an array's name makes a group. `marks` are attributes for other tools to see."""
+    """Write atomically. A "/" in an array's name makes a group. `marks` become the root's attributes."""
     import h5py
 
     contents = {"meta": np.frombuffer(json.dumps(meta).encode(), np.uint8)}

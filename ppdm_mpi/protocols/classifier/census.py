@@ -1,4 +1,4 @@
-"""What all sites learn first, the class counts and the columns' moments, and the sizes that follow from it."""
+"""The class counts and column moments that all sites learn first, and the sizes that follow from them."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Census:
         return max(1, int(np.count_nonzero(self.moments.std > 0)))
 
     def scaler(self, scaling: str) -> Scaler:
-        """`standard` gives each feature deviation 1. `common` divides all by one number, keeping their ratios."""
+        """`standard` gives each feature deviation 1. `common` divides all by one number."""
         standard = Scaler.standard(self.moments)
         if scaling == "standard" or not self.moments.std.any():
             return standard
@@ -85,8 +85,8 @@ async def basis_size(fed: Federation, settings: Settings, census: Census, own_ro
             )
     elif M >= N and not settings.allow_row_sharing:
         raise FederationError(
-            f"with {M:,} landmarks for {N:,} rows, the summed statistics give the rows away. Use --basis-size "
-            f"{N // 2} or less, or add --allow-row-sharing"
+            f"with {M:,} landmarks for {N:,} rows, the summed statistics give the rows away. "
+            f"Use --basis-size {N // 2} or less, or add --allow-row-sharing"
         )
     elif M > N / 2:
         site.announce(

@@ -79,7 +79,7 @@ async def constrained(fed: Federation, evidence: Evidence) -> Combination:
 
 
 async def stacking(fed: Federation, evidence: Evidence) -> Combination:
-    """Ridge regression of the labels on all modules' outputs, from summed products, tuned by leave-one-out."""
+    """Ridge regression of the labels on all modules' outputs, from summed products."""
     rows, (n, L, C) = evidence.rows, evidence.outputs.shape
     features, targets, w = evidence.outputs.reshape(n, L * C), rows.targets(), rows.weights()
     total = await fed.sum("stacking products", (features.T * w) @ np.hstack([features, targets]))
@@ -131,8 +131,8 @@ def check_combiner(name: str, sites: int, classes: int) -> None:
     size = {"stacking": sites * classes, "constrained": sites}.get(name, 0)
     if size > MOST_STACKED or sites * size**2 > 1 << 26:
         raise FederationError(
-            f"--combiner {name} would have each of {sites:,} sites sum {size**2:,} products, which is too many. "
-            "Use --combiner rn, or --method pooled"
+            f"--combiner {name} would have each of {sites:,} sites sum {size**2:,} products, "
+            "which is too many. Use --combiner rn, or --method pooled"
         )
 
 

@@ -106,6 +106,6 @@ _BASIS_MODULES = (
 )
 _RATES = (
     "Each site learned its module's hit rate at every site. Site 0, the sites on the way to it and the model "
-    "file got all of these, and with the committee's weights they show about how many rows of each class each "
-    "site holds."
+    "file got all of these, and with the committee's weights they show about how many rows of each class "
+    "each site holds."
 )

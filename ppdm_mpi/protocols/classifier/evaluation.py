@@ -42,8 +42,8 @@ async def evaluate_classifier(
         shown = own if len(y) >= fed.min_rows or site.count == 1 else {"withheld": True}
         overall["per_site"] = await fed.gather("site measures", {"site": site.index, **shown}, kind="rate")
         site.disclose(
-            "Site 0 and the sites on the way to it got the measures and confusion matrix of each site with at "
-            f"least {fed.min_rows} rows; the smaller sites' joint matrix follows from the total. --no-per-site "
-            "withholds these."
+            "Site 0 and the sites on the way to it got the measures and confusion matrix of each site with "
+            f"at least {fed.min_rows} rows; the smaller sites' joint matrix follows from the total. "
+            "--no-per-site withholds these."
         )
     return overall

@@ -3,9 +3,9 @@
 All sites learn each group's mean, and the second and fourth central moments of each feature. A group is a
 class, or several if they are small. Products of two features are summed only where they hide single rows:
 
-- the group has at least `min_rows` more rows than there are features, or its covariance would show their span;
-- both features vary in at least `min_rows` rows' worth, (Σz²)²/Σz⁴. The products with an indicator that is set
-  in one row would be that row.
+- the group has at least `min_rows` more rows than features, or its covariance would show their span;
+- both features vary in at least `min_rows` rows' worth, (Σz²)²/Σz⁴. The products with an indicator that is
+  set in one row would be that row.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
     spread_out &= (counts >= d + fed.min_rows)[:, None] & (len(counts) * d * d <= 2 * MOST_PRODUCTS)
 
     covariances = list(squares / counts[:, None])
-    for g in np.flatnonzero(spread_out.sum(axis=1) > 1):
+    for g in np.flatnonzero(spread_out.sum(axis=1) > 1).tolist():
         columns = np.flatnonzero(spread_out[g])
         products = np.zeros((len(columns), len(columns)))
         for z in chunks(g, means[g]):
@@ -70,4 +70,5 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
         "All sites learned each class's means and covariances over the federation, from which the landmarks "
         f"were drawn. Classes with fewer than {fed.min_rows} rows were merged with another first."
     )
-    return Gaussians(np.bincount(group_of, class_counts * rows.class_weights), means, covariances)
+    weights = np.bincount(group_of, class_counts * rows.class_weights).astype(np.float64)
+    return Gaussians(weights, means, covariances)

@@ -86,7 +86,7 @@ async def assess(
 
 async def _calibrate(fed: Federation, rows: Rows, scores: Floats, total: int) -> float:
     """The sharpness with the least summed log loss. Platt's soft labels keep it finite on separable data."""
-    size = await fed.sum("score spread", scores.var(axis=1).sum()) / total
+    size = float(await fed.sum("score spread", scores.var(axis=1).sum())) / total
     if not size > 1e-200:
         return 1.0
     # A power of two, so that rounding in the scores cannot move the grid.

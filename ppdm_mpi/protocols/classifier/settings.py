@@ -73,8 +73,8 @@ class Settings:
             raise FederationError(f"--method pooled has no modules, so {given[0]} does not apply to it")
         if self.exact and not self.allow_row_sharing:
             raise FederationError(
-                "--modules exact sends every site's training rows to every other site, and stores them in the "
-                "model. Add --allow-row-sharing if that is permitted, or keep the default, --modules basis"
+                "--modules exact sends every site's training rows to every other site, and stores them in "
+                "the model. Add --allow-row-sharing if that is permitted, or use --modules basis"
             )
         if self.combiner in ("vote", "nearest") and not (self.keep_modules or self.exact):
             raise FederationError(

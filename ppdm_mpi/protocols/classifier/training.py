@@ -100,5 +100,5 @@ def _standardised(mixture: Gaussians, scaler: Scaler) -> Gaussians:
 
 
 def _assessed_rows(system_size: int, outputs: int) -> float:
-    """The rows of the federation that get leave-one-out scores: each costs size², and keeps `outputs` numbers."""
+    """How many rows get leave-one-out scores. Each costs size² operations, and keeps `outputs` numbers."""
     return min(max(2000, 4e9 / system_size**2), 20_000, (1 << 24) / max(outputs, 1))

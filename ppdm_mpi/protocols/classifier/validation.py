@@ -1,8 +1,8 @@
 """The mutual validation cycle: S[i, j] is the share of site j's rows that module i classifies correctly.
 
 Each site sends its module to whoever asks, takes whichever modules have arrived, counts their hits on its own
-rows and sends the rates back. There is no barrier. A site asks for a few modules at a time, which bounds those
-that it holds. Every site sees every module, and learns its own module's rate at every site.
+rows and sends the rates back. There is no barrier. A site asks for a few modules at a time, which bounds
+those that it holds. Every site sees every module, and learns its own module's rate at every site.
 """
 
 from __future__ import annotations
@@ -119,7 +119,7 @@ class _Tally:
         hits = np.zeros((len(which), rows.classes))
         for part in row_chunks(len(rows), hits.size):
             outputs = module_outputs(list(modules.values()), rows.X[part])
-            hits += (outputs.argmax(axis=2).T == rows.y[part]) @ rows.targets(part)
+            hits += (rows.y[part] == outputs.argmax(axis=2).T) @ rows.targets(part)
             first, last = np.searchsorted(rows.sample, [part.start, part.stop])
             self.outputs[first:last, which] = outputs[rows.sample[first:last] - part.start]
             self._site.progress(finished * len(rows) + len(which) * part.stop, len(self.done) * len(rows))

@@ -1,0 +1,49 @@
+"""The committee paper and ridge on a basis, in naive NumPy that shares no code with the package."""
+
+import numpy as np
+
+
+def kernel(A, B, sigma):
+    return np.exp(-np.square(A[:, None] - B[None]).sum(axis=2) / (2 * sigma**2))
+
+
+def standardiser(X):
+    mean, std = X.mean(axis=0), X.std(axis=0)
+    return lambda rows: (rows - mean) / np.where(std > 0, std, 1)
+
+
+def exact_module(X, Y, sigma, ridge, weights=1.0):
+    """The function that solves (K + n·γ·I) W = Y."""
+    W = np.linalg.solve(kernel(X, X, sigma) + len(X) * ridge * np.eye(len(X)) / weights, Y)
+    return lambda rows: kernel(rows, X, sigma) @ W
+
+
+def basis_module(X, Y, Z, sigma, penalty, weights=None):
+    """Ridge regression with this penalty on the features chol(K_ZZ)⁻¹·k(Z, x), as plain least squares."""
+    L = np.linalg.cholesky(kernel(Z, Z, sigma) + 1e-8 * np.eye(len(Z)))
+
+    def features(rows):
+        return np.linalg.solve(L, kernel(Z, rows, sigma)).T
+
+    root = np.ones((len(X), 1)) if weights is None else np.sqrt(weights)[:, None]
+    A = np.vstack([root * features(X), np.sqrt(penalty) * np.eye(len(Z))])
+    beta = np.linalg.lstsq(A, np.vstack([root * Y, np.zeros((len(Z), Y.shape[1]))]), rcond=None)[0]
+    return lambda rows: features(rows) @ beta
+
+
+def left_out(X, fit):
+    """Each row's output from `fit(kept)`, which trains on the other rows."""
+    return np.array([fit(np.arange(len(X)) != i)(X[[i]])[0] for i in range(len(X))])
+
+
+def committee(sites, modules, classes, penalty, divisor="class"):
+    """S, G and the committee's function, from each site's (X, y) and module."""
+    S = np.array([[np.mean(f(X).argmax(axis=1) == y) for X, y in sites] for f in modules])
+    counts = np.bincount(np.concatenate([y for _, y in sites]), minlength=classes)
+    Y = np.zeros((len(sites), classes))
+    for i, ((X, y), f) in enumerate(zip(sites, modules, strict=True)):
+        for c in range(classes):
+            hits = np.sum((f(X).argmax(axis=1) == c) & (y == c))
+            Y[i, c] = hits / (counts[c] if divisor == "class" else counts.sum())
+    G = np.linalg.inv(S + penalty * np.eye(len(S))) @ Y
+    return S, G, lambda rows: sum(g * f(rows) for g, f in zip(G, modules, strict=True))
