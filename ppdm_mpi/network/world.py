@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
 from ppdm_mpi.errors import PpdmError
+from ppdm_mpi.network import pmi
 from ppdm_mpi.network.deadline import TIMEOUT, deadline, end_process
 from ppdm_mpi.network.launchers import first_on_node, launcher
 
@@ -30,7 +30,10 @@ def mpi() -> ModuleType:
             speaks=first_on_node(),
         ) from error
     if not MPI.Is_initialized():
-        _initialise(MPI)
+        with pmi.short_lines() if MPI.get_vendor()[0] == "MPICH" else nullcontext():
+            _call(MPI, "MPI_Init_thread", None, None, MPI.THREAD_MULTIPLE, ctypes.byref(ctypes.c_int()))
+        for comm in (MPI.COMM_WORLD, MPI.COMM_SELF):
+            comm.Set_errhandler(MPI.ERRORS_RETURN)
     return MPI
 
 
@@ -103,19 +106,6 @@ def _load() -> ModuleType:
     from mpi4py import MPI
 
     return MPI
-
-
-def _initialise(MPI: ModuleType) -> None:
-    call = (MPI, "MPI_Init_thread", None, None, MPI.THREAD_MULTIPLE, ctypes.byref(ctypes.c_int()))
-    if {"SLURM_STEP_ID", "PMI_FD"} <= os.environ.keys() and MPI.get_vendor()[0] == "MPICH":
-        # MPICH 5 sends srun its address padded with whatever follows it on the heap, and a line that then
-        # packs to over 1,024 bytes fails the job. A new thread has a clean heap of its own.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(_call, *call).result()
-    else:
-        _call(*call)
-    for comm in (MPI.COMM_WORLD, MPI.COMM_SELF):
-        comm.Set_errhandler(MPI.ERRORS_RETURN)
 
 
 def _call(MPI: ModuleType, function: str, *arguments: Any) -> None:
