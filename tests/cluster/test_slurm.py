@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -29,8 +30,8 @@ class Cluster:
         assert not check or done.returncode == 0, done.stderr
         return done
 
-    def submit(self, folder, script, *arguments, flags=()):
-        words = ["sbatch", "--parsable", *flags, ROOT / "slurm" / f"{script}.sbatch", *arguments]
+    def submit(self, folder, script, *arguments, flags=(), scripts=ROOT / "slurm"):
+        words = ["sbatch", "--parsable", *flags, scripts / f"{script}.sbatch", *arguments]
         return self.run(*words, cwd=folder).stdout.strip()
 
     def field(self, job, name):
@@ -131,3 +132,17 @@ def test_mpi_starts_whatever_was_left_on_the_heap(slurm):
     join = "from ppdm_mpi.network import world; print(world.communicator().size)"
     srun = ["srun", "--mpi=pmi2", "--nodes=2", "--kill-on-bad-exit=1"]
     assert slurm.run(*srun, sys.executable, "-c", f"{litter}; {join}").stdout == "2\n2\n"
+
+
+@pytest.mark.parametrize("kind", ["strong", "weak"])
+def test_a_sweep_doubles_the_ranks_up_to_the_job_s(slurm, tmp_path, kind):
+    # The benchmark takes minutes, so a copy of the scripts gets one that only reports how it was started.
+    scripts = shutil.copytree(ROOT / "slurm", tmp_path / "a checkout" / "slurm")
+    (scripts.parent / "benchmarks").mkdir()
+    (scripts.parent / "benchmarks" / "__init__.py").touch()
+    (scripts.parent / "benchmarks" / "scaling.py").write_text(
+        "import os, sys\nif os.environ['PMI_RANK'] == '0': print(os.environ['PMI_SIZE'], *sys.argv[1:])"
+    )
+    job = slurm.submit(tmp_path, f"{kind}-scaling", flags=["--ntasks=6"], scripts=scripts)
+    expected = [f"{ranks} {kind} --out ppdm-{kind}-scaling-{job}" for ranks in (1, 2, 4, 6)]
+    assert slurm.complete(job, tmp_path).splitlines() == expected
