@@ -41,9 +41,10 @@ def test_stacking_is_ridge_regression_on_left_out_outputs():
     outputs, Y = left_out_outputs(trained, sites)
     F, G = outputs.reshape(90, 12), trained.classifier.rule.weights.reshape(12, 3)
     # At a ridge solution the gradient of the squared error is a positive multiple of the weights.
-    ratios = F.T @ (Y - F @ G) / G
-    assert ratios.min() > 0
-    np.testing.assert_allclose(ratios, ratios.mean(), rtol=1e-6)
+    gradient = F.T @ (Y - F @ G)
+    penalty = np.vdot(gradient, G) / np.vdot(G, G)
+    assert penalty > 0.01
+    np.testing.assert_allclose(gradient, penalty * G, atol=1e-8)
 
 
 def test_constrained_weights_are_convex_and_beat_the_average():

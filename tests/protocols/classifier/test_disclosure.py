@@ -1,3 +1,5 @@
+import itertools
+
 import h5py
 import numpy as np
 import pytest
@@ -17,9 +19,8 @@ def rows_found(X, blobs_of_bytes):
     """How many rows of X, raw or standardised, lie in these bytes as consecutive floats, at any offset."""
     trees, found = [cKDTree(X), cKDTree(reference.standardiser(X)(X))], set()
     for blob in blobs_of_bytes:
-        for dtype, offset in [(dtype, offset) for dtype in ("f8", "f4") for offset in range(int(dtype[1]))]:
-            size = int(dtype[1])
-            values = np.frombuffer(blob[offset:][: (len(blob) - offset) // size * size], dtype)
+        for size, offset in itertools.product((8, 4), range(8)):
+            values = np.frombuffer(blob[offset:][: (len(blob) - offset) // size * size], f"f{size}")
             if len(values) >= X.shape[1]:
                 with np.errstate(invalid="ignore"):
                     tame = np.where(np.abs(values) < 1e6, values, 1e6).astype(float)
