@@ -1,0 +1,7 @@
+"""Speed, memory and accuracy beside the peers. Run `python -m benchmarks --help`."""
+
+import os
+
+# These would hold OpenBLAS to a fixed, older kernel. They go before NumPy is loaded, for all contenders alike.
+for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(_name, None)

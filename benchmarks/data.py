@@ -1,0 +1,92 @@
+"""The benchmarks' data: generated rows, and public sets that the project does not ship."""
+
+from __future__ import annotations
+
+import gzip
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppdm_mpi.data.splitting import partition, stratified_split
+from ppdm_mpi.jobs.run import RunOptions, run_sites
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.protocols.classifier.results import Trained
+from ppdm_mpi.protocols.classifier.settings import Settings
+from ppdm_mpi.protocols.classifier.training import train_classifier
+
+CLASSES = 4
+#: Where Debian's `dataset-fashion-mnist` puts its files, unless PPDM_FASHION names another folder.
+FASHION = Path(os.environ.get("PPDM_FASHION", "/usr/share/datasets/fashion-mnist"))
+PUBLIC = Path(os.environ.get("PPDM_DATA", "."))
+LETTER = PUBLIC / "large" / "letter.csv"
+
+
+class Split(NamedTuple):
+    X: Floats
+    y: Ints
+    test_X: Floats
+    test_y: Ints
+
+    def accuracy(self, scores: Floats) -> float:
+        return float(np.mean(scores.argmax(axis=1) == self.test_y))
+
+
+def generated(rows: int, features: int, seed: int = 0) -> tuple[Floats, Ints]:
+    """Four classes, each of eight overlapping Gaussians, with features of about unit variance."""
+    centres = 0.6 * np.random.default_rng(0).standard_normal((8 * CLASSES, features))
+    rng = np.random.default_rng([1, seed])
+    owner, X = rng.integers(len(centres), size=rows), rng.normal(0, 0.8, (rows, features))
+    for start in range(0, rows, 10_000):
+        X[start : start + 10_000] += centres[owner[start : start + 10_000]]
+    return X, owner % CLASSES
+
+
+def load(source: Any) -> Split:
+    """ "letter", "fashion", or the (rows, features) to generate."""
+    if source == "fashion":
+        return Split(*_fashion("train"), *_fashion("t10k"))
+    if source != "letter":
+        return Split(*generated(*source), *generated(10_000, source[1], seed=1))
+    cells = np.loadtxt(LETTER, str, delimiter=",", skiprows=1)
+    X, y = cells[:, :-1].astype(float), np.unique(cells[:, -1], return_inverse=True)[1]
+    training, test = stratified_split(y, 0.2, np.random.default_rng(0))
+    X = (X - X[training].mean(axis=0)) / X[training].std(axis=0)
+    return Split(X[training], y[training], X[test], y[test])
+
+
+def dealt(data: Split, sites: int, scheme: str = "iid", seed: int = 0) -> list[tuple[Floats, Ints]]:
+    parts = partition(data.X, data.y, sites, scheme, np.random.default_rng(seed))
+    return [(data.X[part], data.y[part]) for part in parts]
+
+
+def train(sites: list[tuple[Floats, Ints]], **settings: Any) -> Trained:
+    """The whole protocol, masks included, with all sites in this process. Their rows are scaled in place."""
+    classes, chosen = 1 + max(int(y.max()) for _, y in sites), Settings(**settings)
+    outcome = run_sites(
+        len(sites),
+        lambda fed: train_classifier(fed, *sites[fed.site.index], classes, chosen, overwrite=True),
+        RunOptions(alone=True, on_warning=lambda text: None),
+    )
+    return outcome.results[0]
+
+
+def write_sites(folder: Path, sites: int, rows: int, features: int) -> list[str]:
+    """Write generated CSV files of `rows` each, and test.csv. Returns the arguments that name the sites."""
+    folder.mkdir(exist_ok=True)
+    header, line = ",".join([*(f"x{j}" for j in range(features)), "class\n"]), "%.5f," * features + "c%d\n"
+    for seed, name in enumerate(["test", *range(sites)]):
+        X, y = generated(10_000 if name == "test" else rows, features, seed)
+        with open(folder / f"{name}.csv", "w") as file:
+            file.write(header)
+            file.writelines(line % (*row, label) for row, label in zip(X.tolist(), y.tolist(), strict=True))
+    return [str(folder / "{site}.csv"), "--sites", str(sites)]
+
+
+def _fashion(part: str) -> tuple[Floats, Ints]:
+    """Fashion-MNIST (Xiao, Rasul and Vollgraf, Zalando Research; MIT licence), with pixels from 0 to 1."""
+    images = gzip.decompress((FASHION / f"{part}-images-idx3-ubyte.gz").read_bytes())
+    labels = gzip.decompress((FASHION / f"{part}-labels-idx1-ubyte.gz").read_bytes())
+    X = np.frombuffer(images, np.uint8, offset=16).reshape(-1, 784) / 255
+    return X, np.frombuffer(labels, np.uint8, offset=8).astype(np.int64)

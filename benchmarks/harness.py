@@ -1,0 +1,131 @@
+"""Running contenders in turn, each in a fresh process, and describing the machine."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+PPDM = (sys.executable, "-m", "ppdm_mpi")
+TIME_LIMIT = 1800
+
+_PACKAGES = (
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "himalaya",
+    "pandas",
+    "pyarrow",
+    "mpi4py",
+    "mpich",
+    "cryptography",
+)
+_CALL = """
+import importlib, json, sys
+module, name, arguments = json.loads(sys.argv[1])
+print(json.dumps(getattr(importlib.import_module(module), name)(*arguments)))
+"""
+# A process's peak memory counts its parent's, so a small parent stands between.
+_WATCH = """
+import json, resource, subprocess, sys, time
+began = time.perf_counter()
+output = subprocess.check_output(sys.argv[2:], text=True, timeout=float(sys.argv[1]))
+seconds, usage = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps({"seconds": seconds, "peak_mb": usage.ru_maxrss / 1024, "output": output}))
+"""
+
+
+def machine() -> dict[str, Any]:
+    import scipy.linalg  # noqa: F401 - loads SciPy's own BLAS, so that it is listed
+    from threadpoolctl import threadpool_info
+
+    from ppdm_mpi import __version__
+    from ppdm_mpi.maths.threads import core_share
+
+    versions, processor = {"python": platform.python_version(), "ppdm-mpi": __version__}, platform.machine()
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    with suppress(OSError, IndexError):
+        processor = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip("\t: ")
+    blas = [library for library in threadpool_info() if library["user_api"] == "blas"]
+    return {
+        "processor": processor,
+        "cores": core_share(),
+        "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9),
+        "blas": [f"{b['internal_api']} {b['version']} {b.get('architecture')}" for b in blas],
+        "versions": versions,
+    }
+
+
+def command(*words: Any) -> dict[str, Any]:
+    """A command's seconds, its output, and the peak resident memory of its largest process."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    modules = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = {"UCX_NET_DEVICES": "lo", **os.environ, "PATH": path, "PYTHONPATH": modules}
+    watched = [sys.executable, "-c", _WATCH, str(TIME_LIMIT), *map(str, words)]
+    done = subprocess.run(watched, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{words} failed:\n{done.stderr}")
+    found: dict[str, Any] = json.loads(done.stdout)
+    return found
+
+
+def isolated(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    """The function's figures from a fresh process, with that process's peak memory."""
+    found = command(
+        sys.executable, "-c", _CALL, json.dumps([function.__module__, function.__name__, arguments])
+    )
+    figures = json.loads(found.pop("output").splitlines()[-1])
+    return found | figures
+
+
+def compare(contenders: Mapping[str, Sequence[Any]], rounds: int) -> dict[str, Any]:
+    """Each (function, *arguments) at its quickest of `rounds`, with its time over that of the first."""
+    runs = [{name: isolated(*call) for name, call in contenders.items()} for _ in range(rounds)]
+    return fastest(runs)
+
+
+def fastest(rounds: Sequence[Mapping[str, dict[str, Any]]]) -> dict[str, Any]:
+    best = {name: min((found[name] for found in rounds), key=lambda f: f["seconds"]) for name in rounds[0]}
+    first = next(iter(best.values()))["seconds"]
+    return {
+        name: {key: value for key, value in found.items() if key != "output"}
+        | {"ratio": found["seconds"] / first}
+        for name, found in best.items()
+    }
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
+
+
+def plot_seconds(comparisons: Mapping[str, Mapping[str, Any]], path: Path) -> None:
+    """A panel of bars for each comparison that ran."""
+    from matplotlib.figure import Figure
+
+    shown = {title: found for title, found in comparisons.items() if "skipped" not in found}
+    heights = [len(found) + 1.5 for found in shown.values()]
+    figure = Figure(figsize=(8, 0.3 * sum(heights) + 0.4), layout="constrained")
+    panels = figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (title, found) in zip(panels, shown.items(), strict=True):
+        colours = ["#0072b2" if name.startswith("ppdm") else "#aaaaaa" for name in found]
+        bars = axes.barh(list(found), [figures["seconds"] for figures in found.values()], color=colours)
+        axes.bar_label(bars, [f" {f['seconds']:.2f} s ({f['ratio']:.1f}×)" for f in found.values()])
+        axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+        axes.invert_yaxis()
+        axes.margins(x=0.22)
+        axes.set_xticks([])
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=100)
