@@ -60,6 +60,9 @@ class Schema:
     labels: Vocabulary = field(default_factory=Vocabulary)
     #: Further values that stood for a missing one in the training files.
     missing: tuple[str, ...] = ()
+    #: For labels that came from Python: the name of their type, and those that their class's name does not spell.
+    label_type: str | None = None
+    label_values: Mapping[str, str | int] = field(default_factory=dict)
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -148,6 +151,8 @@ class Schema:
             "label": self.label,
             "classes": self.labels.to_json(),
             "missing": list(self.missing),
+            "label_type": self.label_type,
+            "label_values": dict(self.label_values),
         }
 
     @classmethod
@@ -163,7 +168,10 @@ class Schema:
             used = strings([column.name for column in columns] + ([] if label is None else [label]))
             if not columns or not set(used) <= set(layout.names) or (labels.levels and label is None):
                 raise ValueError("its columns do not fit together")
-            return cls(columns, layout, label, labels, strings(value["missing"]))
+            kind, values = value.get("label_type"), dict(value.get("label_values", {}))
+            if not (isinstance(kind, str | None) and all(isinstance(v, str | int) for v in values.values())):
+                raise TypeError("its labels have no known type")
+            return cls(columns, layout, label, labels, strings(value["missing"]), kind, values)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             cause = f"{error} is absent" if isinstance(error, KeyError) else str(error)
             raise InputError(f"the column schema is damaged: {cause}") from None

@@ -103,6 +103,8 @@ class Table:
     typed: Mapping[int, list[str]] = field(default_factory=dict)
     #: The rows that come before this batch in a file without lines.
     first_row: int = 0
+    #: Each row's place in the table from which this one was taken, where there are no lines.
+    origins: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -158,8 +160,10 @@ class Table:
     def take(self, rows: Ints) -> Table:
         """A table of the given rows."""
         words = {j: Words(found.codes[rows], found.levels) for j, found in self.words.items()}
-        lines = None if self.lines is None else self.lines[rows]
-        return Table(self.header, self.numbers[rows], words, self.file, lines)
+        if self.lines is not None:
+            return Table(self.header, self.numbers[rows], words, self.file, self.lines[rows])
+        origins = self.first_row + rows if self.origins is None else self.origins[rows]
+        return Table(self.header, self.numbers[rows], words, self.file, origins=origins)
 
     def labelled(self, j: int, warn: Callable[[str], None]) -> Table:
         """This table without the rows in which column j is missing."""
@@ -254,7 +258,8 @@ class Table:
     def error(self, cause: str, row: int | None = None, kind: type[InputError] = InputError) -> InputError:
         """An error that names this table's file and, if given, the place of a row in it."""
         if row is not None and self.lines is None:
-            return kind(f"row {self.first_row + row} (from 0): {cause}", file=self.file)
+            place = self.first_row + row if self.origins is None else self.origins[row]
+            return kind(f"row {place} (from 0): {cause}", file=self.file)
         line = None if row is None or self.lines is None else int(self.lines[row])
         return kind(cause, file=self.file, line=line)
 

@@ -1,0 +1,10 @@
+from .errors import InputError as InputError
+from .errors import PpdmError as PpdmError
+from .estimators.classifiers import CommitteeClassifier as CommitteeClassifier
+from .estimators.classifiers import PooledRidgeClassifier as PooledRidgeClassifier
+from .estimators.dictionary import CollaborativeDictionary as CollaborativeDictionary
+from .estimators.loading import load as load
+from .estimators.messages import PpdmWarning as PpdmWarning
+from .estimators.sums import masked_sum as masked_sum
+
+__version__: str

@@ -1,0 +1,138 @@
+"""What all estimators share: the settings of a run, the caller's columns, and where the rows are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.data.table import Header, Table
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.estimators.messages import python_errors, warn
+from ppdm_mpi.estimators.running import run_options, whole_number
+from ppdm_mpi.estimators.tables import deal_rows, declared_categories, like_training, table_of
+from ppdm_mpi.jobs.run import RunOptions
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.network.deadline import TIMEOUT
+from ppdm_mpi.storage.atomic import PathLike
+
+Columns = str | int | Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The sites, and which of this process's rows are whose."""
+
+    names: NDArray[Any]
+    #: None if all rows are those of one site.
+    parts: list[Ints] | None
+    options: RunOptions
+
+    @property
+    def simulated(self) -> bool:
+        return self.options.comm is None
+
+    def rows_of(self, table: Table, site: int) -> Table:
+        return table if self.parts is None else table.take(self.parts[site])
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FederatedEstimator(BaseEstimator):
+    """The parameters of every estimator. Each is the flag of that name; docs/python.md lists them."""
+
+    drop: Columns = ()
+    categorical: Columns = ()
+    missing: str | float | Sequence[str | float] = ()
+    schema: PathLike | None = None
+    privacy: str = "masks"
+    graph: PathLike | None = None
+    min_rows: int = 5
+    random_state: int | np.random.RandomState | None = 0
+    ledger: PathLike | None = None
+    checkpoint: PathLike | None = None
+    timeout: float = TIMEOUT
+    threads: int | None = None
+    verbose: bool = False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _place(self, rows: int, sites: Any, comm: Any) -> Placement:
+        seed: Any = self.random_state
+        if seed is None or isinstance(seed, np.random.RandomState):
+            seed = check_random_state(seed).randint(2**31)
+        options = run_options(
+            comm,
+            seed=whole_number("random_state", seed, least=0),
+            graph=self.graph and os.fspath(self.graph),
+            privacy=self.privacy,
+            min_rows=self.min_rows,
+            ledger=self.ledger,
+            checkpoint=self.checkpoint,
+            timeout=self.timeout,
+            threads=self.threads,
+            quiet=not self.verbose,
+        )
+        if sites is None:
+            return Placement(np.arange(1 if comm is None else comm.size), None, options)
+        if comm is not None:
+            raise InputError("give sites or comm, not both: with comm, each rank is one site")
+        return Placement(*deal_rows(sites, rows, options.seed), options)
+
+    def _column_options(self, X: Any, labelled: bool) -> ColumnOptions:
+        def columns(given: Any) -> list[str | int]:
+            # The label is appended to X, and must not shift a position that counts from the end.
+            found = [c if isinstance(c, str) else _position(c) for c in _listed(given)]
+            return [c - labelled if isinstance(c, int) and c < 0 else c for c in found]
+
+        options = ColumnOptions(
+            label=-1 if labelled else None,
+            drop=columns(self.drop),
+            categorical=[*columns(self.categorical), *declared_categories(X)],
+            schema=self.schema,
+            missing=list(map(str, _listed(self.missing))),
+        )
+        options.declared  # noqa: B018 - reads the schema file
+        return options
+
+    def _remember_columns(self, header: Header) -> None:
+        self._header = header
+        self.n_features_in_ = len(header.names)
+        vars(self).pop("feature_names_in_", None)
+        if header.named:
+            self.feature_names_in_ = np.array(header.names, dtype=object)
+
+    def _remember_stored_columns(self, schema: Schema) -> None:
+        names = tuple(name for name in schema.layout.names if name != schema.label)
+        self._remember_columns(Header(names, schema.layout.named and not schema.layout.sparse))
+
+    def _table(self, X: Any) -> Table:
+        check_is_fitted(self)
+        with python_errors():
+            return like_training(table_of(X), self._header, type(self).__name__)
+
+    @staticmethod
+    def _encode(table: Table, schema: Schema, impute: bool) -> Floats:
+        with python_errors():
+            return schema.encode(table, warn, impute=impute)
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else [given] if np.isscalar(given) else list(given)
+
+
+def _position(column: Any) -> int:
+    if isinstance(column, bool | np.bool_) or not isinstance(column, int | np.integer):
+        raise InputError(f"a column is a name or a position, not {column!r}")
+    return int(column)

@@ -1,0 +1,179 @@
+"""The committee and pooled ridge as scikit-learn classifiers."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.estimators.base import FederatedEstimator
+from ppdm_mpi.estimators.labels import Labels, typed_classes, with_label_type
+from ppdm_mpi.estimators.running import preparing, run
+from ppdm_mpi.estimators.tables import table_of
+from ppdm_mpi.jobs.inspect import summarise
+from ppdm_mpi.jobs.train import dictionary_gaussians, model_of
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.classifier import Weighted
+from ppdm_mpi.maths.threads import use_threads
+from ppdm_mpi.protocols.agreement import agree
+from ppdm_mpi.protocols.classifier.results import Trained
+from ppdm_mpi.protocols.classifier.settings import Settings
+from ppdm_mpi.protocols.classifier.training import train_classifier
+from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.storage.atomic import PathLike
+from ppdm_mpi.storage.model import Model, save_model
+
+Self = TypeVar("Self", bound="KernelClassifier")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class KernelClassifier(ClassifierMixin, FederatedEstimator):
+    """What the two methods share."""
+
+    _method: ClassVar[str]
+
+    sigma: float | None = None
+    ridge: float | None = None
+    basis_size: int | None = None
+    basis: PathLike | None = None
+    class_weight: str | None = None
+    scaling: str = "standard"
+    precision: str = "mixed"
+    allow_row_sharing: bool = False
+    per_site: bool = True
+
+    def fit(self: Self, X: Any, y: Any, sites: Any = None, comm: Any = None) -> Self:
+        """Train on the rows X (n, d), an array or a DataFrame, and their labels y (n,).
+
+        `sites` is a number of sites to deal the rows to at random, or each row's site (n,); all sites then
+        run in this process. With `comm`, an mpi4py communicator, every rank is a site, calls this with its
+        own rows, and gets the model. With neither there is one site.
+        """
+        with preparing(comm):
+            settings, labels = self._settings(), Labels.of(y)
+            table = table_of(X, fewest=2 if comm is None else 1)
+            header, table = table.header, labels.appended_to(table)
+            place, columns = self._place(len(table), sites, comm), self._column_options(X, labelled=True)
+
+        async def program(fed: Federation) -> tuple[Schema, Trained]:
+            fed.site.enter("agreeing on columns")
+            own = place.rows_of(table, fed.site.index)
+            schema, rows, codes = await agree(fed, own, columns, one_source=place.simulated, consume=True)
+            assert codes is not None
+            schema = await with_label_type(fed, schema, labels, bool(columns.declared.classes))
+            mixture = dictionary_gaussians(self.basis, schema) if self.basis and fed.site.index == 0 else None
+            return schema, await train_classifier(
+                fed,
+                rows,
+                codes,
+                len(schema.classes),
+                settings,
+                mixture=mixture,
+                overwrite=True,
+                everywhere=not place.simulated,
+            )
+
+        outcome = run(len(place.names), program, place.options, {"call": "fit", **asdict(settings)})
+        self._adopt(model_of(outcome, place.options))
+        self._remember_columns(header)
+        self.sites_ = place.names
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class of each row, (n,), in the type that the labels had."""
+        chosen = self._scores(X).argmax(axis=1)
+        return self.classes_[self._order.argsort()[chosen]]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities (n, C), in the order of `classes_`."""
+        scores = self._scores(X)
+        return self._model.classifier.probabilities(scores[:, self._order])
+
+    def decision_function(self, X: Any) -> Floats:
+        """Scores (n, C) in the order of `classes_`; for two classes, the second's lead over the first (n,)."""
+        scores = self._scores(X)[:, self._order]
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def save(self, path: PathLike) -> None:
+        """Write the model file that `load` and the commands read. Under MPI, rank 0's record is the fullest."""
+        check_is_fitted(self)
+        save_model(path, self._model)
+
+    @classmethod
+    def _from_model(cls: type[Self], model: Model) -> Self:
+        stored = {**model.run, **asdict(model.trained.settings), "random_state": model.run.get("seed", 0)}
+        estimator = cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+        estimator._adopt(model)
+        estimator._remember_stored_columns(model.schema)
+        estimator.sites_ = np.arange(model.trained.sites)
+        return estimator
+
+    def _settings(self) -> Settings:
+        given = {f.name: getattr(self, f.name) for f in fields(Settings) if hasattr(self, f.name)}
+        plain = {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()
+        }
+        settings = Settings(method=self._method, **plain)
+        if self.basis is not None and settings.exact:
+            raise InputError("basis does not apply to modules='exact', whose centres are the rows")
+        return settings
+
+    def _adopt(self, model: Model) -> None:
+        classes = typed_classes(model.schema)
+        self._model = model
+        #: For each of `classes_`, its place among the model's classes, which are sorted as text.
+        self._order = classes.argsort()
+        self.classes_ = classes[self._order]
+        self.sigma_, self.ridge_ = model.trained.settings.sigma, model.trained.settings.ridge
+        self.validation_error_ = model.trained.assessment.error
+        self.disclosure_ = list(model.disclosure)
+        self.summary_ = summarise(model)
+
+    def _scores(self, X: Any) -> Floats:
+        rows = self._encode(self._table(X), self._model.schema, impute=True)
+        with use_threads(self.threads):
+            return self._model.classifier.scores(rows)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CommitteeClassifier(KernelClassifier):
+    """A committee of the sites' own regularization networks, weighted by how they do at each other's sites.
+
+    Every site's module goes to every other site, and a small site's rows can be worked out from it. The
+    parameters are the flags of `ppdm train`, and a number that is None is tuned. See docs/python.md.
+
+    After `fit`, `S_` (L, L) holds each module's hit rate at each site; under MPI, only at rank 0. `G_` (L, C)
+    holds each module's weight for each class, is (L, C, C) with stacking, and None with vote and nearest.
+    """
+
+    _method: ClassVar[str] = "committee"
+
+    modules: str = "basis"
+    combiner: str = "rn"
+    meta_ridge: float | None = None
+    divisor: str = "class"
+    keep_modules: bool = False
+
+    def _adopt(self, model: Model) -> None:
+        super()._adopt(model)
+        rule, order = model.classifier.rule, self._order
+        G = rule.weights[:, order] if isinstance(rule, Weighted) else None
+        self.S_ = model.trained.S
+        self.G_ = G[:, :, order] if G is not None and G.ndim == 3 else G
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PooledRidgeClassifier(KernelClassifier):
+    """Kernel ridge on a shared basis from summed statistics: the model that pooling the rows would give.
+
+    No module leaves a site. The parameters are the flags of `ppdm train --method pooled`, and a number that is
+    None is tuned. See docs/python.md.
+    """
+
+    _method: ClassVar[str] = "pooled"

@@ -1,0 +1,230 @@
+"""The collaborative dictionary as a scikit-learn density estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.estimators.base import FederatedEstimator
+from ppdm_mpi.estimators.running import preparing, run, whole_number
+from ppdm_mpi.estimators.tables import deal_rows, table_of
+from ppdm_mpi.jobs.dictionary.fitting import agree_on_features, check_folder_for
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.mixture import Mixture, Prior
+from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores
+from ppdm_mpi.maths.threads import use_threads
+from ppdm_mpi.protocols.dictionary import (
+    DictionarySettings,
+    Profile,
+    first_unsupported,
+    join_dictionary,
+    learn_dictionary,
+)
+from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.storage import dictionary as storage
+from ppdm_mpi.storage.atomic import PathLike, replacing
+from ppdm_mpi.storage.dictionary import StoredDictionary
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CollaborativeDictionary(DensityMixin, FederatedEstimator):
+    """A mixture whose atoms the sites share, and whose weights each site keeps to itself.
+
+    The parameters are the flags of `ppdm dictionary fit`; `atoms=None` chooses their number. See docs/python.md.
+
+    Where a method takes `site`, that is one site's label, or one for each row. Left out, it means the only
+    site that this estimator holds, as under MPI. If it holds several or none, the federation's weights are
+    used, which give densities and regimes but no alarms.
+    """
+
+    atoms: int | None = None
+    family: str = "gaussian"
+    adapt: bool = False
+    compare: bool = True
+    prior_variance: float = Prior.variance
+    sparsity: float = Prior.sparsity
+
+    def fit(self, X: Any, y: Any = None, sites: Any = None, comm: Any = None) -> CollaborativeDictionary:
+        """Learn from the normal rows X (n, d), an array or a DataFrame. y is ignored.
+
+        `sites` is a number of sites to deal the rows to at random, or each row's site (n,); all sites then
+        run in this process. With `comm`, an mpi4py communicator, every rank is a site, calls this with its
+        own rows, and gets the atoms and its own weights. With neither there is one site.
+        """
+        with preparing(comm):
+            prior = Prior(variance=float(self.prior_variance), sparsity=float(self.sparsity))
+            settings = DictionarySettings(
+                self.atoms, self.family, bool(self.adapt), bool(self.compare), prior
+            )
+            table = table_of(X, fewest=2 if comm is None else 1)
+            place, columns = self._place(len(table), sites, comm), self._column_options(X, labelled=False)
+
+        async def program(fed: Federation) -> tuple[StoredDictionary, Profile]:
+            own = place.rows_of(table, fed.site.index)
+            schema, rows = await agree_on_features(fed, own, columns, self.family, place.simulated)
+            learned = await learn_dictionary(fed, rows, settings, schema.features, storage.variables(schema))
+            return StoredDictionary(learned[0], schema), learned[1]
+
+        call = {"call": "dictionary fit", **asdict(settings), "adapt": None, "compare": None}
+        outcome = run(len(place.names), program, place.options, call)
+        stored = next(iter(outcome.results.values()))[0]
+        stored = replace(stored, seconds=outcome.seconds, disclosure=outcome.disclosure)
+        names = place.names.tolist()
+        self._adopt(stored, {names[i]: (i, profile) for i, (_, profile) in outcome.results.items()})
+        self._writes_shared = outcome.leads
+        self._remember_columns(table.header)
+        return self
+
+    @property
+    def covariances_(self) -> Floats:
+        """(K, d, d), whatever the family."""
+        return self._stored.dictionary.covariances
+
+    def join(self, X: Any, site: str | int) -> CollaborativeDictionary:
+        """Fit a further site's weights to its normal rows X. The atoms stay as they are, and nothing is sent."""
+        rows, shared = self._rows(X), self._stored.dictionary
+        if site in self._held:
+            raise InputError(f"there already is a site {site!r}")
+        if np.isnan(rows).all():
+            raise InputError("there are no values to fit weights to")
+        taken = [number for number, _ in self._held.values()]
+        number = max([shared.sites - 1, *taken]) + 1
+        if not isinstance(site, str) and whole_number("site", site, least=0) not in taken:
+            number = int(site)
+
+        async def program(fed: Federation) -> Profile:
+            return join_dictionary(fed, shared, rows, self.adapt, self.compare)
+
+        options = replace(
+            self._place(len(rows), None, None).options, ledger=None, checkpoint=None, graph=None
+        )
+        profile = run(1, program, replace(options, privacy="masks"), {}).results[0]
+        self._adopt(self._stored, {**self._held, site: (number, profile)})
+        return self
+
+    def score_samples(self, X: Any, site: Any = None) -> Floats:
+        """Each row's log-density (n,), in the data's own units, with missing values integrated out."""
+        rows = self._rows(X)
+        densities = np.empty(len(rows))
+        with use_threads(self.threads):
+            for part, profile in self._by_site(site, len(rows)):
+                densities[part] = self._mixture(profile).log_density(rows[part])
+        return densities
+
+    def score(self, X: Any, y: Any = None, site: Any = None) -> float:
+        """The mean log-density."""
+        return float(self.score_samples(X, site).mean())
+
+    def predict(self, X: Any, site: Any = None) -> Ints:
+        """Each row's regime (n,): its likeliest atom."""
+        rows = self._rows(X)
+        regimes = np.empty(len(rows), np.int64)
+        with use_threads(self.threads):
+            for part, profile in self._by_site(site, len(rows)):
+                regimes[part] = _regimes(self._mixture(profile), rows[part])
+        return regimes
+
+    def monitor(self, X: Any, site: Any = None, false_alarms: float = FALSE_ALARMS) -> Scores:
+        """Each row's `log_density`, `regime`, `p_value` and `alarm` (n,), and `blame` (n, len(variables_)).
+
+        `false_alarms` is the share of a site's normal rows that may raise an alarm.
+        """
+        rows, places, scores = self._rows(X), [], []
+        with use_threads(self.threads):
+            for part, profile in self._by_site(site, len(rows)):
+                if profile is None:
+                    raise InputError(
+                        "alarms are calibrated for each site; name one with site=, or join first"
+                    )
+                places.append(np.arange(len(rows))[part])
+                scores.append(profile.monitor.score(rows[part], false_alarms))
+        back = np.concatenate(places).argsort()
+        return Scores(*(np.concatenate([getattr(s, f.name) for s in scores])[back] for f in fields(Scores)))
+
+    def save(self, folder: PathLike) -> None:
+        """Write the folder that `load` and the commands read, with a private file for each site held.
+
+        Under MPI every rank calls this for its own file, and rank 0 adds the shared one.
+        """
+        check_is_fitted(self)
+        shared, stored = storage.shared_path(folder), self._stored
+        check_folder_for(shared)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with ExitStack() as staged:
+            for number, profile in self._held.values():
+                temporary = staged.enter_context(
+                    replacing(storage.private_path(folder, number), private=True)
+                )
+                storage.write_private(temporary, stored, number, profile)
+            if self._writes_shared:
+                storage.write_shared(staged.enter_context(replacing(shared)), stored)
+
+    @classmethod
+    def _from_stored(
+        cls, stored: StoredDictionary, profiles: Mapping[int, Profile]
+    ) -> CollaborativeDictionary:
+        family = stored.dictionary.family
+        estimator = cls(
+            atoms=len(stored.dictionary.atoms),
+            family=family.name,
+            adapt=any(profile.adapt for profile in profiles.values()),
+            prior_variance=family.prior.variance,
+            sparsity=family.prior.sparsity,
+        )
+        estimator._adopt(stored, {site: (site, profile) for site, profile in profiles.items()})
+        estimator._writes_shared = True
+        estimator._remember_stored_columns(stored.schema)
+        return estimator
+
+    def _adopt(self, stored: StoredDictionary, held: dict[Any, tuple[int, Profile]]) -> None:
+        """`held` gives, by its label, each site's number in a folder and its private part."""
+        shared, schema = stored.dictionary, stored.schema
+        self._stored, self._held = stored, held
+        self.features_ = list(schema.features)
+        self.variables_ = [column.name for column in schema.columns]
+        self.means_ = shared.means
+        self.weights_ = shared.counts / shared.counts.sum()
+        self.history_ = shared.history
+        self.sites_ = {site: number for site, (number, _) in held.items()}
+        self.site_weights_ = {site: profile.monitor.mixture.weights for site, (_, profile) in held.items()}
+        self.comparisons_ = {site: profile.comparison for site, (_, profile) in held.items()}
+        self.disclosure_ = list(stored.disclosure)
+
+    def _rows(self, X: Any) -> Floats:
+        table, schema = self._table(X), self._stored.schema
+        rows = self._encode(table, schema, impute=False)
+        if problem := first_unsupported(type(self._stored.dictionary.family), rows, schema.features):
+            raise table.error(problem[1], problem[0])
+        return rows
+
+    def _by_site(self, site: Any, rows: int) -> Iterator[tuple[Ints | slice, Profile | None]]:
+        """Each site's rows, and its private part. None stands for the whole federation."""
+        if site is None:
+            yield slice(None), next(iter(self._held.values()))[1] if len(self._held) == 1 else None
+        elif np.ndim(site) == 0:
+            yield slice(None), self._profile(site)
+        else:
+            names, parts = deal_rows(site, rows, 0)
+            yield from zip(parts, map(self._profile, names.tolist()), strict=True)
+
+    def _profile(self, site: Any) -> Profile:
+        if site not in self._held:
+            held = ", ".join(map(repr, list(self._held)[:8])) + (", ..." if len(self._held) > 8 else "")
+            raise InputError(f"there is no site {site!r} here; this estimator holds {held or 'none'}")
+        return self._held[site][1]
+
+    def _mixture(self, profile: Profile | None) -> Mixture:
+        shared = self._stored.dictionary
+        return profile.monitor.mixture if profile else Mixture(shared.family, shared.atoms, self.weights_)
+
+
+def _regimes(mixture: Mixture, X: Floats) -> Ints:
+    return np.concatenate(list(mixture.map(lambda Z: mixture.joint(Z).log_densities.argmax(axis=0), X)))
