@@ -13,6 +13,7 @@ _EXPORTS = {
     "predict": "jobs.predict",
     "evaluate": "jobs.evaluate",
     "inspect": "jobs.inspect",
+    "report": "jobs.report",
     "summarise": "jobs.inspect",
     "demo": "jobs.demo",
     "reproduce": "jobs.reproduce",

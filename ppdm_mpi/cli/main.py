@@ -24,6 +24,7 @@ COMMANDS: dict[str, str] = {
     "predict": "model",
     "evaluate": "model",
     "inspect": "model",
+    "report": "report",
     "dictionary": "dictionary",
     "audit": "audit",
     "reproduce": "reproduce",

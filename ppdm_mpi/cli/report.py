@@ -1,0 +1,37 @@
+"""`ppdm report`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from ppdm_mpi import api
+from ppdm_mpi.cli.options import json_option
+from ppdm_mpi.cli.output import emit
+
+
+@click.command()
+@click.argument("path", metavar="MODEL.h5|DIR")
+@click.option("-o", "--output", required=True, metavar="OUT.html", help="The page to write.")
+@click.option(
+    "--site",
+    "sites",
+    type=click.IntRange(0),
+    multiple=True,
+    metavar="I",
+    help="For a dictionary, also show this site's private weights and gain. Repeatable.",
+)
+@click.option("--all-sites", is_flag=True, help="The same for every site whose private file is in DIR.")
+@click.option("--quiet", is_flag=True, help="Do not say what was written.")
+@json_option
+def report(path: str, output: str, sites: Sequence[int], all_sites: bool, quiet: bool, as_json: bool) -> None:
+    """Write an HTML page on a model or a dictionary.
+
+    The page is one file, with no scripts and no outside resources. This needs no MPI.
+    """
+    if sites and all_sites:
+        raise click.UsageError("give --site or --all-sites, not both")
+    api.report(path, output, None if all_sites else sites)
+    if as_json or not quiet:
+        emit({"output": output}, f"Wrote {output}.", as_json)

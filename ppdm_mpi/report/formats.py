@@ -1,0 +1,38 @@
+"""Numbers as a reader wants them. What is unknown is a dash."""
+
+from __future__ import annotations
+
+import math
+
+DASH = "–"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    return DASH if share is None or math.isnan(share) else _minus(f"{100 * share:.{digits}f}%")
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """So many significant digits, with an exponent only where that is much shorter."""
+    if value is None:
+        return DASH
+    return _minus(f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e6 else f"{value:.{digits}g}")
+
+
+def signed(value: float | None, digits: int = 1) -> str:
+    if value is None:
+        return DASH
+    return _minus(f"{value:+,.{digits}f}") if round(value, digits) else f"{0:.{digits}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{1000 * seconds:.0f} ms" if seconds >= 0.0005 else "<1 ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.1f} min"
+
+
+def some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def _minus(text: str) -> str:
+    return text.replace("-", "−")

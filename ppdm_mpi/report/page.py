@@ -1,0 +1,39 @@
+"""Fills a template. Everything is escaped, since names and labels come from users' files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+
+from ppdm_mpi import __version__
+from ppdm_mpi.report import formats
+from ppdm_mpi.report.charts import bars
+
+
+def render(template: str, seconds: Mapping[str, float], **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ppdm_mpi.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    for form in (formats.percent, formats.number, formats.signed, formats.duration, formats.some):
+        environment.filters[form.__name__] = form
+    environment.filters["whole"] = "{:,}".format
+    phases = bars(seconds.items(), formats.duration)
+    return environment.get_template(template).render(
+        version=__version__, phases=phases, seconds=sum(seconds.values()), **values
+    )
+
+
+def _shown(value: Any) -> Any:
+    """Coordinates are rounded, and a character that could hide or reorder text is spelled out."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, str) and not hasattr(value, "__html__") and not value.isprintable():
+        return "".join(c if c.isprintable() or c in "\u200c\u200d" else repr(c)[1:-1] for c in value)
+    return value
