@@ -1,0 +1,184 @@
+"""Strong and weak scaling, with one site for each rank.
+
+    mpiexec -n P python -m benchmarks.scaling strong|weak --out DIR     measures one size, into DIR/KIND-P.json
+    python -m benchmarks.scaling report --out DIR                       fits the cost model to DIR, and plots
+
+Times run from rows in memory to the finished model, masks included.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from benchmarks import cost_model, data
+from benchmarks.dictionary import blobs
+from benchmarks.harness import command, machine
+from ppdm_mpi.jobs.run import RunOptions, run_sites
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.mixture import Mixture
+from ppdm_mpi.maths.threads import core_share
+from ppdm_mpi.network import world
+from ppdm_mpi.protocols.classifier.settings import Settings
+from ppdm_mpi.protocols.classifier.training import train_classifier
+from ppdm_mpi.protocols.dictionary.em import em_step
+from ppdm_mpi.protocols.federation import Federation
+
+JOBS = ("committee", "pooled", "dictionary")
+#: Rows in all for strong scaling, and for each rank for weak scaling.
+ROWS = {"strong": 640_000, "weak": 80_000}
+FEATURES, LANDMARKS, EM_STEPS = 16, 1024, 15
+#: Lengths of the plain masked sums that show latency and bandwidth, and how many of each are timed.
+SUMS = {1: 400, 1000: 400, 30_000: 100, 500_000: 20}
+
+
+def run(quick: bool = False) -> dict[str, Any]:
+    """Both sweeps on this machine's cores, one thread a rank. No size exceeds the cores."""
+    cores = core_share()
+    sizes = sorted({cores, *(n for n in (1, 2, 4, 8, 12, 16, 32, 64, 128) if n <= cores)})
+    with tempfile.TemporaryDirectory() as folder:
+        for kind, ranks in ((kind, ranks) for kind in ROWS for ranks in sizes):
+            flags = ["--out", folder, "--threads", 1, *(["--rows", 4000, "--repeats", 1] if quick else [])]
+            command("mpiexec", "-n", ranks, sys.executable, "-m", "benchmarks.scaling", kind, *flags)
+        return summary(Path(folder))
+
+
+def summary(folder: Path) -> dict[str, Any]:
+    """The folder's runs, their speed-ups, and the cost model. Oversubscribed runs are left out."""
+    records = [json.loads(path.read_text()) for kind in ROWS for path in folder.glob(f"{kind}-*.json")]
+    runs = [run for record in records if not record["oversubscribed"] for run in record["runs"]]
+    runs.sort(key=lambda run: run["ranks"])
+    efficiency: dict[str, dict[str, float]] = {}
+    for found in (run for run in runs if run["job"] in JOBS):
+        same = [r for r in runs if all(r[key] == found[key] for key in ("kind", "job", "sites"))]
+        gain = same[0]["seconds"] / found["seconds"]
+        title = f"{found['kind']}, {found['job']}, {found['sites']} sites"
+        efficiency.setdefault(title, {})[str(found["ranks"])] = gain
+    left_out = sum(record["oversubscribed"] for record in records)
+    return {"speed": efficiency, "cost_model": cost_model.fit(runs), "oversubscribed": left_out, "runs": runs}
+
+
+def plot(result: dict[str, Any], folder: Path) -> None:
+    from benchmarks.scaling_plots import plot_projection, plot_sweeps
+
+    plot_sweeps(result["runs"], JOBS, folder / "scaling.png")
+    if "skipped" not in result["cost_model"]:
+        plot_projection(result["runs"], result["cost_model"], folder / "projection.png")
+
+
+def site_rows(total: int, ranks: int, sites: str) -> list[int]:
+    """Even sites, or uneven ones of which the largest has three times the rows of the smallest."""
+    shares = np.linspace(1, 3 if sites == "uneven" else 1, ranks)
+    return [int(total * share / shares.sum()) for share in shares]
+
+
+def program_for(job: str, rows: int, seed: int) -> Callable[[Federation], Awaitable[Any]]:
+    if job == "dictionary":
+        return em_steps(blobs(rows)[0], blobs(1000)[1])
+    X, y = data.generated(rows, FEATURES, seed)
+    settings = Settings(job, sigma=3, ridge=1e-6, basis_size=LANDMARKS)
+    return lambda fed: train_classifier(fed, X, y, data.CLASSES, settings)
+
+
+def em_steps(X: Floats, start: Mixture) -> Callable[[Federation], Awaitable[None]]:
+    """A fixed number of steps, so that every size does the same work for each row."""
+
+    async def program(fed: Federation) -> None:
+        mixture = start
+        for _ in range(EM_STEPS):
+            mixture = (await em_step(fed, mixture, X)).after
+
+    return program
+
+
+def repeated_sums(length: int) -> Callable[[Federation], Awaitable[None]]:
+    async def program(fed: Federation) -> None:
+        values = np.ones(length)
+        for _ in range(SUMS[length]):
+            await fed.sum("values", values, bound=1)
+
+    return program
+
+
+def measure(
+    program: Callable[[Federation], Awaitable[Any]], threads: int | None, repeats: int
+) -> dict[str, Any]:
+    """The quickest of some runs. A rank that finishes early counts as waiting for the last."""
+    comm, best = world.mpi().COMM_WORLD, {"seconds": np.inf}
+    for _ in range(repeats):
+        comm.Barrier()
+        began = time.perf_counter()
+        outcome = run_sites(comm.size, program, RunOptions(threads=threads, on_warning=lambda text: None))
+        ranks = comm.allgather({"seconds": time.perf_counter() - began, **asdict(outcome.traffic)})
+        seconds = max(rank["seconds"] for rank in ranks)
+        moving = np.mean([rank["message_seconds"] for rank in ranks])
+        waiting = np.mean([rank["waiting_seconds"] + seconds - rank["seconds"] for rank in ranks])
+        if seconds < best["seconds"]:
+            best = {
+                "seconds": seconds,
+                "compute": seconds - moving - waiting,
+                "moving": moving,
+                "waiting": waiting,
+            }
+            best |= {key: max(rank[key] for rank in ranks) for key in ("messages", "bytes")}
+    return best
+
+
+def oversubscribed(threads: int | None) -> bool:
+    """Whether any host's ranks, with their threads, outnumber the cores that they may use."""
+    places = world.mpi().COMM_WORLD.allgather((socket.gethostname(), os.sched_getaffinity(0)))
+    for host in {name for name, _ in places}:
+        allowed = [cores for name, cores in places if name == host]
+        if len(allowed) * (threads or 1) > len(set().union(*allowed)):
+            return True
+    return False
+
+
+@click.command(help=__doc__)
+@click.argument("kind", type=click.Choice([*ROWS, "report"]))
+@click.option("--out", type=Path, required=True, metavar="DIR")
+@click.option("--rows", type=click.IntRange(4000), help="Rows in all (strong), or for each rank (weak).")
+@click.option("--threads", type=click.IntRange(1), default=1, help="Threads for each rank (default 1).")
+@click.option(
+    "--repeats", type=click.IntRange(1), default=2, help="Runs to take the quickest of (default 2)."
+)
+def main(kind: str, out: Path, rows: int | None, threads: int, repeats: int) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    if kind == "report":
+        result = summary(out)
+        (out / "scaling.json").write_text(
+            json.dumps({"format": "ppdm-benchmark", "version": 1, "result": result})
+        )
+        plot(result, out)
+        return
+    comm, runs = world.mpi().COMM_WORLD, []
+    total = (rows or ROWS[kind]) * (comm.size if kind == "weak" else 1)
+    for job, sites in ((job, sites) for job in JOBS for sites in ("even", "uneven")):
+        sizes = site_rows(total, comm.size, sites)
+        found = measure(program_for(job, sizes[comm.rank], comm.rank), threads, repeats)
+        runs.append({"job": job, "sites": sites, "rows": total, "most_rows": max(sizes), **found})
+    for length in SUMS if comm.size > 1 else ():
+        runs.append(
+            {"job": "sums", "sites": "even", "length": length, **measure(repeated_sums(length), threads, 3)}
+        )
+    record = {"format": "ppdm-scaling", "version": 1, "oversubscribed": oversubscribed(threads)}
+    if comm.rank == 0:
+        runs = [{"kind": kind, "ranks": comm.size, **found} for found in runs]
+        (out / f"{kind}-{comm.size}.json").write_text(
+            json.dumps(record | {"machine": machine(), "runs": runs})
+        )
+
+
+if __name__ == "__main__":
+    main()
