@@ -89,7 +89,7 @@ sweep() {
         # A requeued sweep goes on with the first size that it has not finished.
         [[ ! -e $out/.finished-$tasks ]] || continue
         step --ntasks "$tasks" --nodes "$(((tasks + per_node - 1) / per_node))-$SLURM_JOB_NUM_NODES" \
-            "$python" -m benchmarks.scaling "$1" --out "$out" "${@:2}"
+            "$python" -m benchmarks.scaling "$1" --out "$out" --threads "$threads" "${@:2}"
         touch "$out/.finished-$tasks"
     done
 }

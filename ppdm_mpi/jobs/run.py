@@ -64,6 +64,7 @@ class Outcome(Generic[T]):
 
     results: dict[int, T]
     seconds: dict[str, float]
+    #: What this rank's first site says that the run revealed.
     disclosure: list[str]
     traffic: Traffic = field(default_factory=Traffic)
 
@@ -123,7 +124,8 @@ def run_sites(
     if failure:
         raise failure
     seconds = {phase: spent for phase, spent in scheduler.seconds.items() if phase != "starting"}
-    return Outcome(results, seconds, ledger.disclosure.get(0, []), link.traffic if link else Traffic())
+    disclosure = ledger.disclosure.get(min(results, default=0), [])
+    return Outcome(results, seconds, disclosure, link.traffic if link else Traffic())
 
 
 def _run_hosted(

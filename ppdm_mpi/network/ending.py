@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ppdm_mpi.errors import PeerFailed, PpdmError, Stopped
+from ppdm_mpi.errors import PeerFailed, PpdmError, Stopped, explained
 from ppdm_mpi.network import world
 from ppdm_mpi.network.deadline import TIMEOUT, deadline, end_process
 from ppdm_mpi.network.ledger import Ledger
@@ -73,8 +73,11 @@ def end_command(failure: PpdmError | None) -> PpdmError | None:
     timeout, sites = _last_run or (_FAILED_START, 0)
     try:
         link = meet(None, Ledger(), timeout, sites, failure)
-    except PpdmError as unjoined:
+    except Exception as error:
         # The ranks cannot meet, and this one's own error is still the one to report.
+        unjoined = explained(error, "meeting the other ranks")
+        if unjoined.speaks is None and world.started():
+            world.abort_at_exit(1)
         failure = failure or unjoined
         failure.speaks = unjoined.speaks
         return failure

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -24,14 +23,16 @@ class Cluster:
         self._processes = Path(f"/proc/{pid}/root/proc")
         self._enter = ["nsenter", f"--net=/proc/{pid}/ns/net"]
         self._environment = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": path}
+        # Open MPI takes the two nodes at their word, and so needs TCP between them.
+        self._environment |= {"OMPI_MCA_btl": "tcp,self", "OMPI_MCA_btl_tcp_if_include": "br0"}
 
     def run(self, *argv, cwd=None, check=True):
         done = finish(start([*self._enter, *argv], self._environment, cwd))
         assert not check or done.returncode == 0, done.stderr
         return done
 
-    def submit(self, folder, script, *arguments, flags=(), scripts=ROOT / "slurm"):
-        words = ["sbatch", "--parsable", *flags, scripts / f"{script}.sbatch", *arguments]
+    def submit(self, folder, script, *arguments, flags=()):
+        words = ["sbatch", "--parsable", *flags, ROOT / "slurm" / f"{script}.sbatch", *arguments]
         return self.run(*words, cwd=folder).stdout.strip()
 
     def field(self, job, name):
@@ -98,6 +99,7 @@ def test_a_training_job_is_signalled_requeued_and_finishes(slurm, ppdm, files, t
     assert difference(tmp_path / "out", tmp_path / "expected") < 1e-9 and not checkpoint.exists()
 
 
+@pytest.mark.mpi
 def test_a_dictionary_job(slurm, ppdm, files, tmp_path):
     arguments = [*files, "--label", "class", "--atoms", 3]
     ppdm("dictionary", "fit", *arguments, "-o", tmp_path / "expected")
@@ -134,15 +136,10 @@ def test_mpi_starts_whatever_was_left_on_the_heap(slurm):
     assert slurm.run(*srun, sys.executable, "-c", f"{litter}; {join}").stdout == "2\n2\n"
 
 
-@pytest.mark.parametrize("kind", ["strong", "weak"])
-def test_a_sweep_doubles_the_ranks_up_to_the_job_s(slurm, tmp_path, kind):
-    # The benchmark takes minutes, so a copy of the scripts gets one that only reports how it was started.
-    scripts = shutil.copytree(ROOT / "slurm", tmp_path / "a checkout" / "slurm")
-    (scripts.parent / "benchmarks").mkdir()
-    (scripts.parent / "benchmarks" / "__init__.py").touch()
-    (scripts.parent / "benchmarks" / "scaling.py").write_text(
-        "import os, sys\nif os.environ['PMI_RANK'] == '0': print(os.environ['PMI_SIZE'], *sys.argv[1:])"
-    )
-    job = slurm.submit(tmp_path, f"{kind}-scaling", flags=["--ntasks=6"], scripts=scripts)
-    expected = [f"{ranks} {kind} --out ppdm-{kind}-scaling-{job}" for ranks in (1, 2, 4, 6)]
-    assert slurm.complete(job, tmp_path).splitlines() == expected
+@pytest.mark.parametrize(("kind", "sizes"), [("strong", [1, 2, 3]), ("weak", [1])])
+def test_a_sweep_doubles_the_ranks_up_to_the_job_s(slurm, tmp_path, kind, sizes):
+    small = ["--rows", 4000, "--repeats", 1]
+    job = slurm.submit(tmp_path, f"{kind}-scaling", *small, flags=[f"--ntasks={sizes[-1]}"])
+    slurm.complete(job, tmp_path)
+    records = sorted((tmp_path / f"ppdm-{kind}-scaling-{job}").glob(f"{kind}-*.json"))
+    assert [json.loads(path.read_text())["runs"][0]["ranks"] for path in records] == sizes

@@ -75,6 +75,7 @@ def on_own_communicators():
     except PpdmError as error:
         first = str(error)
     second = run_sites(2, lambda fed: fed.sum_counts("ranks", everyone.rank), options)
+    assert "masked" in second.disclosure[0]
     return everyone.gather([first, int(*second.results.values())])
 
 
