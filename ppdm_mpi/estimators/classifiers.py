@@ -96,12 +96,12 @@ class KernelClassifier(ClassifierMixin, FederatedEstimator):
         return self._model.classifier.probabilities(scores[:, self._order])
 
     def decision_function(self, X: Any) -> Floats:
-        """Scores (n, C) in the order of `classes_`; for two classes, the second's lead over the first (n,)."""
+        """Scores (n, C) in the order of `classes_`; for two classes, the second's lead (n,)."""
         scores = self._scores(X)[:, self._order]
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def save(self, path: PathLike) -> None:
-        """Write the model file that `load` and the commands read. Under MPI, rank 0's record is the fullest."""
+        """Write the model file that `load` and the commands read. Under MPI, only rank 0's has S."""
         check_is_fitted(self)
         save_model(path, self._model)
 
@@ -172,8 +172,8 @@ class CommitteeClassifier(KernelClassifier):
 class PooledRidgeClassifier(KernelClassifier):
     """Kernel ridge on a shared basis from summed statistics: the model that pooling the rows would give.
 
-    No module leaves a site. The parameters are the flags of `ppdm train --method pooled`, and a number that is
-    None is tuned. See docs/python.md.
+    No module leaves a site. The parameters are the flags of `ppdm train --method pooled`, and a number that
+    is None is tuned. See docs/python.md.
     """
 
     _method: ClassVar[str] = "pooled"

@@ -42,7 +42,8 @@ from ppdm_mpi.storage.dictionary import StoredDictionary
 class CollaborativeDictionary(DensityMixin, FederatedEstimator):
     """A mixture whose atoms the sites share, and whose weights each site keeps to itself.
 
-    The parameters are the flags of `ppdm dictionary fit`; `atoms=None` chooses their number. See docs/python.md.
+    The parameters are the flags of `ppdm dictionary fit`, and `atoms=None` chooses their number. See
+    docs/python.md.
 
     Where a method takes `site`, that is one site's label, or one for each row. Left out, it means the only
     site that this estimator holds, as under MPI. If it holds several or none, the federation's weights are
@@ -93,7 +94,7 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         return self._stored.dictionary.covariances
 
     def join(self, X: Any, site: str | int) -> CollaborativeDictionary:
-        """Fit a further site's weights to its normal rows X. The atoms stay as they are, and nothing is sent."""
+        """Fit a further site's weights to its normal rows X. The atoms stay, and nothing is sent."""
         rows, shared = self._rows(X), self._stored.dictionary
         if site in self._held:
             raise InputError(f"there already is a site {site!r}")

@@ -92,7 +92,7 @@ async def with_label_type(fed: Federation, schema: Schema, own: Labels, listed: 
 
 
 def typed_classes(schema: Schema) -> NDArray[Any]:
-    """The classes as labels. Those of a file are what their names look like: integers, floats, booleans or text."""
+    """The classes as labels. Those from a file are integers, floats or booleans if they all look so."""
     for kind in [schema.label_type] if schema.label_type in _TYPES else ["int64", "float64", "bool"]:
         with suppress(ValueError, OverflowError):
             values = [schema.label_values.get(name) or _value(name, str(kind)) for name in schema.classes]

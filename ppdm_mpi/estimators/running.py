@@ -36,7 +36,7 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 
 @contextmanager
 def preparing(comm: Any) -> Iterator[None]:
-    """Around the local checks before `run`. If they fail, the other ranks' `run` fails too, and never waits."""
+    """Around the local checks before `run`. If they fail, the other ranks' `run` fails too."""
     if comm is not None and not (hasattr(comm, "Get_rank") and comm and comm.Is_intra()):
         raise InputError(f"comm must be an mpi4py communicator that holds this rank, not {comm!r}")
     try:

@@ -9,10 +9,17 @@ from typing import NamedTuple
 
 Form = Callable[[float], str]
 
+LONGEST = 18
+
 
 class Tick(NamedTuple):
     at: float
     text: str
+
+    @property
+    def short(self) -> str:
+        """Long names often differ only at the end, so the middle goes."""
+        return self.text if len(self.text) <= LONGEST else f"{self.text[: LONGEST - 8]}…{self.text[-7:]}"
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class Axis:
 
     @property
     def longest(self) -> int:
-        return max((len(tick.text) for tick in self.ticks), default=0)
+        return max((len(tick.short) for tick in self.ticks), default=0)
 
     @classmethod
     def of_names(cls, title: str, names: Sequence[object], most: int) -> Axis:

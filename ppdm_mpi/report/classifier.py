@@ -47,7 +47,10 @@ def _weights(model: Model) -> HeatMap | None:
     if not isinstance(rule := model.classifier.rule, Weighted):
         return None
     G = rule.weights if rule.weights.ndim == 2 else np.linalg.norm(rule.weights, axis=1)
-    return heat_map(G, ("Module", range(len(G))), ("Class", model.schema.classes), lambda g: number(g, 2))
+    G = 100 * G / (np.abs(G).max() or 1.0)
+    span = (min(G.min(), 0.0), 100.0) if len(G) <= MOST_CELLS else None
+    modules, classes = ("Module", range(len(G))), ("Class", model.schema.classes)
+    return heat_map(G, modules, classes, lambda g: number(round(g)), span=span)
 
 
 def _gains(rates: list[list[float | None]]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ def dictionary_page(stored: StoredDictionary, profiles: Mapping[int, Profile], n
     """`profiles` are the private parts to show, if any."""
     shared = stored.dictionary
     rows, shares = shared.family.columns.rows, shared.counts / shared.counts.sum()
+    objective = shared.history[:, 1] / rows
     return render(
         "dictionary.html",
         stored.seconds,
@@ -33,8 +34,9 @@ def dictionary_page(stored: StoredDictionary, profiles: Mapping[int, Profile], n
         sites=shared.sites,
         rows=rows,
         disclosure=stored.disclosure,
-        shares=charts.bars(enumerate(shares.tolist()), percent),
-        objective=charts.curve(shared.history[:, 1] / rows, "EM step", "Objective, nats a row", 1e-3),
+        shares=charts.bars(((f"Atom {k}", share) for k, share in enumerate(shares.tolist())), percent),
+        objective=charts.curve(objective, "EM step", "Objective, nats a row", 1e-3),
+        last_gain=float(objective[-1] - objective[-2]) if len(objective) > 1 else None,
         growth=charts.curve(shared.history[:, 0], "EM step", "Atoms", 5),
         **_atoms(stored),
         **_sites(profiles),
