@@ -27,7 +27,7 @@ make_environment() {
     local python
     python=$(find_python)
     "$python" -m venv --without-pip .venv
-    .venv/bin/python -m ensurepip >/dev/null 2>&1 ||
+    .venv/bin/python -m ensurepip --default-pip >/dev/null 2>&1 ||
         "$python" -m pip --python .venv/bin/python install --quiet pip 2>/dev/null ||
         uv pip install --quiet --python .venv/bin/python pip 2>/dev/null ||
         "$python" -m virtualenv --quiet .venv 2>/dev/null ||
