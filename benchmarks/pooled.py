@@ -16,7 +16,7 @@ from benchmarks.harness import PPDM, command, compare, fastest, isolated, plot_s
 SITES = 4
 GENERATED = {"sigma": 3.0, "ridge": 1e-6}
 #: On pixels from 0 to 1. These settings were chosen by leave-one-out on the training rows.
-FASHION = {"sigma": 5.8, "ridge": 1e-7}
+FASHION = {"sigma": 5.8, "ridge": 5e-7}
 DTYPES = ("float64", "float32")
 
 #: What a scikit-learn user would run on the pooled files.

@@ -48,8 +48,11 @@ class Kernel:
         """Yield (rows, columns, k(X[rows], Z[columns])) for the first `centres` centres, in one buffer."""
         centres = len(self._right) if centres is None else centres
         buffer = np.empty(min(len(X), self.tile_rows) * self._width, self.dtype)
+        block = self.tile_rows * max(1, 1024 // self.tile_rows)
         for top in range(0, len(X), self.tile_rows):
-            left = self._lifted(X[top : top + self.tile_rows])
+            if top % block == 0:
+                lifted = self._lifted(X[top : top + block])
+            left = lifted[top % block :][: self.tile_rows]
             for first in range(0, centres, self._width):
                 right = self._right[first : min(first + self._width, centres)]
                 tile = buffer[: len(left) * len(right)].reshape(len(left), len(right))

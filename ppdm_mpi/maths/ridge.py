@@ -24,8 +24,9 @@ from ppdm_mpi.maths.threads import map_tiles
 QUICK_WORK = 1e10
 #: Sums of more than this try float32.
 SINGLE_WORK = 1e11
-#: Refinement gives up if a step leaves more than this share of the error.
+#: Refinement gives up if a step leaves more than this share of the error. Trials left about a tenth.
 _CONTRACTION = 0.5
+_USUAL_CONTRACTION = 0.2
 
 
 def forms_for(basis: Basis, rows: int, ridge: float, mixed: bool) -> list[Form]:
@@ -83,7 +84,7 @@ class Solution:
         if not change < _CONTRACTION * self.change:
             return None
         network = replace(self.network, weights=weights + lapack.backward(self.factor, half.T))
-        contraction = change / self.change if self.change < np.inf else _CONTRACTION
+        contraction = change / self.change if self.change < np.inf else _USUAL_CONTRACTION
         return replace(self, network=network, error=change * contraction / (1 - contraction), change=change)
 
     def leave_one_out(self, rows: Rows) -> Floats:
