@@ -1,10 +1,10 @@
 """Kernel classifiers and density models, trained across sites that may not pool their data.
 
-The public names are listed in __init__.pyi. Each is imported on first use, since scikit-learn is slow to load.
+__init__.pyi lists the public names. Each is imported on first use, since scikit-learn is slow to load.
 """
 
-import lazy_loader
+from ppdm_mpi.lazy import exports
 
 __version__ = "0.1.0"
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = exports(__name__, __file__)

@@ -60,7 +60,7 @@ class Schema:
     labels: Vocabulary = field(default_factory=Vocabulary)
     #: Further values that stood for a missing one in the training files.
     missing: tuple[str, ...] = ()
-    #: For labels that came from Python: the name of their type, and those that their class's name does not spell.
+    #: For labels from Python: the name of their type, and those that their class's name does not spell.
     label_type: str | None = None
     label_values: Mapping[str, str | int] = field(default_factory=dict)
 

@@ -109,9 +109,9 @@ class FederatedEstimator(BaseEstimator):
     def _remember_columns(self, header: Header) -> None:
         self._header = header
         self.n_features_in_ = len(header.names)
-        vars(self).pop("feature_names_in_", None)
-        if header.named:
-            self.feature_names_in_ = np.array(header.names, dtype=object)
+        self.feature_names_in_ = np.array(header.names, dtype=object)
+        if not header.named:
+            del self.feature_names_in_
 
     def _remember_stored_columns(self, schema: Schema) -> None:
         names = tuple(name for name in schema.layout.names if name != schema.label)

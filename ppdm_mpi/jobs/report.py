@@ -16,7 +16,7 @@ from ppdm_mpi.storage.model import load_model
 
 
 def report(path: PathLike, output: PathLike, sites: Sequence[int] | None = ()) -> None:
-    """Write the page. It shows the private parts of a dictionary's `sites`, and None means all that are there.
+    """Write the page. It shows the private parts of a dictionary's `sites`, and None means all.
 
     A page with private parts is readable by its owner only.
     """

@@ -80,7 +80,7 @@ def heat_map(
         outlines[colours[shade]].append(f"M{j * block[1]} {i * block[0]}h{block[1]}v{block[0]}h-{block[1]}z")
     cells, dark = [], palette @ (0.3, 0.59, 0.11) < 140
     for i, j in np.ndindex(n, m) if n * m <= MOST_TOOLTIPS and block == (1, 1) else ():
-        said = text(i, j) if text else form(values[i, j])
+        said = text(i, j) if text else form(float(values[i, j]))
         tooltip = f"{rows[0]} {rows[1][i]}, {columns[0].lower()} {columns[1][j]}: {said}"
         cells.append(Cell(i, j, said, bool(dark[shades[i, j]]), tooltip))
 
