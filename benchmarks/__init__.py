@@ -2,6 +2,6 @@
 
 import os
 
-# These would hold OpenBLAS to a fixed, older kernel. They go before NumPy is loaded, for all contenders alike.
+# These would hold OpenBLAS to a fixed, older kernel. They go before NumPy loads, for all contenders.
 for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(_name, None)

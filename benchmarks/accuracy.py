@@ -1,4 +1,4 @@
-"""Default settings on 8 uneven sites against an RBF SVM tuned on all the rows, and on Letter and four hospitals."""
+"""Default settings against an RBF SVM tuned on all the rows, and on Letter and four hospitals."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from benchmarks.harness import PPDM, command
 from ppdm_mpi.data.splitting import stratified_split
 
 #: Sets of the KEEL repository (Alcalá-Fdez et al.) that played no part in choosing the defaults.
-UNSEEN = (
-    "banana breast chess crx hayes-roth housevotes led7digit marketing movement_libras mushroom penbased ring "
-    "spambase splice texture titanic twonorm wdbc"
-).split()
+UNSEEN = """
+banana breast chess crx hayes-roth housevotes led7digit marketing movement_libras mushroom penbased ring
+spambase splice texture titanic twonorm wdbc
+"""
 MOST_TRAINING_ROWS = 3000
 
 
@@ -27,7 +27,7 @@ def run(quick: bool = False) -> dict[str, Any]:
     absent = {"skipped": "it needs a full run, and its files under PPDM_DATA"}
     hospitals = data.PUBLIC / "heart" / "flamby"
     return {
-        "unseen_sets": unseen_sets(["hayes-roth"] if quick else UNSEEN, range(1 if quick else 3)),
+        "unseen_sets": unseen_sets(["hayes-roth"] if quick else UNSEEN.split(), range(1 if quick else 3)),
         "letter": letter() if data.LETTER.exists() and not quick else absent,
         "hospitals": four_hospitals(hospitals) if hospitals.is_dir() and not quick else absent,
     }

@@ -84,7 +84,7 @@ def _least_relative_error(terms: Sequence[np.ndarray], runs: Sequence[Run], expl
 
 
 def _extended(even: list[Run], ranks: int) -> Run:
-    """The run that `ranks` even sites would make. Counts come from the powers of two, which fold no site in."""
+    """The run that `ranks` even sites would make. Counts come from powers of two, which fold no site in."""
     if measured := [run for run in even if run["ranks"] == ranks]:
         return measured[0]
     exact = [run for run in even if run["ranks"] > 1 and not run["ranks"] & run["ranks"] - 1]

@@ -30,7 +30,8 @@ folder, dtype, size, sigma, ridge = *sys.argv[1:3], int(sys.argv[3]), *map(float
 X = pandas.concat(map(pandas.read_csv, glob.glob(f"{folder}/[0-9]*.csv")))
 y = X.pop("class")
 features = Nystroem(gamma=0.5 / sigma**2, n_components=size, random_state=0)
-model = make_pipeline(StandardScaler(), features, RidgeClassifier(len(y) * ridge, fit_intercept=False, copy_X=False))
+last = RidgeClassifier(len(y) * ridge, fit_intercept=False, copy_X=False)
+model = make_pipeline(StandardScaler(), features, last)
 with open(f"{folder}/{dtype}.pickle", "wb") as file:
     pickle.dump(model.fit(X.astype(dtype), y), file)
 """
@@ -63,7 +64,7 @@ def plot(result: dict[str, Any], folder: Path) -> None:
 
 
 def ours(source: Any, size: int, settings: dict[str, Any]) -> dict[str, Any]:
-    """All of training at four sites: scaling, the basis, the sums, the solve, leave-one-out and calibration."""
+    """All of training at four sites: scaling, the basis, the sums, the solve and its assessment."""
     split = data.load(source)
     if source == "fashion":
         # The peer's kernel, in units of the pixels' common scale.

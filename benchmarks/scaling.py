@@ -1,7 +1,7 @@
 """Strong and weak scaling, with one site for each rank.
 
-    mpiexec -n P python -m benchmarks.scaling strong|weak --out DIR     measures one size, into DIR/KIND-P.json
-    python -m benchmarks.scaling report --out DIR                       fits the cost model to DIR, and plots
+    mpiexec -n P python -m benchmarks.scaling strong|weak --out DIR   measures one size, into DIR
+    python -m benchmarks.scaling report --out DIR                     fits the cost model to DIR, and plots
 
 Times run from rows in memory to the finished model, masks included.
 """
