@@ -14,6 +14,7 @@ from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
 from ppdm_mpi.estimators.labels import Labels, typed_classes, with_label_type
+from ppdm_mpi.estimators.messages import for_python
 from ppdm_mpi.estimators.running import preparing, run
 from ppdm_mpi.estimators.tables import table_of
 from ppdm_mpi.jobs.inspect import summarise
@@ -132,7 +133,7 @@ class KernelClassifier(ClassifierMixin, FederatedEstimator):
         self.classes_ = classes[self._order]
         self.sigma_, self.ridge_ = model.trained.settings.sigma, model.trained.settings.ridge
         self.validation_error_ = model.trained.assessment.error
-        self.disclosure_ = list(model.disclosure)
+        self.disclosure_ = list(map(for_python, model.disclosure))
         self.summary_ = summarise(model)
 
     def _scores(self, X: Any) -> Floats:

@@ -22,7 +22,7 @@ from ppdm_mpi.maths.arrays import Ints
 def table_of(X: Any, fewest: int = 1) -> Table:
     """A table of at least `fewest` rows. It may share X's memory."""
     if hasattr(X, "column_names"):  # Arrow's `columns` are the data
-        table = Table.from_columns(Header.of(X.column_names), [np.asarray(column) for column in X.columns])
+        table = Table.from_columns(Header.of(X.column_names), list(map(_from_arrow, X.columns)))
     elif hasattr(X, "columns"):
         table = Table.from_arrays(X)
     else:
@@ -30,6 +30,11 @@ def table_of(X: Any, fewest: int = 1) -> Table:
     if len(table) < fewest or not table.header.names:
         raise InputError(f"X has the shape {table.numbers.shape}, which is too small")
     return table
+
+
+def _from_arrow(column: Any) -> NDArray[Any]:
+    """Categories are decoded first, since NumPy's view of them would lose their gaps."""
+    return np.asarray(column.cast(column.type.value_type) if hasattr(column.type, "index_type") else column)
 
 
 def _matrix(X: Any, fewest: int) -> NDArray[Any]:
@@ -48,16 +53,15 @@ def _matrix(X: Any, fewest: int) -> NDArray[Any]:
 
 def declared_categories(X: Any) -> list[int]:
     """The positions of a DataFrame's columns whose type says that they hold categories."""
-    return [j for j, dtype in enumerate(getattr(X, "dtypes", ())) if getattr(dtype, "name", "") == "category"]
+    types = X.schema.types if hasattr(X, "column_names") else getattr(X, "dtypes", ())
+    return [j for j, kind in enumerate(types) if str(kind).startswith(("category", "dictionary<"))]
 
 
 def like_training(table: Table, trained_on: Header, estimator: str) -> Table:
     """New rows under the training columns' names. Where either side has none, the order decides."""
-    if table.header.named and trained_on.named:
+    if table.header.named and (trained_on.named or set(trained_on.names) == set(table.header.names)):
         return table
     found, expected = len(table.header.names), len(trained_on.names)
-    if table.header.named and set(trained_on.names) <= set(table.header.names):
-        return replace(table, header=table.header._replace(named=True))
     if found != expected:
         raise InputError(f"X has {found} features, but {estimator} is expecting {expected} features as input")
     return replace(table, header=Header(trained_on.names))

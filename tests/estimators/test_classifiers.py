@@ -166,6 +166,7 @@ def test_new_rows_match_by_name_or_else_by_position(wards):
     shuffled = X.assign(outcome=y, note="n")[["note", "outcome", *X.columns[::-1]]]
     for same in (shuffled, X.to_numpy(), X.to_numpy().tolist(), pyarrow.table(X)):
         assert_array_equal(model.decision_function(same), expected)
+    assert_array_equal(clone(model).fit(pyarrow.table(X), y).decision_function(X), expected)
     with pytest.raises(InputError, match="needs the column 'age'"):
         model.predict(X.drop(columns="age"))
     with pytest.raises(InputError, match=r"X has 6 features, but .* is expecting 5"):

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppdm_mpi.data.datasets import __file__ as datasets
+from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.maths.classifier import Weighted
 from ppdm_mpi.report.axes import Scale
 from ppdm_mpi.report.classifier import classifier_page
 from ppdm_mpi.report.heatmap import heat_map
 from ppdm_mpi.storage.model import load_model
 
-WINE = datasets.replace("datasets.py", "bundled/wine.csv")
+WINE = bundled_path("wine")
 FIXED = ["--sigma", 3, "--ridge", 1e-3]
 MARKUP = ["<b>bold</b>", '"><img src=x>', "</svg><script>", "a&amp;b", "{{ 7*7 }}", "</title>'"]
 VOID = {"meta"}
