@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from benchmarks.faults import difference, write_sites
 from tests.helpers import ROOT, find_mpiexec, finish, start
+from tests.interruptions import difference, write_sites
 
 HOSTS = ("10.77.0.2", "10.77.0.3")
 LAUNCH = ROOT / "mpirun_scripts" / "hosts.sh"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.faults import difference, write_sites
 from tests.helpers import ROOT, finish, start
+from tests.interruptions import difference, write_sites
 
 pytestmark = pytest.mark.cluster
 

@@ -5,16 +5,13 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.faults import COMMANDS, Job, write_sites
-from tests.helpers import MPI_ENVIRONMENT
+from tests.interruptions import COMMANDS, Job, write_sites
 
 pytestmark = [pytest.mark.mpi, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")]
 
 
 @pytest.mark.parametrize("kind", COMMANDS)
-def test_a_killed_job_fails_and_resumes_to_the_uninterrupted_result(kind, tmp_path, monkeypatch):
-    for name, value in MPI_ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
+def test_a_killed_job_fails_and_resumes_to_the_uninterrupted_result(kind, tmp_path):
     job = Job(kind, write_sites(tmp_path, rows=150), tmp_path)
     # The first half of so small a job is Python starting.
     case = job.kill_and_resume(np.random.default_rng(len(kind)), earliest=0.6)
