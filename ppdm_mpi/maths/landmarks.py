@@ -39,16 +39,15 @@ def draw_landmarks(gaussians: Gaussians, count: int, seed: int) -> Floats:
     return landmarks
 
 
-def group_classes(counts: Ints, min_rows: int) -> Ints:
-    """A group for each class, so that no group has fewer than `min_rows` rows unless all classes together do.
+def group_classes(counts: Ints, fewest: int) -> Ints:
+    """A group for each class, so that no group has under `fewest` rows unless all classes together do.
 
-    Small classes join the smallest large one. Merely leaving them out would not hide them: their sum is the
-    overall sum less the others'.
+    Small classes form one group, or if that is still too small they join the smallest large class. Merely
+    leaving them out would not hide them: their sum is the overall sum less the others'.
     """
-    large = np.flatnonzero(counts >= min_rows)
-    if not len(large):
-        return np.zeros(len(counts), np.int64)
-    groups = np.full(len(counts), counts[large].argmin())
+    large = np.flatnonzero(counts >= fewest)
+    apart = not len(large) or counts.sum() - counts[large].sum() >= fewest
+    groups = np.full(len(counts), len(large) if apart else counts[large].argmin())
     groups[large] = np.arange(len(large))
     return groups
 

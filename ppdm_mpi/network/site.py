@@ -31,6 +31,11 @@ class Site:
         self._scheduler = scheduler
         self._mail: dict[str, dict[int, deque[Message]]] = {}
 
+    @property
+    def hosted(self) -> int:
+        """The sites that share this rank's memory. No result may depend on it."""
+        return len(self._scheduler.sites)
+
     def send(self, to: int, topic: str, kind: str, *arrays: NDArray[Any], header: Any = None) -> None:
         """Write the ledger, then post the message without waiting.
 

@@ -58,23 +58,23 @@ async def take_census(fed: Federation, X: Floats, y: Ints, classes: int) -> Cens
         )
     if np.count_nonzero(counts) < 2:
         raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
-    fed.site.disclose(
-        "All sites learned the federation's class counts, and each feature's mean and deviation."
-    )
     return Census(counts, await column_moments(fed, X))
 
 
-def default_basis_size(rows: int, sites: int, method: str) -> int:
+def default_basis_size(rows: int, features: int, sites: int, method: str) -> int:
     """Half the rows, within limits. Each site holds size² numbers, so many sites get a smaller basis."""
     most = min(MOST_LANDMARKS, max(FEWEST_LANDMARKS, math.isqrt((1 << 26) // sites)))
-    return min(most, max(rows // 2, 1 if method == "pooled" else FEWEST_LANDMARKS))
+    # With fewer landmarks than features, a module sees only some of their directions.
+    return min(most, max(rows // 2, 1 if method == "pooled" else max(FEWEST_LANDMARKS, 2 * features)))
 
 
 async def basis_size(fed: Federation, settings: Settings, census: Census, own_rows: int) -> int:
     """The number of landmarks, after the refusals and warnings that depend on it."""
     N, site = census.rows, fed.site
-    M = settings.basis_size or default_basis_size(N, site.count, settings.method)
-    check_memory(memory.basis_bytes(M), f"a basis of {M:,} landmarks", "Lower --basis-size")
+    M = settings.basis_size or default_basis_size(N, census.varying, site.count, settings.method)
+    # The sites of a rank train modules one after another, but they all take part in a pooled sum at once.
+    needed = memory.basis_bytes(M) + 12 * M * M * (site.hosted - 1) * (settings.method == "pooled")
+    check_memory(needed, f"a basis of {M:,} landmarks", "Lower --basis-size")
     if settings.method == "committee":
         exposed = own_rows * census.varying < M * len(census.class_counts)
         if site.count > 1 and (small := await fed.sum_counts("small sites", int(exposed))):

@@ -21,13 +21,16 @@ from ppdm_mpi.maths.landmarks import Gaussians, group_classes
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.protocols.federation import Federation
 
+#: A class with fewer rows for each feature shares a Gaussian. One of its own would remember its rows' labels,
+#: and leave-one-out errors would then be far too low.
+ROWS_PER_FEATURE = 6
 #: With more products than this in all, every Gaussian is diagonal.
 MOST_PRODUCTS = 1 << 23
 
 
 async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Gaussians:
     """The Gaussians of standardised rows. Their weights follow the classes' weighted shares."""
-    group_of = group_classes(class_counts, fed.min_rows)
+    group_of = group_classes(class_counts, max(fed.min_rows, ROWS_PER_FEATURE * rows.X.shape[1]))
     counts = np.bincount(group_of, class_counts)
     d, groups, owner = rows.X.shape[1], range(len(counts)), group_of[rows.y]
     members = [np.flatnonzero(owner == g) for g in groups]
@@ -68,7 +71,7 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
 
     fed.site.disclose(
         "All sites learned each class's means and covariances over the federation, from which the landmarks "
-        f"were drawn. Classes with fewer than {fed.min_rows} rows were merged with another first."
+        "were drawn. Small classes were merged first."
     )
     weights = np.bincount(group_of, class_counts * rows.class_weights).astype(np.float64)
     return Gaussians(weights, means, covariances)

@@ -43,7 +43,7 @@ async def train_pooled(fed: Federation, plan: Plan) -> Trained:
     site.enter("assessing the model")
     sample, alone = rows.sampled(), None
     # Going alone costs a second fit, which a large run is spared. It keeps the federation's penalty N·γ.
-    if settings.per_site and N * M**2 <= SINGLE_WORK / 4:
+    if settings.per_site and N * M**2 <= SINGLE_WORK / 4 and N <= 50_000:
         alone = fit_on_basis(basis, rows, plan.ridge * N / len(rows), settings.mixed)[1]
     assessment = await assess(fed, sample, solution.leave_one_out(sample), alone, None, settings.per_site)
     classifier = Classifier(plan.scaler, solution.network, sharpness=assessment.sharpness)

@@ -80,19 +80,26 @@ def test_class_gaussians_equal_the_pooled_moments():
 
 def test_no_moment_singles_out_a_few_rows():
     X, y = blobs(200, classes=2)
-    y[:7], y[7:8] = 2, 3
-    X = np.c_[X, np.arange(200) == 50]
-    X, found = gaussians_of(X, y)
-    assert found.weights.tolist()[2:] == [8]
-    assert found.covariances[2].ndim == 1
+    y[:3], y[3] = 2, 3
+    found = gaussians_of(np.c_[X, np.arange(200) == 50], y)[1]
+    assert (len(found.weights), found.weights.sum()) == (2, 200)
     assert not found.covariances[y[50]][-1, :-1].any()
     assert found.covariances[y[50]][0, 1]
+    assert [covariance.shape for covariance in gaussians_of(*blobs(44, features=40))[1].covariances] == [
+        (40,)
+    ]
 
 
 @pytest.mark.parametrize(
-    ("counts", "groups"), [([9, 1, 6, 4], [0, 1, 1, 1]), ([2, 3, 4], [0, 0, 0]), ([5, 0, 7], [0, 0, 1])]
+    ("counts", "groups"),
+    [
+        ([9, 1, 6, 3], [0, 1, 1, 1]),
+        ([9, 1, 6, 4], [0, 2, 1, 2]),
+        ([1, 1, 2], [0, 0, 0]),
+        ([5, 0, 7], [0, 0, 1]),
+    ],
 )
-def test_small_classes_join_the_smallest_large_one(counts, groups):
+def test_no_group_of_classes_is_small(counts, groups):
     assert group_classes(np.array(counts), 5).tolist() == groups
 
 

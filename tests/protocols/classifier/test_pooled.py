@@ -66,7 +66,7 @@ def test_balanced_weights_equal_the_reference_and_raise_the_rare_recall():
 
 @given(st.integers(2, 10**7), st.integers(1, 5000))
 def test_the_default_basis_is_at_most_half_the_rows(rows, sites):
-    assert 1 <= default_basis_size(rows, sites, "pooled") <= rows / 2
+    assert 1 <= default_basis_size(rows, 900, sites, "pooled") <= rows / 2
 
 
 def test_a_large_basis_is_warned_of_and_then_refused():

@@ -90,3 +90,10 @@ def test_a_sample_keeps_class_shares_whatever_the_order():
     first, second = (r.resampled(0.1, np.random.default_rng(1)).sample for r in (rows, shuffled))
     assert np.bincount(rows.y[first]).tolist() == [30, 30, 30]
     assert set(first) == set(order[second])
+
+
+@pytest.mark.parametrize("chosen", METHODS)
+@pytest.mark.parametrize("features", [60, 600])
+def test_validation_finds_no_skill_in_noise_with_many_features(chosen, features):
+    X, y = blobs(300, features, classes=2, spread=0)
+    assert train(dealt(X, y, 4), **chosen).assessment.error > 0.38
