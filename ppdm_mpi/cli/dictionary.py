@@ -90,8 +90,7 @@ def fit(output: str, sources: Any, run: Any, as_json: bool, **settings: Any) -> 
         raise click.UsageError("--prior-variance needs a Gaussian family")
     prior = api.Prior(**{name: strength for name, strength in strengths.items() if strength})
     fitted = api.fit_dictionary(sources, output, api.DictionarySettings(prior=prior, **settings), run)
-    if 0 in fitted.profiles:
-        stored = fitted.stored
+    if 0 in fitted.profiles and (stored := fitted.stored):
         written = f"Wrote dictionary.h5 (shared) and a private file for each site to {output}."
         text = [_atoms(stored), _sites(fitted.profiles), written, statement(stored.disclosure)]
         emit(_result(stored, fitted.profiles), "\n\n".join(text), as_json)
@@ -192,6 +191,7 @@ def demo(output: str | None, seed: int, as_json: bool) -> None:
     """Monitor a made-up fleet of six pumps with planted faults."""
     shown = api.demonstrate_fleet(output, seed)
     stored, profiles = shown.fitted.stored, shown.fitted.profiles
+    assert stored
     rows = [
         [site, *map(percent, (*asdict(together).values(), alone.false_alarms, alone.caught))]
         for site, (together, alone) in enumerate(zip(shown.together, shown.alone, strict=True))

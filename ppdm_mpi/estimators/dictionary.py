@@ -12,19 +12,15 @@ import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.schema import Schema
-from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
 from ppdm_mpi.estimators.running import preparing, run, whole_number
 from ppdm_mpi.estimators.tables import deal_rows, table_of
-from ppdm_mpi.jobs.dictionary.fitting import _check_folder_for, _holds_codes, _without_site_names
+from ppdm_mpi.jobs.dictionary.fitting import agree_on_features, check_folder_for
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.mixture import FAMILIES, Mixture, Prior
+from ppdm_mpi.maths.mixture import Mixture, Prior
 from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores
 from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.protocols.agreement import agree
 from ppdm_mpi.protocols.dictionary import (
     DictionarySettings,
     Profile,
@@ -74,7 +70,7 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
 
         async def program(fed: Federation) -> tuple[StoredDictionary, Profile]:
             own = place.rows_of(table, fed.site.index)
-            schema, rows = await _agree_on_features(fed, own, columns, self.family, place.simulated)
+            schema, rows = await agree_on_features(fed, own, columns, self.family, place.simulated)
             learned = await learn_dictionary(fed, rows, settings, schema.features, storage.variables(schema))
             return StoredDictionary(learned[0], schema), learned[1]
 
@@ -161,7 +157,7 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         """
         check_is_fitted(self)
         shared, stored = storage.shared_path(folder), self._stored
-        _check_folder_for(shared)
+        check_folder_for(shared)
         Path(folder).mkdir(parents=True, exist_ok=True)
         with ExitStack() as staged:
             for number, profile in self._held.values():
@@ -233,16 +229,3 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
 
 def _regimes(mixture: Mixture, X: Floats) -> Ints:
     return np.concatenate(list(mixture.map(lambda Z: mixture.joint(Z).log_densities.argmax(axis=0), X)))
-
-
-async def _agree_on_features(
-    fed: Federation, table: Table, options: ColumnOptions, family: str, one_source: bool
-) -> tuple[Schema, Floats]:
-    fed.site.enter("agreeing on columns")
-    codes = [j for j in range(len(table.header.names)) if family == "categorical" and _holds_codes(table, j)]
-    coded = replace(options, categorical=(*options.categorical, *codes))
-    schema, X, _ = await agree(fed, table, coded, labelled=False, impute=False, one_source=one_source)
-    schema, X = await _without_site_names(fed, schema, X, options)
-    if problem := first_unsupported(FAMILIES[family], X, schema.features):
-        raise table.error(problem[1], problem[0])
-    return schema, X

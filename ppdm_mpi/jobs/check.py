@@ -85,15 +85,15 @@ def check(
             elif site.index == 0:
                 found.append(error)
 
+        site.enter("checking the files")
         agreed, held[site.index] = await _agree(fed, sources, labelled, report)
         found.extend(own)
         # No site passes this sum before all have entered it, so `held` is then complete.
         faults = await fed.sum_counts("problems", [len(own)])
         mine = None
         if site.index == min(held):
-            landmarks = basis_size or default_basis_size(
-                agreed.rows if agreed else 0, site.count, "committee"
-            )
+            shape = (agreed.rows, len(agreed.data.schema.features)) if agreed else (0, 0)
+            landmarks = basis_size or default_basis_size(*shape, site.count, "committee")
             mine = _describe_rank(rank, described["mpi"], free, list(held.values()), landmarks)
         told = await fed.gather("problem counts, versions and memory", [len(own), mine])
         if site.count > 1:

@@ -26,6 +26,7 @@ def stats(sources: Sources, run: RunOptions | None = None, labelled: bool = True
     """The federation's statistics, on the rank that hosts site 0. Other ranks get None."""
 
     async def program(fed: Federation) -> Agreed | None:
+        fed.site.enter("reading the files")
         negotiation = Negotiation(fed, sources.columns, labelled, sources.simulated)
         agreed = await negotiation.run(read_site(sources, fed.site, fed.seed))
         return agreed if fed.site.index == 0 else None

@@ -29,7 +29,7 @@ class Kernel:
     """Kernel values between any rows and the fixed `centres` (M, d)."""
 
     def __init__(self, centres: Floats, sigma: float, dtype: DTypeLike = np.float64) -> None:
-        self.dtype: np.dtype[np.floating] = np.dtype(dtype)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self._sigma = sigma
         self._right = self._lifted(centres)
         self._right[:, -2:] = self._right[:, [-1, -2]]

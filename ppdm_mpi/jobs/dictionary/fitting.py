@@ -58,8 +58,11 @@ def fit_dictionary(
         site = fed.site
         private, shared = storage.private_path(folder, site.index), storage.shared_path(folder)
         for path in (private, shared) if site.index == 0 else (private,):
-            _check_folder_for(path)
-        schema, X = await _load(fed, sources, settings.family)
+            check_folder_for(path)
+        site.enter("reading the files")
+        table = read_site(sources, site, fed.seed)
+        schema, X = await agree_on_features(fed, table, sources.columns, settings.family, sources.simulated)
+        del table
         dictionary, profile = await learn_dictionary(
             fed, X, settings, schema.features, storage.variables(schema)
         )
@@ -108,7 +111,7 @@ def join_site(
     check_writable(path)
 
     async def program(fed: Federation) -> Profile:
-        fed.site.enter("reading")
+        fed.site.enter("reading the files")
         X = np.concatenate([batch.X for batch in supported_batches(file, stored, columns)])
         if np.isnan(X).all():
             raise InputError("there are no values to fit weights to", file=file)
@@ -130,7 +133,7 @@ def _has_profile(folder: PathLike, site: int) -> bool:
     return False
 
 
-def _check_folder_for(path: Path) -> None:
+def check_folder_for(path: Path) -> None:
     """Refuse a file that could not be written once its folders are made."""
     while not os.path.lexists(path.parent):
         path = path.parent
@@ -139,20 +142,19 @@ def _check_folder_for(path: Path) -> None:
     check_writable(path)
 
 
-async def _load(fed: Federation, sources: Sources, family: str) -> tuple[Schema, Floats]:
+async def agree_on_features(
+    fed: Federation, table: Table, given: ColumnOptions, family: str, one_source: bool
+) -> tuple[Schema, Floats]:
     """This site's rows in the agreed encoding, with NaN for gaps."""
-    fed.site.enter("reading")
-    options, table = sources.columns, read_site(sources, fed.site, fed.seed)
+    options = given
     if family == "categorical":
         # Site 0's choice is the one that counts.
         names = enumerate(table.header.names)
         codes = [name for j, name in names if _holds_codes(table, j)]
         options = replace(options, categorical=(*options.categorical, *codes))
     fed.site.enter("agreeing on columns")
-    schema, X, _ = await agree(
-        fed, table, options, labelled=False, impute=False, one_source=sources.simulated
-    )
-    schema, X = await _without_site_names(fed, schema, X, sources.columns)
+    schema, X, _ = await agree(fed, table, options, labelled=False, impute=False, one_source=one_source)
+    schema, X = await _without_site_names(fed, schema, X, given)
     if problem := first_unsupported(FAMILIES[family], X, schema.features):
         raise table.error(problem[1], problem[0])
     return schema, X
