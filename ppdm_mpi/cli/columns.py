@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ppdm_mpi import api
-from ppdm_mpi.cli.options import bundle
+from ppdm_mpi.cli.options import Command, bundle
 
 SCHEME = click.Choice(["paper", "iid", "dirichlet", "clusters"])
 
@@ -71,3 +71,15 @@ source_options = bundle("sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_RE
 reading_options = bundle("columns", _columns, _READING_FLAGS)
 #: Passes `columns`, for one file that no model describes yet.
 column_options = bundle("columns", _columns, [*_COLUMN_FLAGS, *_READING_FLAGS])
+
+
+def fixed_by_the_model(command: Command) -> Command:
+    """Accepts the column flags of `train`, so that a script can pass the same ones."""
+
+    def remark(context: click.Context, flag: click.Parameter, values: Sequence[str]) -> None:
+        if values:
+            click.echo(f"Warning: --{flag.name} is not needed, since the model fixes its columns", err=True)
+
+    for name in ("--label", "--drop", "--categorical"):
+        command = click.option(name, multiple=True, hidden=True, expose_value=False, callback=remark)(command)
+    return command

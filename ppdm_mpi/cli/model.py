@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ppdm_mpi import api
-from ppdm_mpi.cli.columns import reading_options, source_options
+from ppdm_mpi.cli.columns import fixed_by_the_model, reading_options, source_options
 from ppdm_mpi.cli.options import json_option, run_options
 from ppdm_mpi.cli.output import emit, percent, statement, table
 
@@ -29,6 +29,7 @@ per_site_option = click.option(
 @click.option("-o", "--output", metavar="OUT.csv", help="Write here (default: standard output).")
 @click.option("--keep", metavar="COL", multiple=True, help="Copy a column, such as an ID. Repeatable.")
 @reading_options
+@fixed_by_the_model
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="Threads (default: all cores).")
 @click.option("--quiet", is_flag=True, help="Do not say what was written.")
 @json_option
@@ -46,7 +47,7 @@ def predict(
 
     Each row gets a prediction, and a score and a probability for each class. This needs no MPI.
     """
-    output = None if output == "-" else output
+    output = None if output in ("-", "/dev/stdout") else output
     if as_json and output is None:
         raise click.UsageError("--json needs -o, since the predictions would share standard output with it")
     rows = api.predict(model, file, output, columns, keep, threads)
@@ -75,6 +76,7 @@ def evaluate(model: str, sources: Any, run: Any, per_site: bool, as_json: bool) 
 
 @click.command()
 @model_argument
+@click.option("--quiet", is_flag=True, expose_value=False, hidden=True)
 @json_option
 def inspect(model: str, as_json: bool) -> None:
     """Show a model's settings, S and G."""

@@ -167,6 +167,9 @@ class Table:
 
     def labelled(self, j: int, warn: Callable[[str], None]) -> Table:
         """This table without the rows in which column j is missing."""
+        if (long := np.abs(self.numbers[:, j]) >= 2**53).any() and np.isfinite(self.numbers[long, j]).all():
+            cause = "this label has too many digits to be told from its neighbours; put a letter before it"
+            raise self.error(cause, int(long.argmax()))
         gaps = self.words[j].codes < 0 if j in self.words else np.ones(len(self), dtype=bool)
         if self.summary.present[j]:
             gaps &= np.isnan(self.numbers[:, j])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from ppdm_mpi.errors import FederationError
@@ -16,7 +17,7 @@ from ppdm_mpi.storage.model import load_model
 def evaluate(
     model_path: PathLike, sources: Sources, options: RunOptions | None = None, per_site: bool = True
 ) -> dict[str, Any] | None:
-    """The measures, on the rank with site 0. Every rank reads the model file."""
+    """The measures, on the rank with site 0. Every rank reads the model file"""
 
     async def program(fed: Federation) -> dict[str, Any]:
         fed.site.enter("reading the files")
@@ -29,5 +30,5 @@ def evaluate(
         found = await evaluate_classifier(fed, model.classifier, schema.classes, X, y, per_site)
         return {"sites": fed.site.count, "classes": list(schema.classes), **found}
 
-    outcome = run_sites(sources.count, program, options)
+    outcome = run_sites(sources.count, program, replace(options or RunOptions(), checkpoint=None))
     return outcome.results[0] | {"disclosure": outcome.disclosure} if outcome.leads else None

@@ -128,7 +128,8 @@ def read_labelled(sources: Sources, site: Site, schema: Schema, seed: int = 0) -
         cause = (
             f"the model does not know the label {listing(unknown)}; its classes are {listing(schema.classes)}"
         )
-        if len(unknown) == len(labels.levels) and not sources.simulated:
+        # Several labels, none of them known, are another spelling. One may be this site's own class.
+        if len(unknown) == len(labels.levels) > (site.count > 1) and not sources.simulated:
             raise table.error(cause, 0)
         site.warn(str(table.error(f"{cause}. Such rows count as errors", int((y < 0).argmax()))))
     return SiteData(

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+import numpy as np
+
 from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError, InputError
@@ -14,7 +18,8 @@ from ppdm_mpi.protocols.classifier.settings import Settings
 from ppdm_mpi.protocols.classifier.training import train_classifier
 from ppdm_mpi.protocols.federation import Federation
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import Model, save_model
+from ppdm_mpi.storage.dictionary import load_mixture, shared_path
+from ppdm_mpi.storage.model import Model, load_model, save_model
 
 
 def train(
@@ -35,7 +40,7 @@ def train(
     async def program(fed: Federation) -> tuple[Schema, Trained]:
         leads = fed.site.index == 0
         if leads and output is not None:
-            check_output(output, [*map(sources.path, range(sources.count)), sources.columns.schema])
+            _check_output(output, sources, [options.graph, basis and shared_path(basis)])
         fed.site.enter("reading the files")
         schema, X, y = await load_site(fed, sources)
         assert y is not None
@@ -63,13 +68,21 @@ def model_of(outcome: Outcome[tuple[Schema, Trained]], options: RunOptions) -> M
 
 def dictionary_gaussians(folder: PathLike, schema: Schema) -> Gaussians:
     """A dictionary's atoms over the schema's features. Any further features of its own are left out."""
-    import numpy as np
-
-    from ppdm_mpi.storage.dictionary import load_mixture
-
     features, weights, means, covariances = load_mixture(folder)
     if absent := [name for name in schema.features if name not in features]:
         cause = f"the dictionary lacks {listing(absent)}; fit it on the same columns as the classifier"
         raise InputError(cause, file=folder)
     places = [features.index(name) for name in schema.features]
     return Gaussians(weights, means[:, places], [c[np.ix_(*[places] * c.ndim)] for c in covariances])
+
+
+def _check_output(output: PathLike, sources: Sources, inputs: list[PathLike | None]) -> None:
+    check_output(output, [*map(sources.path, range(sources.count)), sources.columns.schema, *inputs])
+    # `-o site-*.csv`, with the model's name forgotten, makes the first site's data the output.
+    path = Path(output)
+    if path.is_file() and path.stat().st_size and path.suffix == Path(sources.path(0)).suffix:
+        try:
+            load_model(path)
+        except InputError:
+            cause = "this looks like a site's data, and would be overwritten; name the model file after -o"
+            raise InputError(cause, file=output) from None

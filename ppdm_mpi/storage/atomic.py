@@ -42,7 +42,9 @@ def _create_beside(path: PathLike, private: bool) -> Path:
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
     try:
-        if target.exists() and not target.is_file():
+        if os.fspath(path) == "-" or os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/")):
+            raise InputError("cannot write to a stream; name a file", file=path)
+        if os.fspath(path).endswith(os.sep) or (target.exists() and not target.is_file()):
             raise InputError("cannot write here: it is a folder or a device, not a plain file", file=path)
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError("cannot write here: the file is read-only", file=path)

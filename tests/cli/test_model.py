@@ -83,3 +83,22 @@ def test_evaluate_equals_scikit_learn_overall_and_by_site(ppdm, model, files, tm
 def test_a_file_that_is_no_model_is_refused(ppdm, files, command):
     done = ppdm(command, files[0], *files[1:2] * (command != "inspect"), check=False)
     assert done.returncode == 2 and "not a ppdm model" in done.stderr
+
+
+def test_a_row_of_empty_cells_is_not_dropped_silently(ppdm, model, tmp_path):
+    (tmp_path / "new.csv").write_text("x0,x1,x2,x3\n1,1,1,1\n,,,\n?,?,?,?\n")
+    done = ppdm("predict", model, tmp_path / "new.csv", "--label", "class", "-o", "/dev/stdout")
+    assert len(done.stdout.splitlines()) == 3
+    assert "left out, from line 3" in done.stderr and "--label is not needed" in done.stderr
+
+
+def test_a_site_with_a_class_of_its_own_counts_as_errors(ppdm, model, files, tmp_path):
+    other = write_csv(tmp_path / "other.csv", X[:6], [7] * 6)
+    assert ppdm("evaluate", model, files[0], other, "--json").json["unknown_labels"] == 6
+    write_csv(other, X[:6], [7, 8] * 3)
+    assert "does not know the label" in ppdm("evaluate", model, files[0], other, check=False).stderr
+
+
+def test_labels_too_long_to_tell_apart_are_refused(ppdm, tmp_path):
+    (path := tmp_path / "a.csv").write_text("x,class\n" + "1,9007199254740993\n2,9007199254740992\n3,5\n" * 9)
+    assert "too many digits" in ppdm("train", path, "-o", tmp_path / "m.h5", check=False).stderr

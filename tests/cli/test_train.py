@@ -88,6 +88,9 @@ def test_the_summary_and_inspection(ppdm, files, tmp_path):
         (("--basis-size", 10**7), "Lower --basis-size"),
         (("--basis", "nowhere"), "nowhere"),
         (("-o", "nowhere/m.h5"), "there is no folder"),
+        (("-o", "nowhere/"), "a folder"),
+        (("-o", "-"), "a stream"),
+        (("-o", "/dev/stdout"), "a stream"),
     ],
 )
 def test_bad_settings_are_refused_and_leave_an_earlier_model(ppdm, files, tmp_path, flags, message):
@@ -97,7 +100,10 @@ def test_bad_settings_are_refused_and_leave_an_earlier_model(ppdm, files, tmp_pa
     assert message in done.stderr
 
 
-def test_an_input_is_never_the_output(ppdm, files):
+def test_an_input_is_never_the_output(ppdm, files, tmp_path):
+    (edges := tmp_path / "edges.txt").write_text("0 1\n1 2\n")
+    assert "also an input" in ppdm("train", *files, "--graph", edges, "-o", edges, check=False).stderr
+    assert "a site's data" in ppdm("train", "-o", *files, check=False).stderr
     assert "also an input" in ppdm("train", *files, "-o", files[1], check=False).stderr
 
 

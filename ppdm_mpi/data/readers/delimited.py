@@ -80,9 +80,13 @@ class _Parser:
                 return table
         except pa.ArrowInvalid:
             pass
-        data, lines = self._scrub(data, block.line)
+        data, lines, hollow = self._scrub(data, block.line)
+        if hollow:
+            note = f"rows of empty cells are left out, from line {hollow[0]}; write ? to keep them"
+            block = block._replace(notes=(*block.notes, note))
         if not len(lines):
-            return Table(self.layout.header, np.empty((0, len(self.layout.used))), file=self.file)
+            nothing = np.empty((0, len(self.layout.used)))
+            return Table(self.layout.header, nothing, file=self.file, notes=block.notes)
         try:
             return self._table(data, block, lines)
         except pa.ArrowInvalid as error:
@@ -102,19 +106,21 @@ class _Parser:
             empty = empty[codes[empty] < 0]
         return not np.isnan(table.numbers[empty]).all(axis=1).any()
 
-    def _scrub(self, data: bytes, first: int) -> tuple[bytes, Ints]:
-        """The block's rows alone, and the line on which each begins. Refuses a ragged row."""
+    def _scrub(self, data: bytes, first: int) -> tuple[bytes, Ints, list[int]]:
+        """The block's rows alone, their lines, and the lines of delimiters only. Refuses a ragged row."""
         lines = data.split(b"\n")[:-1]
         reader = csv.reader(
             (line.decode().replace("\0", "") + "\n" for line in lines),
             delimiter=self.delimiter,
         )
-        rows, starts, at = [], [], 0
+        rows, starts, hollow, at = [], [], [], 0
         for cells in reader:
             start, at = at, reader.line_num
             if at - start > 1 or (cells and cells[-1].endswith("\n")):
                 self._check_quotes(cells, lines[at - 1], first + start)
             if self.blank.fullmatch(lines[start]) or self._is_heading(cells):
+                if len(cells) == self.layout.width and not any(cells):
+                    hollow.append(first + start)
                 continue
             row = b"\n".join(lines[start:at])
             if (surplus := len(cells) - self.layout.width) != 0:
@@ -128,7 +134,7 @@ class _Parser:
                     raise ragged(self.file, first + start, len(cells), self.layout.width)
             rows.append(row)
             starts.append(first + start)
-        return b"\n".join([*rows, b""]), np.array(starts, dtype=np.int64)
+        return b"\n".join([*rows, b""]), np.array(starts, dtype=np.int64), hollow
 
     def _check_quotes(self, cells: list[str], last_line: bytes, line: int) -> None:
         """A quote that is never closed swallows the rows after it."""

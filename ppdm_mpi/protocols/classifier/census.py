@@ -68,7 +68,7 @@ def default_basis_size(rows: int, features: int, sites: int, method: str) -> int
     return min(most, max(rows // 2, 1 if method == "pooled" else max(FEWEST_LANDMARKS, 2 * features)))
 
 
-async def basis_size(fed: Federation, settings: Settings, census: Census, own_rows: int) -> int:
+async def basis_size(fed: Federation, settings: Settings, census: Census, y: Ints) -> int:
     """The number of landmarks, after the refusals and warnings that depend on it."""
     N, site = census.rows, fed.site
     M = settings.basis_size or default_basis_size(N, census.varying, site.count, settings.method)
@@ -76,7 +76,7 @@ async def basis_size(fed: Federation, settings: Settings, census: Census, own_ro
     needed = memory.basis_bytes(M) + 12 * M * M * (site.hosted - 1) * (settings.method == "pooled")
     check_memory(needed, f"a basis of {M:,} landmarks", "Lower --basis-size")
     if settings.method == "committee":
-        exposed = own_rows * census.varying < M * len(census.class_counts)
+        exposed = len(y) * census.varying < M * len(census.class_counts)
         if site.count > 1 and (small := await fed.sum_counts("small sites", int(exposed))):
             site.announce(
                 f"{small} of the {site.count} sites are so small (under "
@@ -93,7 +93,33 @@ async def basis_size(fed: Federation, settings: Settings, census: Census, own_ro
             f"{M:,} landmarks are more than half of the {N:,} rows, so the summed statistics say much about "
             f"single rows. Use --basis-size {N // 2} or less"
         )
+    await _warn_of_small_classes(fed, settings, census, y, M)
     return M
+
+
+async def _warn_of_small_classes(
+    fed: Federation, settings: Settings, census: Census, y: Ints, M: int
+) -> None:
+    """Each class has a column of M numbers of its own, which can determine about as many values.
+
+    In pooled ridge's totals, the column is a sum over the class's rows. In a committee, it is the weighted
+    modules of the sites that hold the class.
+    """
+    behind = census.class_counts
+    if settings.method == "committee":
+        holds = np.bincount(y, minlength=len(behind)) > 0
+        behind = await fed.sum_counts("rows behind each class", holds * len(y))
+    if not (small := np.count_nonzero((behind > 0) & (behind * census.varying < M))):
+        return
+    rows = f"under {math.ceil(M / census.varying):,} rows"
+    if settings.method == "pooled":
+        text = f"have so few rows ({rows}) that the totals, which all sites learn, may determine those rows"
+    else:
+        text = f"are held by sites so small ({rows} in all) that the model file may determine those rows"
+    text = f"{small} of the {len(behind)} classes {text}"
+    enough = int(behind[behind > 0].min()) * census.varying // 2
+    fed.site.announce(f"{text}. Merge or leave out rare classes, or lower --basis-size to {max(enough, 1)}")
+    fed.site.disclose(f"{text}.")
 
 
 def check_memory(needed: int, what: str, remedy: str) -> None:

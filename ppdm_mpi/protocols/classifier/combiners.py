@@ -27,6 +27,8 @@ class Evidence:
     #: The site's sampled rows, and all modules' outputs on them (n, L, C), its own being leave-one-out.
     rows: Rows
     outputs: Floats
+    #: The site's own module's outputs on those rows, with none left out.
+    fitted: Floats
     #: All of the site's features.
     X: Floats
     #: At site 0 only: rates[i, j] holds S[i, j] and then any rates by class; Y is (L, C).
@@ -86,10 +88,15 @@ async def stacking(fed: Federation, evidence: Evidence) -> Combination:
     fed.site.disclose("All sites learned the summed products of the modules' outputs and the labels.")
     penalties = max(total.trace() / (L * C), 1e-9) * 10.0 ** np.arange(-3, 2.1, 0.5)
     path = fed.site.once(lambda: PrimalPath.of(total[:, :-C], total[:, -C:], penalties))
-    scores = path.leave_one_out(features, targets, w)
-    k = best(await summed_loss(fed, scores, rows))
-    rule = fed.site.once(lambda: Weighted(path.weights()[k].reshape(L, C, C)))
-    return Combination(rule, scores[k], float(penalties[k]))
+    weights = fed.site.once(lambda: path.weights().reshape(-1, L, C, C))
+    left_out = path.leave_one_out(features, targets, w)
+    # A weak module's leave-one-out output is a constant less a trace of the row's label, which stacking can
+    # learn to read. Only such a rule does worse when the module has seen the row, so the worse loss counts.
+    index = fed.site.index
+    seen = left_out + (evidence.fitted - evidence.outputs[:, index]) @ weights[:, index]
+    losses = (await summed_loss(fed, np.concatenate([left_out, seen]), rows)).reshape(2, -1)
+    k = best(losses.max(axis=0))
+    return Combination(Weighted(weights[k]), (left_out, seen)[losses[:, k].argmax()][k], float(penalties[k]))
 
 
 async def average(fed: Federation, evidence: Evidence) -> Combination:

@@ -33,16 +33,21 @@ async def train_committee(fed: Federation, plan: Plan) -> Trained:
     found = await validate(
         fed, plan.rows, module, settings.exact, settings.combiner == "per-class", plan.saved
     )
-    site.disclose(_EXACT_MODULES if settings.exact else _BASIS_MODULES)
-    site.disclose(_RATES)
+    if settings.exact:
+        site.disclose("The model file holds every training row.")
+    if site.count > 1:
+        site.disclose(_EXACT_MODULES if settings.exact else _BASIS_MODULES)
+        site.disclose(_RATES)
 
     site.enter("combining the modules")
     divisor = plan.class_counts if settings.divisor == "class" else plan.class_counts.sum()
     rates = await fed.gather("validation rates", found.rates, kind="rate")
     Y = await fed.gather("own hits", found.own_hits / np.maximum(divisor, 1), kind="rate")
-    outputs = found.outputs
+    outputs, fitted = found.outputs, found.outputs[:, site.index].copy()
     outputs[:, site.index] = left_out
-    evidence = Evidence(sample, outputs, plan.rows.X, _stacked(rates), _stacked(Y), settings.meta_ridge)
+    evidence = Evidence(
+        sample, outputs, fitted, plan.rows.X, _stacked(rates), _stacked(Y), settings.meta_ridge
+    )
     combination = await COMBINERS[settings.combiner](fed, evidence)
 
     rule, network = combination.rule, None
@@ -99,7 +104,7 @@ def _stacked(parts: list[Floats] | None) -> Floats | None:
     return None if parts is None else np.array(parts)
 
 
-_EXACT_MODULES = "Every site's training rows went to every other site, and the model file holds them."
+_EXACT_MODULES = "Every site's training rows went to every other site."
 _BASIS_MODULES = (
     "Every site's module went to every other site. A module holds no rows, but a small site's rows can be "
     "worked out from it."

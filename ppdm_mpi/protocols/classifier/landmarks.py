@@ -1,7 +1,10 @@
 """Per-class Gaussians from masked sums, for the landmarks to be drawn from.
 
 All sites learn each group's mean, and the second and fourth central moments of each feature. A group is a
-class, or several if they are small. Products of two features are summed only where they hide single rows:
+class, or several if they are small. A feature with only a few values present in some group is withheld in
+all groups, and keeps its overall moments.
+
+Products of two features are summed only where they hide single rows:
 
 - the group has at least `min_rows` more rows than features, or its covariance would show their span;
 - both features vary in at least `min_rows` rows' worth, (Σz²)²/Σz⁴. The products with an indicator that is
@@ -35,17 +38,24 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
     d, groups, owner = rows.X.shape[1], range(len(counts)), group_of[rows.y]
     members = [np.flatnonzero(owner == g) for g in groups]
 
+    withheld = np.zeros(d, bool)
+
     def chunks(g: int, centre: Floats) -> Iterator[Floats]:
         for part in row_chunks(len(members[g]), 32 * d):
-            chunk = rows.X[members[g][part]]
+            chunk = rows.X.take(members[g][part], axis=0)
             chunk -= centre
+            chunk[:, withheld] = 0
             yield chunk
 
-    sums = np.zeros((len(counts), d))
+    sums, values = np.zeros((len(counts), d)), np.zeros((len(counts), d), np.int64)
     for g in groups:
         for z in chunks(g, np.zeros(d)):
-            sums[g] += z.sum(axis=0)
-    means = await fed.sum("class means", sums, bound=2 * counts.sum()) / counts[:, None]
+            sums[g] += np.einsum("ij->j", z)
+            # A missing value was filled with the mean, which is now 0.
+            values[g] += np.count_nonzero(np.abs(z, out=z) > 1e-6, axis=0)
+    values = await fed.sum_counts("values in each class", values)
+    withheld |= ((values > 0) & (values < fed.min_rows)).any(axis=0)
+    means = await fed.sum("class means", sums * ~withheld, bound=2 * counts.sum()) / counts[:, None]
 
     powers = np.zeros((2, len(counts), d))
     for g in groups:
@@ -56,7 +66,7 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
     spread_out = (squares > 1e-6) & (squares**2 > (fed.min_rows - 1e-3) * fourths)
     spread_out &= (counts >= d + fed.min_rows)[:, None] & (len(counts) * d * d <= 2 * MOST_PRODUCTS)
 
-    covariances = list(squares / counts[:, None])
+    covariances = list(squares / counts[:, None] + withheld)
     for g in np.flatnonzero(spread_out.sum(axis=1) > 1).tolist():
         columns = np.flatnonzero(spread_out[g])
         products = np.zeros((len(columns), len(columns)))

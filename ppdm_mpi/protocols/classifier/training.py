@@ -48,7 +48,7 @@ async def train_classifier(
         check_memory(memory.exact_module_bytes(len(X)), f"an exact module of {len(X):,} rows", remedy)
     fed.checkpoint.bind(asdict(settings), X, y, mixture.means if mixture else None)
     census = await take_census(fed, X, y, classes)
-    size = 0 if settings.exact else await basis_size(fed, settings, census, len(X))
+    size = 0 if settings.exact else await basis_size(fed, settings, census, y)
     standard = census.scaler("standard")
     X = standard.apply(X, out=X if overwrite else None)
     rows = Rows(X, y, census.class_weights(settings.class_weight), np.arange(0))

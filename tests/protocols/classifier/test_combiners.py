@@ -85,3 +85,9 @@ def test_combiners_with_huge_sums_are_refused():
     check_combiner("stacking", 75, 6)
     with pytest.raises(FederationError, match="--combiner rn"):
         check_combiner("stacking", 1000, 2)
+
+
+@pytest.mark.parametrize("combiner", CHOICES["combiner"])
+def test_no_combiner_finds_skill_in_noise(combiner):
+    sites = dealt(*blobs(160, classes=2, spread=0), 8, "iid")
+    assert train(sites, combiner=combiner, sigma=100, ridge=1e-2, **EXACT).assessment.error > 0.35

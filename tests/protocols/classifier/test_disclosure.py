@@ -123,3 +123,22 @@ def test_small_sites_are_warned_of(rows, warned):
 def test_too_few_rows_in_all_are_refused():
     with pytest.raises(FederationError, match="4 rows in all"):
         train(dealt(*blobs(4, classes=2), 2))
+
+
+@pytest.mark.parametrize(("method", "sites"), [("pooled", (0, 1, 2)), ("committee", (2,))])
+@pytest.mark.parametrize(("rows", "warned"), [(9, True), (12, False)])
+def test_classes_whose_rows_may_be_determined_are_warned_of(method, sites, rows, warned):
+    (X, y), warnings = blobs(200 + rows, classes=2), []
+    y[200:], owner = 2, np.r_[np.arange(200) % 2, np.resize(sites, rows)]
+    parts = [(X[owner == site], y[owner == site]) for site in range(3)]
+    train(parts, {"on_warning": warnings.append}, method=method, basis_size=40, sigma=2, ridge=1e-3)
+    assert any("1 of the 3 classes" in text and "--basis-size to 18" in text for text in warnings) == warned
+
+
+def test_a_feature_with_few_values_in_a_class_has_no_class_means():
+    X, y = blobs(300)
+    gaps = np.flatnonzero(y == 0)[4:]
+    X[gaps, 0] = np.delete(X[:, 0], gaps).mean()
+    found = gaussians_of(X, y)[1]
+    assert not found.means[:, 0].any() and found.means[:, 1:].all()
+    assert [covariance[0].tolist() for covariance in found.covariances] == [[1, 0, 0, 0]] * 3
