@@ -16,7 +16,7 @@ def main() -> None:
     if launcher().size != 1:
         from ppdm_mpi.network.ending import leave
 
-        leave()
+        leave(status)
     sys.exit(status)
 
 

@@ -3,6 +3,7 @@
 python faulty.py ACTION RANK MOMENT [RUN FLAG...]
 """
 
+import atexit
 import os
 import signal
 import sys
@@ -90,7 +91,8 @@ def faulty(run):
 if __name__ == "__main__":
     deadline.LEAST_PATIENCE = float(os.environ.get("LEAST_PATIENCE", deadline.LEAST_PATIENCE))
     leave = ending.leave
-    ending.leave = lambda: (reach("shutdown"), leave())
+    ending.leave = lambda status: (reach("shutdown"), leave(status))
+    atexit.register(reach, "exit")
     main.COMMANDS["faulty"] = "faulty"
     sys.modules["ppdm_mpi.cli.faulty"] = sys.modules[__name__]
     sys.argv[1:] = ["faulty", "--quiet", *FLAGS]

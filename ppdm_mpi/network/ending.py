@@ -89,9 +89,9 @@ def end_command(failure: PpdmError | None) -> PpdmError | None:
     return end_run(link, watchdog, failure, "outside a run")
 
 
-def leave() -> None:
-    """Shut MPI down at the end of a command."""
-    world.leave(*_last_run or (TIMEOUT, 0))
+def leave(status: int) -> None:
+    """At the end of a command: shut MPI down, if it runs, and exit."""
+    world.leave(status, *_last_run or (TIMEOUT, 0))
 
 
 def _gravest(link: Link) -> Notice:

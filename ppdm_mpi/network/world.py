@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from types import ModuleType
 from typing import Any
 
@@ -78,11 +79,15 @@ def abort_at_exit(status: int) -> None:
     set_abort_status(status)
 
 
-def leave(timeout: float, sites: int) -> None:
-    """Shut MPI down. That waits for all ranks, and mpi4py's own call at exit would wait for ever."""
+def leave(status: int, timeout: float, sites: int) -> None:
+    """Shut MPI down, if it runs, and exit. mpi4py's own call at exit could wait for the ranks for ever."""
     if started() and not _aborting:
         with deadline(timeout, "shutting down", sites):
+            with suppress(OSError):
+                sys.stdout.flush()
             _call(mpi(), "MPI_Finalize")
+            # The interpreter's own exit takes a quarter of a second, in which no rank would see a stall.
+            os._exit(status)
 
 
 def describe() -> dict[str, Any]:

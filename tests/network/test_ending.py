@@ -58,6 +58,10 @@ def test_a_stall_is_reported(mpiexec, fault, message):
     assert message in errors(done)[0] and done.returncode != 0
 
 
+def test_nothing_runs_that_could_stall_once_mpi_has_ended(mpiexec):
+    assert mpiexec(2, *FAULTY, "hang", 1, "exit", timeout=60).stdout == f"{RESULT} 0\n"
+
+
 def test_a_process_on_its_own_notices_its_stall():
     done = finish(start([*FAULTY, "hang", 0, "during", "--timeout", 0.5]))
     (error,) = errors(done)
