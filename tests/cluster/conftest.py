@@ -10,7 +10,7 @@ import pytest
 @pytest.fixture(scope="session")
 def isolated():
     """Given the programs needed, the words that run a command in namespaces of its own, or else a skip."""
-    words = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    words = ["unshare", "--net", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
     def prefix(*programs):
         missing = [program for program in ("unshare", "ip", *programs) if not shutil.which(program)]

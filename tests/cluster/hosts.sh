@@ -3,7 +3,7 @@
 # DIR/local is that host's own disk, DIR/disks/HOST, and the other's is out of reach. DIR/remote stands in
 # for ssh, and DIR/bytes-HOST gets the number of bytes that the host sent.
 #
-#   unshare --net --pid --fork --kill-child --mount-proc hosts.sh DIR COMMAND...
+#   unshare --net --ipc --pid --fork --kill-child --mount-proc hosts.sh DIR COMMAND...
 set -euo pipefail
 dir=$1 hosts=(10.77.0.2 10.77.0.3)
 shift

@@ -2,12 +2,14 @@
 # A two-node SLURM whose files are in DIR. It prints "ready", and runs until its standard input is closed.
 # Start it in new network and process namespaces, so that it reaches nothing else and leaves nothing behind.
 #
-#   unshare --net --pid --fork --kill-child --mount-proc slurm.sh DIR
+#   unshare --net --ipc --pid --fork --kill-child --mount-proc slurm.sh DIR
 set -euo pipefail
 dir=$1 host=$(hostname -s)
 export SLURM_CONF=$dir/slurm.conf
 mkdir -p "$dir"/{munge,state,n1,n2}
 
+# MPICH names its shared memory after the job, and two test clusters at once both have a job 1.
+mount -t tmpfs none /dev/shm
 ip link set lo up
 # With loopback alone, SLURM cannot resolve even 127.0.0.1.
 ip link add br0 type bridge
