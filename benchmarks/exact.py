@@ -30,9 +30,11 @@ def run(quick: bool = False) -> dict[str, Any]:
             "ppdm": (fit, rows, weights, "ppdm", "float64"),
             **{
                 f"{peer} {dtype}": (fit, rows, weights, peer, dtype)
-                for peer in ("KernelRidge", "himalaya", "himalaya CG")
+                for peer in ("KernelRidge", "himalaya CG")
                 for dtype in ("float64", "float32")
             },
+            # In float32 this solver's eigendecomposition runs for many minutes.
+            "himalaya default float64": (fit, rows, weights, "himalaya", "float64"),
             **{f"potrf alone {dtype}": (bare_cholesky, rows, dtype) for dtype in ("float64", "float32")},
         }
         predictions = {"ppdm": (predict, rows, queries, weights, "ppdm", "float64")}

@@ -17,6 +17,8 @@ from typing import Any
 ROOT = Path(__file__).parent.parent
 PPDM = (sys.executable, "-m", "ppdm_mpi")
 TIME_LIMIT = 1800
+#: A contender that takes more seconds than this runs only once.
+LONG = 60
 
 _PACKAGES = (
     "numpy",
@@ -91,7 +93,9 @@ def isolated(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[s
 
 def compare(contenders: Mapping[str, Sequence[Any]], rounds: int) -> dict[str, Any]:
     """Each (function, *arguments) at its quickest of `rounds`, with its time over that of the first."""
-    runs = [{name: isolated(*call) for name, call in contenders.items()} for _ in range(rounds)]
+    runs = [{name: isolated(*call) for name, call in contenders.items()}]
+    brief = {name: call for name, call in contenders.items() if runs[0][name]["seconds"] < LONG}
+    runs += [runs[0] | {name: isolated(*call) for name, call in brief.items()} for _ in range(rounds - 1)]
     return fastest(runs)
 
 

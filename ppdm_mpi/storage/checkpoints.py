@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdm_mpi import __version__
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.protocols.checkpoints import Checkpoint, State
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
@@ -32,7 +31,7 @@ class FolderCheckpoint(Checkpoint):
     def __init__(self, folder: PathLike, site: int, run_settings: Mapping[str, Any]) -> None:
         self._root = Path(folder)
         self._folder = self._root / f"site-{site:03d}"
-        self._run_settings = {**run_settings, "ppdm version": __version__}
+        self._run_settings = run_settings
         self._held: dict[str, deque[tuple[int, State]]] = defaultdict(lambda: deque(maxlen=2))
         #: For each name, the step that this run last saved or loaded.
         self._latest: dict[str, int] = {}

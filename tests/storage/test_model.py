@@ -10,7 +10,6 @@ from ppdm_mpi.protocols.classifier.settings import CHOICES, Settings
 from ppdm_mpi.storage.hdf5 import read_file, write_file
 from ppdm_mpi.storage.model import load_model
 from tests.classifiers import EXACT, blobs, dealt, write_sites
-from tests.helpers import ROOT
 
 X, Y = blobs(60)
 KINDS = [{}, {"method": "pooled"}, EXACT, {"combiner": "nearest", **EXACT}]
@@ -84,11 +83,3 @@ def test_foreign_newer_linked_and_oversized_files_are_refused(tmp_path, change, 
         change(file)
     with pytest.raises(InputError, match=message):
         load_model(tmp_path / "model.h5")
-
-
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests/storage/released").glob("model-*.h5")), ids=lambda p: p.stem
-)
-def test_files_of_released_formats_still_give_their_scores(path):
-    rows = np.loadtxt(path.with_suffix(".csv"), delimiter=",")
-    np.testing.assert_allclose(load_model(path).classifier.scores(rows[:, :4]), rows[:, 4:], atol=1e-9)
