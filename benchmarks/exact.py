@@ -15,6 +15,7 @@ from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.kernel import Kernel, Network
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.threads import use_threads
+from ppdm_mpi.maths.winners import winners
 
 FEATURES = 16
 SIGMA, RIDGE = 3.0, 1e-5
@@ -37,10 +38,20 @@ def run(quick: bool = False) -> dict[str, Any]:
             "himalaya default float64": (fit, rows, weights, "himalaya", "float64"),
             **{f"potrf alone {dtype}": (bare_cholesky, rows, dtype) for dtype in ("float64", "float32")},
         }
-        predictions = {"ppdm": (predict, rows, queries, weights, "ppdm", "float64")}
+        predictions = {
+            name: (predict, rows, queries, weights, name, "float64")
+            for name in ("ppdm classes", "ppdm scores")
+        }
         for peer, dtype in ((p, t) for p in ("KernelRidge", "himalaya") for t in ("float64", "float32")):
             predictions[f"{peer} {dtype}"] = (predict, rows, queries, weights, peer, dtype)
-        predictions["ppdm, 5 times the rows"] = (predict, rows, 5 * queries, weights, "ppdm", "float64")
+        predictions["ppdm scores, 5 times the rows"] = (
+            predict,
+            rows,
+            5 * queries,
+            weights,
+            "ppdm scores",
+            "float64",
+        )
         result = {
             f"Exact module, {rows:,} × {FEATURES}": compare(fits, rounds),
             f"Prediction, {queries:,} × {rows:,}": compare(predictions, rounds),
@@ -99,11 +110,16 @@ def bare_cholesky(rows: int, dtype: str) -> dict[str, Any]:
 
 
 def predict(rows: int, queries: int, reference: str, name: str, dtype: str) -> dict[str, Any]:
-    """`error` is relative to a plain float64 evaluation, on the first rows."""
+    """`error` is relative to a plain float64 evaluation, on the first rows; `changed` counts classes."""
     X, (Q, _), W = data.generated(rows, FEATURES)[0], data.generated(queries, FEATURES, 1), np.load(reference)
-    if name == "ppdm":
+    network = Network(X, W, SIGMA)
+    if name == "ppdm classes":
         with use_threads(None):
-            seconds, scores = timed(lambda: Network(X, W, SIGMA).outputs(Q))
+            seconds, chosen = timed(lambda: winners(network, Q, data.CLASSES)[:, 0])
+            return {"seconds": seconds, "changed": int(np.sum(chosen != network.outputs(Q).argmax(axis=1)))}
+    if name == "ppdm scores":
+        with use_threads(None):
+            seconds, scores = timed(lambda: network.outputs(Q))
     else:
         peer = _peer(name, rows).fit(X[:9].astype(dtype), W[:9].astype(dtype))
         peer.X_fit_, peer.dual_coef_ = X.astype(dtype), W.astype(dtype)

@@ -88,7 +88,9 @@ class KernelClassifier(ClassifierMixin, FederatedEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The class of each row, (n,), in the type that the labels had."""
-        chosen = self._scores(X).argmax(axis=1)
+        rows = self._encode(self._table(X), self._model.schema, impute=True)
+        with use_threads(self.threads):
+            chosen = self._model.classifier.predictions(rows, self._model.trained.settings.mixed)
         return self.classes_[self._order.argsort()[chosen]]
 
     def predict_proba(self, X: Any) -> Floats:

@@ -11,6 +11,7 @@ from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.calibration import probabilities
 from ppdm_mpi.maths.kernel import Network
 from ppdm_mpi.maths.scaling import Scaler
+from ppdm_mpi.maths.winners import winners
 
 #: Numbers held at a time for a chunk of rows.
 _CHUNK_VALUES = 1 << 22
@@ -64,12 +65,23 @@ Rule = Weighted | Vote | Nearest
 
 
 def module_outputs(modules: Sequence[Network], X: Floats) -> Floats:
-    """Every module's outputs (n, L, C). Modules on one basis share a pass over the kernel."""
+    """Every module's outputs (n, L, C)."""
+    outputs = np.hstack([network.outputs(X) for network in _joined(modules)])
+    return outputs.reshape(len(X), len(modules), modules[0].weights.shape[1])
+
+
+def module_winners(modules: Sequence[Network], X: Floats, mixed: bool) -> Ints:
+    """Every module's chosen class (n, L)."""
+    classes = modules[0].weights.shape[1]
+    return np.hstack([winners(network, X, classes, mixed) for network in _joined(modules)])
+
+
+def _joined(modules: Sequence[Network]) -> Sequence[Network]:
+    """Modules on one basis as one network, so that they share a pass over the kernel."""
     first = modules[0]
     if any(module.centres is not first.centres for module in modules):
-        return np.stack([module.outputs(X) for module in modules], axis=1)
-    together = Network(first.centres, np.hstack([module.weights for module in modules]), first.sigma)
-    return together.outputs(X).reshape(len(X), len(modules), first.weights.shape[1])
+        return modules
+    return [Network(first.centres, np.hstack([module.weights for module in modules]), first.sigma)]
 
 
 def row_chunks(rows: int, width: int) -> list[slice]:
@@ -105,6 +117,15 @@ class Classifier:
                 assert self.rule
                 scores[rows] = self.rule.scores(scaled, module_outputs(self.modules, scaled))
         return scores
+
+    def predictions(self, X: Floats, mixed: bool = True) -> Ints:
+        """The class with the highest score in each row. It is quicker to find than the scores are."""
+        if not self.network:
+            return self.scores(X).argmax(axis=1)
+        chosen = np.empty(len(X), np.int64)
+        for rows in self._chunks(X, 1):
+            chosen[rows] = winners(self.network, self.scaler.apply(X[rows]), self.classes, mixed)[:, 0]
+        return chosen
 
     def probabilities(self, scores: Floats) -> Floats:
         return probabilities(scores, self.sharpness)

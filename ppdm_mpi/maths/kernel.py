@@ -73,7 +73,7 @@ class Kernel:
             K[rows, columns] = tile
         return K
 
-    def times(self, X: Floats, weights: Floats) -> Floats:
+    def times(self, X: Floats, weights: NDArray[Any]) -> Floats:
         """k(X, Z)·weights, on this thread."""
         product = np.zeros((len(X), weights.shape[1]))
         for rows, columns, tile in self.tiles(X):

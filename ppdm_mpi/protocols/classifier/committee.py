@@ -30,9 +30,7 @@ from ppdm_mpi.protocols.federation import Federation
 async def train_committee(fed: Federation, plan: Plan) -> Trained:
     site, settings, sample = fed.site, plan.settings, plan.rows.sampled()
     module, left_out = _train_module(fed, plan)
-    found = await validate(
-        fed, plan.rows, module, settings.exact, settings.combiner == "per-class", plan.saved
-    )
+    found = await validate(fed, plan, module)
     if settings.exact:
         site.disclose("The model file holds every training row.")
     if site.count > 1:

@@ -14,12 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import module_outputs, row_chunks
+from ppdm_mpi.maths.classifier import module_outputs, module_winners, row_chunks
 from ppdm_mpi.maths.kernel import Network
-from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.site import Site
-from ppdm_mpi.protocols.classifier.saving import Saved
+from ppdm_mpi.protocols.classifier.results import Plan
 from ppdm_mpi.protocols.federation import Federation
 
 TOPIC = "mutual validation"
@@ -52,12 +51,10 @@ def module_in(message: Message, own: Network) -> Network:
     return Network(centres, weights, own.sigma)
 
 
-async def validate(
-    fed: Federation, rows: Rows, module: Network, exact: bool, by_class: bool, saved: Saved
-) -> Validation:
-    site, me, L = fed.site, fed.site.index, fed.site.count
+async def validate(fed: Federation, plan: Plan, module: Network) -> Validation:
+    site, me, L, exact = fed.site, fed.site.index, fed.site.count, plan.settings.exact
     site.enter("validating the modules")
-    tally = _Tally(fed, rows, by_class, saved)
+    tally = _Tally(fed, plan)
     others = [(me - distance) % L for distance in range(1, L)]
     for other in others:
         if tally.done[other]:
@@ -65,7 +62,7 @@ async def validate(
     unasked = deque(other for other in others if not tally.done[other])
     arrived = {} if tally.done[me] else {me: module}
     batch = 1 if exact else max(1, min(BATCH, BATCH_VALUES // module.weights.size))
-    rates, unrated, asked = np.empty((L, 1 + by_class * rows.classes)), L - 1, 0
+    rates, unrated, asked = np.empty_like(tally.rates(list(range(L)))), L - 1, 0
 
     while True:
         while unasked and asked + len(arrived) < max(4, 2 * batch):
@@ -98,10 +95,11 @@ async def validate(
 class _Tally:
     """The hits of the modules on this site's rows, which is also the state that a checkpoint keeps."""
 
-    def __init__(self, fed: Federation, rows: Rows, by_class: bool, saved: Saved) -> None:
-        self._site, self._rows, self._saved = fed.site, rows, saved
+    def __init__(self, fed: Federation, plan: Plan) -> None:
+        rows, by_class = plan.rows, plan.settings.combiner == "per-class"
+        self._site, self._rows, self._saved, self._mixed = fed.site, rows, plan.saved, plan.settings.mixed
         L, C = fed.site.count, rows.classes
-        state = saved.load("validation") or {}
+        state = plan.saved.load("validation") or {}
         self.done = state.get("done", np.zeros(L, bool))
         self.hits = state.get("hits", np.zeros((L, C)))
         self.outputs = state.get("outputs", np.zeros((len(rows.sample), L, C)))
@@ -116,12 +114,16 @@ class _Tally:
 
     def count(self, modules: dict[int, Network]) -> None:
         rows, which, finished = self._rows, list(modules), int(self.done.sum())
-        hits = np.zeros((len(which), rows.classes))
+        hits, networks = np.zeros((len(which), rows.classes)), list(modules.values())
         for part in row_chunks(len(rows), hits.size):
-            outputs = module_outputs(list(modules.values()), rows.X[part])
-            hits += (rows.y[part] == outputs.argmax(axis=2).T) @ rows.targets(part)
-            first, last = np.searchsorted(rows.sample, [part.start, part.stop])
-            self.outputs[first:last, which] = outputs[rows.sample[first:last] - part.start]
+            X, (first, last) = rows.X[part], np.searchsorted(rows.sample, [part.start, part.stop])
+            sampled, chosen = np.zeros(len(X), bool), np.empty((len(X), len(which)), np.int64)
+            sampled[rows.sample[first:last] - part.start] = True
+            self.outputs[first:last, which] = outputs = module_outputs(networks, X[sampled])
+            chosen[sampled] = outputs.argmax(axis=2)
+            if not sampled.all():
+                chosen[~sampled] = module_winners(networks, X[~sampled], self._mixed)
+            hits += (rows.y[part] == chosen.T) @ rows.targets(part)
             self._site.progress(finished * len(rows) + len(which) * part.stop, len(self.done) * len(rows))
         self.hits[which], self.done[which] = hits, True
 

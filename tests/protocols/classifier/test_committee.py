@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.kernel_ridge import KernelRidge
 
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.protocols.classifier import validation
+from ppdm_mpi.protocols.classifier import training, validation
 from tests import reference
 from tests.classifiers import EXACT, blobs, bundled, dealt, error, train, train_all
 
@@ -41,6 +41,22 @@ def test_s_g_and_scores_equal_the_papers_equations(modules, divisor):
     np.testing.assert_allclose(trained.S, S, atol=1e-15)
     np.testing.assert_allclose(trained.classifier.rule.weights, G, atol=1e-14)
     np.testing.assert_allclose(trained.classifier.scores(X), committee(scale(X)), atol=1e-9)
+
+
+@pytest.mark.parametrize("chosen", [EXACT, {"basis_size": 500}])
+def test_s_counts_the_rows_beyond_the_sample_too(monkeypatch, chosen):
+    monkeypatch.setattr(training, "_assessed_rows", lambda *sizes: 100)
+    raw = dealt(*blobs(4500), 2, "iid")
+    trained, (scale, _) = train(raw, **chosen, **FIXED, keep_modules=True), standardised(raw)
+    S = [
+        [np.mean((reference.kernel(scale(X), f.centres, 3) @ f.weights).argmax(axis=1) == y) for X, y in raw]
+        for f in trained.classifier.modules
+    ]
+    np.testing.assert_allclose(trained.S, S, atol=1e-15)
+    X = raw[0][0]
+    np.testing.assert_array_equal(
+        trained.classifier.predictions(X), trained.classifier.scores(X).argmax(axis=1)
+    )
 
 
 def test_validation_errors_leave_each_row_out_of_its_own_module():
