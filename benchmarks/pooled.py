@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,8 @@ def bare_syrk(rows: int, size: int, dtype: str) -> dict[str, Any]:
 
     features = np.random.default_rng(0).random((rows, size), dtype)
     syrk = get_blas_funcs("syrk", [features])
-    return {"seconds": timed(lambda: syrk(1.0, features.T))[0]}
+    # OpenBLAS is quicker on one triangle than on the other.
+    return {"seconds": min(timed(partial(syrk, 1.0, features.T, lower=lower))[0] for lower in (0, 1))}
 
 
 def whole_command(rows: int, size: int, rounds: int) -> dict[str, Any]:

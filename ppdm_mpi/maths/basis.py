@@ -8,6 +8,7 @@ but squares the condition number; `ridge` measures the harm, and repairs it or d
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -23,7 +24,7 @@ from ppdm_mpi.maths.threads import map_tiles
 
 #: Added to K_ZZ's diagonal. Wide kernels and near landmarks would otherwise leave it singular.
 JITTER = 1e-8
-#: Rows that one thread sums in the form's own precision, before they join the float64 total.
+#: The most rows that one thread sums in the form's own precision, before they join the float64 total.
 TASK_ROWS = 4096
 
 Progress = Callable[[int, int], None]
@@ -41,7 +42,7 @@ class Basis:
     def __init__(self, landmarks: Floats, sigma: float) -> None:
         self.landmarks, self.sigma = landmarks, sigma
         self.kernel = Kernel(landmarks, sigma)
-        self.gram = self.kernel.matrix(landmarks)
+        self.gram = self.kernel.gram(landmarks)
         np.fill_diagonal(self.gram, 1 + max(JITTER, 1e3 * self.kernel.rounding))
         #: Taken off the kernel values before they are multiplied, which keeps more of their digits.
         self.typical = self.gram.mean(axis=0).astype(np.float32).astype(np.float64)
@@ -80,7 +81,7 @@ class Basis:
 
 
 def normal_sums(basis: Basis, rows: Rows, form: Form, progress: Progress | None = None) -> Floats:
-    """The packed lower triangle of Σ w·uuᵀ, where u is a row's features followed by its one-hot label.
+    """The packed triangle of Σ w·uuᵀ, where u is a row's features followed by its one-hot label.
 
     No entry exceeds the sum of the weights. Memory does not grow with the rows.
     """
@@ -105,10 +106,11 @@ def normal_sums(basis: Basis, rows: Rows, form: Form, progress: Progress | None 
         return lapack.pack(gram)
 
     total = np.zeros(size * (size + 1) // 2)
-    for done, part in enumerate(map_tiles(gram_of, len(rows), TASK_ROWS), 1):
+    task = _task_rows(len(rows))
+    for done, part in enumerate(map_tiles(gram_of, len(rows), task), 1):
         total += part
         if progress:
-            progress(min(done * TASK_ROWS, len(rows)), len(rows))
+            progress(min(done * task, len(rows)), len(rows))
     return total
 
 
@@ -126,4 +128,9 @@ def residual_sums(basis: Basis, rows: Rows, form: Form, weights: Floats) -> Floa
             total += K.T @ errors.astype(kernel.dtype)
         return total
 
-    return sum(map_tiles(part, len(rows), TASK_ROWS), np.zeros(weights.shape))
+    return sum(map_tiles(part, len(rows), TASK_ROWS // 4), np.zeros(weights.shape))
+
+
+def _task_rows(rows: int) -> int:
+    """The size of an even number of equal tasks, so that threads finish together."""
+    return TASK_ROWS if rows <= TASK_ROWS // 2 else math.ceil(rows / (2 * math.ceil(rows / (2 * TASK_ROWS))))

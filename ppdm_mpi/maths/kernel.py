@@ -73,6 +73,19 @@ class Kernel:
             K[rows, columns] = tile
         return K
 
+    def gram(self, centres: Floats) -> NDArray[Any]:
+        """k(Z, Z) for the kernel's own centres, from one triangle, on the rank's threads."""
+        K = np.empty((len(centres), len(centres)), self.dtype)
+
+        def fill(start: int, stop: int) -> None:
+            for rows, columns, tile in self.tiles(centres[start:stop], centres=stop):
+                K[start:stop][rows, columns] = tile
+            K[:start, start:stop] = K[start:stop, :start].T
+
+        for _ in map_tiles(fill, len(centres), 512):
+            pass
+        return K
+
     def times(self, X: Floats, weights: NDArray[Any]) -> Floats:
         """k(X, Z)·weights, on this thread."""
         product = np.zeros((len(X), weights.shape[1]))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats, Ints
 
 #: Added to each variance, in standardised units. Landmarks then differ even where all rows are alike.
@@ -34,7 +35,9 @@ def draw_landmarks(gaussians: Gaussians, count: int, seed: int) -> Floats:
             spread = noise[owner == k] * np.sqrt(covariance[order] + VARIANCE_FLOOR)
         else:
             floored = covariance[np.ix_(order, order)] + VARIANCE_FLOOR * np.eye(len(order))
-            spread = noise[owner == k] @ np.linalg.cholesky(floored).T
+            if not lapack.cholesky(floored):
+                raise ArithmeticError("a covariance for the landmarks has no Cholesky factor")
+            spread = noise[owner == k] @ np.tril(floored).T
         landmarks[np.ix_(owner == k, order)] += spread
     return landmarks
 

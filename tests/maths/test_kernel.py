@@ -24,6 +24,13 @@ def test_tiled_outputs_equal_the_naive_ones(rows, centres, features, sigma, thre
     np.testing.assert_allclose(outputs, reference.kernel(X, Z, sigma) @ W, atol=1e-10)
 
 
+@pytest.mark.parametrize("centres", [1, 513, 1300])
+def test_the_centres_own_matrix_equals_the_naive_one(centres):
+    Z = np.random.default_rng(0).normal(size=(centres, 3))
+    with use_threads(2):
+        np.testing.assert_allclose(Kernel(Z, 2).gram(Z), reference.kernel(Z, Z, 2), atol=1e-13)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("features", [3, 200])
 def test_rounding_bounds_the_error(dtype, features):
@@ -59,13 +66,14 @@ def test_tiles_come_back_in_order():
         assert list(map_tiles(lambda start, stop: (start, stop), 10, 4)) == [(0, 4), (4, 8), (8, 10)]
 
 
-@given(st.integers(1, 40), st.integers(1, 4))
+@given(st.integers(1, 150), st.integers(1, 4))
 def test_lapack_wrappers_equal_numpy(n, columns):
     rng = np.random.default_rng(n)
     rows, B = rng.normal(size=(n + 5, n)), rng.normal(size=(n, columns))
     A = np.zeros((n + 2, n + 2))[:n, :n]
     lapack.add_gram(A, rows)
-    np.testing.assert_allclose(lapack.unpack(lapack.pack(A)), np.tril(rows.T @ rows), atol=1e-12)
+    A[:] = lapack.unpack(lapack.pack(A))
+    np.testing.assert_allclose(A, np.tril(rows.T @ rows), atol=1e-12)
     assert lapack.cholesky(A)
     inverse = np.linalg.inv(rows.T @ rows)
     np.testing.assert_allclose(lapack.solve(A, B), inverse @ B, atol=1e-9)

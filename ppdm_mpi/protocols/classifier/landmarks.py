@@ -40,8 +40,8 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
 
     withheld = np.zeros(d, bool)
 
-    def chunks(g: int, centre: Floats) -> Iterator[Floats]:
-        for part in row_chunks(len(members[g]), 32 * d):
+    def chunks(g: int, centre: Floats, width: int = 32 * d) -> Iterator[Floats]:
+        for part in row_chunks(len(members[g]), width):
             chunk = rows.X.take(members[g][part], axis=0)
             chunk -= centre
             chunk[:, withheld] = 0
@@ -70,7 +70,7 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
     for g in np.flatnonzero(spread_out.sum(axis=1) > 1).tolist():
         columns = np.flatnonzero(spread_out[g])
         products = np.zeros((len(columns), len(columns)))
-        for z in chunks(g, means[g]):
+        for z in chunks(g, means[g], min(32 * d, 4096)):
             with lapack.threads_for(len(z) * d * d * 16):
                 lapack.add_gram(products, z if len(columns) == d else z.take(columns, axis=1))
         lower = lapack.unpack(

@@ -36,8 +36,7 @@ class PooledTrial:
     async def __call__(self, sigma: float) -> Floats:
         fed, rows, M = self.fed, self.rows, len(self.landmarks)
         features = fed.site.once(lambda: Basis(self.landmarks, sigma)).features(rows.X)
-        own = lapack.pack(_products(features, rows))
-        total = await fed.sum("tuning statistics", own, bound=2 * self.total_rows)
+        total = await fed.sum("tuning statistics", _products(features, rows), bound=2 * self.total_rows)
 
         def solve() -> PrimalPath:
             products = lapack.unpack(total)
@@ -96,16 +95,16 @@ def _module_path(features: Floats, rows: Rows, penalties: Floats) -> tuple[Float
         with lapack.threads_for(n * n * M):
             W, left_out = dual_path(features @ features.T, rows, penalties)
         return features.T @ W, left_out
-    products = _products(features, rows)
+    products = lapack.unpack(_products(features, rows))
     path = PrimalPath.of(products[:M, :M], products[M:, :M].T, penalties)
     return path.weights(), path.leave_one_out(features, rows.targets(), rows.weights())
 
 
 def _products(features: Floats, rows: Rows) -> Floats:
-    """The lower triangle of Σ w·uuᵀ, where u is a row's features followed by its one-hot label."""
+    """The packed triangle of Σ w·uuᵀ, where u is a row's features followed by its one-hot label."""
     joined = np.hstack([features, rows.targets()])
     joined *= np.sqrt(rows.weights())[:, None]
     products = np.zeros((joined.shape[1], joined.shape[1]))
     with lapack.threads_for(joined.size * joined.shape[1]):
         lapack.add_gram(products, joined)
-    return products
+    return lapack.pack(products)
