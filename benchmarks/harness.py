@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 PPDM = (sys.executable, "-m", "ppdm_mpi")
 TIME_LIMIT = 1800
 #: A contender that takes more seconds than this runs only once.
-LONG = 15
+LONG = 30
 
 _PACKAGES = (
     "numpy",
