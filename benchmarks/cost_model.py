@@ -1,10 +1,14 @@
-"""A latency-bandwidth model of a job's seconds on P ranks, for its busiest rank:
+"""A latency-bandwidth model of a job's seconds, for the busiest rank of a federation of L sites:
 
-    seconds = fixed + rows·(per_row + P·per_row_and_site) + α·messages + β·bytes + μ·mask bytes
+    seconds = fixed + per_site·its sites + its rows·(per_row + L·per_row_and_site)
+              + α·messages + β·bytes + μ·mask bytes
 
-α, β and μ are fitted to runs of plain masked sums, and the other terms to each job's runs. Only the smaller
-sizes are fitted; the larger ones check the model. For a projection, messages and bytes are extended as
-a·log2(P) + b·(1 - 1/P) + c·(P - 1), which is how short sums, long sums and mutual validation grow.
+α, β and μ are fitted to runs of plain masked sums, and the other terms to each job's runs. α and β each have
+a part that every message pays, and a part for crossing between ranks. Only the smaller federations are
+fitted; the larger ones check the model.
+
+A projection has one site on each rank. Its messages and bytes are the counted ones, extended as
+a·log2(L) + b·(1 - 1/L) + c·(L - 1), which is how short sums, long sums and mutual validation grow.
 """
 
 from __future__ import annotations
@@ -18,24 +22,25 @@ from scipy.optimize import nnls
 from ppdm_mpi.protocols.masks import mask_degree
 
 Run = dict[str, Any]
-PROJECTED = (32, 64, 128, 256, 512, 1024)
+PROJECTED = tuple(2**power for power in range(1, 11))
+_TERMS = ("fixed", "per_site", "per_row", "per_row_and_site")
 
 
 def fit(runs: Sequence[Run]) -> dict[str, Any]:
-    sizes = sorted({run["ranks"] for run in runs})
-    fitted = [size for size in sizes if size <= sizes[-1] / 2]
-    if not {2, 4, 8} <= set(fitted):
-        return {"skipped": "the cost model needs runs on 2, 4, 8 and at least 16 ranks"}
+    sizes = sorted({run["count"] for run in runs})
+    fitted = [size for size in sizes if size <= max(8, sizes[-1] / 4)]
+    if not {2, 4, 8} <= set(fitted) or fitted == sizes:
+        return {"skipped": "the cost model needs runs with 2, 4, 8 and more sites"}
     # With two sites each summed vector is sent just once, which shows how much there is to mask.
-    summed = {(run["job"], run.get("length")): run["bytes"] for run in runs if run["ranks"] == 2}
+    summed = {(run["job"], run.get("length")): run["site_bytes"] for run in runs if run["count"] == 2}
     runs = [run | {"summed_bytes": summed[run["job"], run.get("length")]} for run in runs]
-    sums = [run for run in runs if run["job"] == "sums" and run["ranks"] in fitted]
+    sums = [run for run in runs if run["job"] == "sums" and run["count"] in fitted]
     network = _least_relative_error([_traffic(run) for run in sums], sums, 0.0)
     model: dict[str, Any] = {
-        "fitted_ranks": fitted,
-        "latency_microseconds": 1e6 * network[0],
-        "nanoseconds_per_byte": 1e9 * network[1],
-        "nanoseconds_per_mask_byte": 1e9 * network[2],
+        "fitted_sites": fitted,
+        "latency_microseconds": 1e6 * (network[0] + network[2]),
+        "nanoseconds_per_byte": 1e9 * (network[1] + network[3]),
+        "nanoseconds_per_mask_byte": 1e9 * network[4],
     }
     for job in sorted({run["job"] for run in runs}):
         model[job] = _fit_job([run for run in runs if run["job"] == job], fitted, network)
@@ -43,37 +48,36 @@ def fit(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def _fit_job(runs: list[Run], fitted: list[int], network: np.ndarray) -> dict[str, Any]:
-    known = [run for run in runs if run["ranks"] in fitted]
-    terms = np.zeros(3)
+    known = [run for run in runs if run["count"] in fitted]
+    terms = np.zeros(len(_TERMS))
     if runs[0]["job"] != "sums":
-        terms = _least_relative_error(
-            [_work(run) for run in known], known, [_traffic(r) @ network for r in known]
-        )
+        explained = [_traffic(run) @ network for run in known]
+        terms = _least_relative_error([_work(run) for run in known], known, explained)
 
     def predicted(run: Run) -> float:
         return float(_work(run) @ terms + _traffic(run) @ network)
 
-    errors = [abs(predicted(run) / run["seconds"] - 1) for run in runs if run["ranks"] not in fitted]
-    found = dict(zip(("fixed", "per_row", "per_row_and_site"), terms.tolist(), strict=True))
-    found |= {"unfitted_runs": len(errors), "mean_error": float(np.mean(errors)), "worst_error": max(errors)}
-    if runs[0]["job"] == "sums":
-        return found
-    projections = {}
-    for kind in sorted({run["kind"] for run in runs}):
-        even = [run for run in runs if (run["kind"], run["sites"]) == (kind, "even")]
-        sizes = sorted({*(run["ranks"] for run in even), *PROJECTED})
-        projections[f"projected_seconds_{kind}"] = {str(P): predicted(_extended(even, P)) for P in sizes}
-    return found | projections
+    checks = [[run["seconds"], predicted(run)] for run in runs if run["count"] not in fitted]
+    errors = [abs(guess / seconds - 1) for seconds, guess in checks]
+    found: dict[str, Any] = dict(zip(_TERMS, terms.tolist(), strict=True))
+    found |= {"checks": checks, "mean_error": float(np.mean(errors)), "worst_error": max(errors)}
+    for kind in ("strong", "weak"):
+        if base := [run for run in runs if run["kind"] == kind and run["job"] != "sums"]:
+            found[f"projected_seconds_{kind}"] = {
+                str(ranks): predicted(_extended(base[0], runs, ranks)) for ranks in PROJECTED
+            }
+    return found
 
 
 def _work(run: Run) -> np.ndarray:
     """Only a committee passes each site's rows through every site's module."""
-    rows = run.get("most_rows", 0)
-    return np.array([1, rows, rows * run["ranks"] * (run["job"] == "committee")], float)
+    rows, modules = run.get("most_rows", 0), run["count"] * (run["job"] == "committee")
+    return np.array([1, run["count"] / run["ranks"], rows, rows * modules], float)
 
 
 def _traffic(run: Run) -> np.ndarray:
-    return np.array([run["messages"], run["bytes"], run["summed_bytes"] * mask_degree(run["ranks"])], float)
+    masks = run["summed_bytes"] * mask_degree(run["count"]) * run["count"] / run["ranks"]
+    return np.array([run["all_messages"], run["all_bytes"], run["messages"], run["bytes"], masks], float)
 
 
 def _least_relative_error(terms: Sequence[np.ndarray], runs: Sequence[Run], explained: Any) -> np.ndarray:
@@ -83,19 +87,17 @@ def _least_relative_error(terms: Sequence[np.ndarray], runs: Sequence[Run], expl
     return nnls(A / scale, 1 - np.asarray(explained) / seconds)[0] / scale
 
 
-def _extended(even: list[Run], ranks: int) -> Run:
-    """The run that `ranks` even sites would make. Counts come from powers of two, which fold no site in."""
-    if measured := [run for run in even if run["ranks"] == ranks]:
-        return measured[0]
-    exact = [run for run in even if run["ranks"] > 1 and not run["ranks"] & run["ranks"] - 1]
-    growth = np.array([_growth(run["ranks"]) for run in exact])
-    counts = {
-        key: float(nnls(growth, np.array([run[key] for run in exact], float))[0] @ _growth(ranks))
-        for key in ("messages", "bytes")
-    }
-    rows = even[-1]["most_rows"] if even[-1]["kind"] == "weak" else even[-1]["rows"] / ranks
-    return even[-1] | counts | {"ranks": ranks, "most_rows": rows}
+def _extended(base: Run, runs: list[Run], ranks: int) -> Run:
+    """`base` with `ranks` even sites. Counts come from powers of two, which fold no site in."""
+    counted = [run for run in runs if run["count"] in PROJECTED]
+    growth = np.array([_growth(run["count"]) for run in counted])
+    rows = base["rows"] / (base["ranks"] if base["kind"] == "weak" else ranks)
+    extended = base | {"ranks": ranks, "count": ranks, "most_rows": rows}
+    for key in ("messages", "bytes"):
+        weights = nnls(growth, np.array([run[f"site_{key}"] for run in counted], float))[0]
+        extended[key] = extended[f"all_{key}"] = float(weights @ _growth(ranks))
+    return extended
 
 
-def _growth(ranks: int) -> list[float]:
-    return [np.log2(ranks), 1 - 1 / ranks, ranks - 1]
+def _growth(sites: int) -> list[float]:
+    return [np.log2(sites), 1 - 1 / sites, sites - 1]
