@@ -43,12 +43,14 @@ def run(quick: bool = False) -> dict[str, Any]:
     return {**result, "asd": {rows: on_servers(folder, rows, seeds) for rows in (20, 50, 1000)}}
 
 
-def blobs(rows: int) -> tuple[Floats, Mixture]:
-    """Rows from overlapping Gaussians, and a start near them."""
+def blobs(rows: int, total: int | None = None) -> tuple[Floats, Mixture]:
+    """Rows from overlapping Gaussians, and a start near them for a federation of `total` rows."""
     rng = np.random.default_rng(0)
     centres = 1.5 * rng.standard_normal((ATOMS, COLUMNS))
     X = centres[rng.integers(ATOMS, size=rows)] + rng.standard_normal((rows, COLUMNS))
-    family = FAMILIES["gaussian"](Columns(rows, True, X.mean(0), X.std(0), np.arange(COLUMNS)), Prior())
+    family = FAMILIES["gaussian"](
+        Columns(total or rows, True, X.mean(0), X.std(0), np.arange(COLUMNS)), Prior()
+    )
     atoms = Atoms(family.scaled(centres).T, np.tile(np.eye(COLUMNS), (ATOMS, 1, 1)))
     return X, Mixture(family, atoms, np.full(ATOMS, 1 / ATOMS))
 

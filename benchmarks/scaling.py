@@ -91,9 +91,9 @@ def site_rows(total: int, count: int, sites: str) -> list[int]:
     return [int(total * share / shares.sum()) for share in shares]
 
 
-def program_for(job: str, rows: int, seed: int) -> Program:
+def program_for(job: str, rows: int, total: int, seed: int) -> Program:
     if job == "dictionary":
-        return em_steps(blobs(rows)[0], blobs(1000)[1])
+        return em_steps(blobs(rows)[0], blobs(10_000, total)[1])
     X, y = data.generated(rows, FEATURES, seed)
     settings = Settings(job, sigma=3, ridge=1e-6, basis_size=LANDMARKS, precision="double")
     return lambda fed: train_classifier(fed, X, y, data.CLASSES, settings)
@@ -154,7 +154,7 @@ def measure_all(kind: str, count: int, total: int, threads: int, repeats: int) -
         if sites == "even" or count > 1:  # one site cannot be uneven, so its run stands for both
             sizes = site_rows(total, count, sites)
             found = measure(
-                count, {site: program_for(job, sizes[site], site) for site in hosted}, threads, repeats
+                count, {site: program_for(job, sizes[site], total, site) for site in hosted}, threads, repeats
             )
             most = max(sum(sizes[rank :: comm.size]) for rank in range(comm.size))
         runs.append({"job": job, "sites": sites, "rows": total, "most_rows": most, **found})
