@@ -1,11 +1,11 @@
 """A latency-bandwidth model of a job's seconds, for the busiest rank of a federation of L sites:
 
-    seconds = fixed + per_site·its sites + its rows·(per_row + L·per_row_and_site)
+    seconds = fixed + per_site·its sites + its rows·(per_row + L·per_module)
               + α·messages + β·bytes + μ·mask bytes
 
-α, β and μ are fitted to runs of plain masked sums, and the other terms to each job's runs. α and β each have
-a part that every message pays, and a part for crossing between ranks. Only the smaller federations are
-fitted; the larger ones check the model.
+α, β and μ are fitted to runs of plain masked sums. α and β each have a part that every message pays, and a
+part for crossing between ranks. A committee's per_module is timed alone, and the other terms are fitted to
+each job's runs. Only the smaller federations are fitted; the larger ones check the model.
 
 A projection has one site on each rank. Its messages and bytes are the counted ones, extended as
 a·log2(L) + b·(1 - 1/L) + c·(L - 1), which is how short sums, long sums and mutual validation grow.
@@ -23,7 +23,7 @@ from ppdm_mpi.protocols.masks import mask_degree
 
 Run = dict[str, Any]
 PROJECTED = tuple(2**power for power in range(1, 11))
-_TERMS = ("fixed", "per_site", "per_row", "per_row_and_site")
+_TERMS = ("fixed", "per_site", "per_row")
 
 
 def fit(runs: Sequence[Run]) -> dict[str, Any]:
@@ -49,17 +49,22 @@ def fit(runs: Sequence[Run]) -> dict[str, Any]:
 
 def _fit_job(runs: list[Run], fitted: list[int], network: np.ndarray) -> dict[str, Any]:
     known = [run for run in runs if run["count"] in fitted]
+    # Only a committee passes each site's rows through every site's module.
+    per_module = float(np.median([run["module_seconds"] for run in known])) * (runs[0]["job"] == "committee")
+
+    def explained(run: Run) -> float:
+        return float(_traffic(run) @ network + run.get("most_rows", 0) * run["count"] * per_module)
+
     terms = np.zeros(len(_TERMS))
     if runs[0]["job"] != "sums":
-        explained = [_traffic(run) @ network for run in known]
-        terms = _least_relative_error([_work(run) for run in known], known, explained)
+        terms = _least_relative_error([_work(run) for run in known], known, [*map(explained, known)])
 
     def predicted(run: Run) -> float:
-        return float(_work(run) @ terms + _traffic(run) @ network)
+        return float(_work(run) @ terms) + explained(run)
 
     checks = [[run["seconds"], predicted(run)] for run in runs if run["count"] not in fitted]
     errors = [abs(guess / seconds - 1) for seconds, guess in checks]
-    found: dict[str, Any] = dict(zip(_TERMS, terms.tolist(), strict=True))
+    found: dict[str, Any] = dict(zip(_TERMS, terms.tolist(), strict=True), per_module=per_module)
     found |= {"checks": checks, "mean_error": float(np.mean(errors)), "worst_error": max(errors)}
     for kind in ("strong", "weak"):
         if base := [run for run in runs if run["kind"] == kind and run["job"] != "sums"]:
@@ -70,9 +75,7 @@ def _fit_job(runs: list[Run], fitted: list[int], network: np.ndarray) -> dict[st
 
 
 def _work(run: Run) -> np.ndarray:
-    """Only a committee passes each site's rows through every site's module."""
-    rows, modules = run.get("most_rows", 0), run["count"] * (run["job"] == "committee")
-    return np.array([1, run["count"] / run["ranks"], rows, rows * modules], float)
+    return np.array([1, run["count"] / run["ranks"], run.get("most_rows", 0)], float)
 
 
 def _traffic(run: Run) -> np.ndarray:

@@ -27,15 +27,18 @@ import numpy as np
 
 from benchmarks import cost_model, data
 from benchmarks.dictionary import blobs
-from benchmarks.harness import command, machine
+from benchmarks.harness import command, machine, timed
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.classifier import module_winners
+from ppdm_mpi.maths.kernel import Network
 from ppdm_mpi.maths.mixture import Mixture
-from ppdm_mpi.maths.threads import core_share
+from ppdm_mpi.maths.threads import core_share, use_threads
 from ppdm_mpi.network import world
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.protocols.classifier.settings import Settings
 from ppdm_mpi.protocols.classifier.training import train_classifier
+from ppdm_mpi.protocols.classifier.validation import BATCH
 from ppdm_mpi.protocols.dictionary.em import em_step
 from ppdm_mpi.protocols.federation import Federation
 
@@ -119,6 +122,14 @@ def repeated_sums(length: int) -> Program:
     return program
 
 
+def module_seconds() -> float:
+    """What one more module costs a site for each row. Only far more sites than are run here would show it."""
+    X, Z = data.generated(8192, FEATURES)[0], data.generated(LANDMARKS, FEATURES, 1)[0]
+    modules = [Network(Z, np.ones((LANDMARKS, data.CLASSES)), 3)] * BATCH
+    with use_threads(1):
+        return min(timed(lambda: module_winners(modules, X, False))[0] for _ in range(3)) / (len(X) * BATCH)
+
+
 def measure(count: int, programs: Mapping[int, Program], threads: int, repeats: int) -> dict[str, Any]:
     """The quickest of some runs of this rank's sites. A rank that finishes early counts as waiting."""
     comm, found = world.mpi().COMM_WORLD, []
@@ -161,7 +172,8 @@ def measure_all(kind: str, count: int, total: int, threads: int, repeats: int) -
     for length in SUMS if count > 1 else ():
         found = measure(count, dict.fromkeys(hosted, repeated_sums(length)), threads, repeats + 1)
         runs.append({"job": "sums", "sites": "even", "length": length, **found})
-    return [{"kind": kind, "ranks": comm.size, "count": count, **run} for run in runs]
+    common = {"kind": kind, "ranks": comm.size, "count": count, "module_seconds": module_seconds()}
+    return [common | run for run in runs]
 
 
 def oversubscribed(threads: int | None) -> bool:
