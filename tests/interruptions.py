@@ -127,7 +127,7 @@ class Job:
 
     def _complete(self, ranks: int) -> str:
         done = finish(self._start(ranks))
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done
         return done.stderr
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import subprocess
 import sys
 import time
@@ -87,7 +86,8 @@ def leave(status: int, timeout: float, sites: int) -> None:
                 sys.stdout.flush()
             _call(mpi(), "MPI_Finalize")
             # The interpreter's own exit takes a quarter of a second, in which no rank would see a stall.
-            os._exit(status)
+            # C's exit handlers must still run: MPICH signs off in one, or its launcher kills the others.
+            ctypes.CDLL(None).exit(status)
 
 
 def describe() -> dict[str, Any]:

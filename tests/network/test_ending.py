@@ -86,3 +86,15 @@ def test_a_run_resumes_on_another_number_of_ranks(mpiexec, tmp_path, action, ran
 
 def test_usr1_without_a_checkpoint_is_ignored():
     assert finish(start([*FAULTY, "usr1", 0, "during"])).stdout == f"{RESULT} 0\n"
+
+
+def test_leaving_runs_the_exit_handlers_in_which_mpi_may_sign_off(mpiexec):
+    script = """
+import ctypes
+from ppdm_mpi.network import world
+world.communicator()
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.puts, ctypes.c_char_p(words := b"signed off"), None)
+world.leave(0, 60, 2)
+"""
+    assert mpiexec(2, sys.executable, "-c", script).stdout.count("signed off") == 2
