@@ -88,7 +88,7 @@ class KernelClassifier(ClassifierMixin, FederatedEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The class of each row, (n,), in the type that the labels had."""
-        rows = self._encode(self._table(X), self._model.schema, impute=True)
+        rows = self._rows(X)
         with use_threads(self.threads):
             chosen = self._model.classifier.predictions(rows, self._model.trained.settings.mixed)
         return self.classes_[self._order.argsort()[chosen]]
@@ -138,8 +138,11 @@ class KernelClassifier(ClassifierMixin, FederatedEstimator):
         self.disclosure_ = list(map(for_python, model.disclosure))
         self.summary_ = summarise(model)
 
+    def _rows(self, X: Any) -> Floats:
+        return self._encode(self._table(X), self._model.schema, impute=True)
+
     def _scores(self, X: Any) -> Floats:
-        rows = self._encode(self._table(X), self._model.schema, impute=True)
+        rows = self._rows(X)
         with use_threads(self.threads):
             return self._model.classifier.scores(rows)
 
