@@ -135,11 +135,19 @@ def _has_profile(folder: PathLike, site: int) -> bool:
 
 def check_folder_for(path: Path) -> None:
     """Refuse a file that could not be written once its folders are made."""
-    while not os.path.lexists(path.parent):
-        path = path.parent
-    if not path.parent.is_dir():
-        raise InputError("cannot write here: a dictionary needs a folder, and this is none", file=path.parent)
-    check_writable(path)
+    first = path
+    while not os.path.lexists(first.parent):
+        first = first.parent
+    if not first.parent.is_dir():
+        raise InputError(
+            "cannot write here: a dictionary needs a folder, and this is none", file=first.parent
+        )
+    try:
+        check_writable(first)
+    except InputError:
+        if first == path or not first.is_dir():
+            raise
+        check_folder_for(path)  # another rank has made the folder meanwhile
 
 
 async def agree_on_features(
