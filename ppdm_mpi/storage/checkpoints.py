@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.protocols.checkpoints import Checkpoint, State
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
-from ppdm_mpi.storage.hdf5 import Stored, read_file, write_file
+from ppdm_mpi.storage.hdf5 import Stored, read_file, stored_kind, write_file
 
 VERSION = 1
 
@@ -65,7 +65,8 @@ class FolderCheckpoint(Checkpoint):
                 )
         if not (self.exists and self.complete):
             for orphan in self._folder.glob("*-[0-9]*.h5"):
-                orphan.unlink()
+                if stored_kind(orphan) == "checkpoint":
+                    orphan.unlink()
             write_file(path, "checkpoint", VERSION, identity, {}, private=True)
         for unfinished in self._folder.glob(".*.tmp"):
             unfinished.unlink()

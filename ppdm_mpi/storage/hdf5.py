@@ -100,12 +100,27 @@ def read_file(path: PathLike, kind: str, version: int) -> Stored:
         raise InputError(f"the file is damaged: {error}", file=name) from error
 
 
-def _checked_version(attributes: Any, path: str, kind: str, newest: int) -> int:
+def stored_kind(path: PathLike) -> str | None:
+    """The kind that ppdm marked this file with, such as "model". None if ppdm did not write it."""
+    import h5py
+
+    try:
+        with open(path, "rb") as stream, h5py.File(stream, "r") as file:
+            found = _format_of(file.attrs)
+    except (OSError, KeyError, ValueError, RuntimeError):
+        return None
+    return found.removeprefix("ppdm-") if found.startswith("ppdm-") else None
+
+
+def _format_of(attributes: Any) -> str:
     # Only fixed-size attributes are read: damage in the heap behind the others can hang the library.
     if "format" in attributes and attributes.get_id("format").dtype.kind == "S":
-        found = bytes(attributes["format"]).decode(errors="replace")
-    else:
-        found = ""
+        return bytes(attributes["format"]).decode(errors="replace")
+    return ""
+
+
+def _checked_version(attributes: Any, path: str, kind: str, newest: int) -> int:
+    found = _format_of(attributes)
     if found != f"ppdm-{kind}":
         other = f", but a {found[5:]} file" if found.startswith("ppdm-") else ""
         raise InputError(f"this is not a ppdm {kind} file{other}", file=path)

@@ -35,6 +35,7 @@ from ppdm_mpi.protocols.federation import Federation
 from ppdm_mpi.storage import dictionary as storage
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
 from ppdm_mpi.storage.dictionary import StoredDictionary
+from ppdm_mpi.storage.hdf5 import stored_kind
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def fit_dictionary(
         private, shared = storage.private_path(folder, site.index), storage.shared_path(folder)
         for path in (private, shared) if site.index == 0 else (private,):
             check_folder_for(path)
+            if path.exists() and stored_kind(path) not in (storage.SHARED_KIND, storage.PRIVATE_KIND):
+                raise InputError("ppdm did not write this file, and will not replace it", file=path)
         site.enter("reading the files")
         table = read_site(sources, site, fed.seed)
         schema, X = await agree_on_features(fed, table, sources.columns, settings.family, sources.simulated)
