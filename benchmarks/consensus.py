@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.terms import GRAPHS, STEPS, Terms
 from ppdm_mpi.maths.graphs import Graph
 from ppdm_mpi.maths.schedule import Schedule
 from ppdm_mpi.network.scheduler import simulate
-from ppdm_mpi.protocols.federation import Federation, Policy
-from ppdm_mpi.protocols.policy import GRAPHS, STEPS
 
 SITES = (7, 13, 31, 61, 127, 251, 503, 1009)
 TOLERANCE = 1e-6
@@ -41,7 +41,7 @@ def rounds_against_sites(counts: tuple[int, ...]) -> dict[str, Any]:
     for name in GRAPHS[1:]:
         graphs[name] = {step: {"planned": [], "observed": []} for step in STEPS}
         for count in counts:
-            graph = Policy(graph=name).build_graph(count)
+            graph = Terms(graph=name).build_graph(count)
             assert graph is not None
             spectrum = graph.spectrum()
             for step, rounds in graphs[name].items():
@@ -70,8 +70,8 @@ def observed_rounds(graph: Graph, schedule: Schedule) -> int:
 def hypercube_rounds(count: int) -> int:
     """The most messages that one site sends or receives in turn during a short sum."""
     sent: list[Any] = []
-    policy = Policy(privacy="none")
-    simulate(count, lambda site: Federation(site, policy).sum_counts("ones", [1]), on_send=sent.append)
+    terms = Terms(privacy="none")
+    simulate(count, lambda site: Federation(site, terms).sum_counts("ones", [1]), on_send=sent.append)
     # Site 0 sends once a round, except in the round in which it takes a surplus site's part.
     return sum(message.sender == 0 for message in sent) + (count & count - 1 != 0)
 
@@ -114,7 +114,7 @@ def against_paillier(length: int) -> dict[str, float]:
             await fed.sum("benchmark", parts[fed.site.index])
         return (time.process_time() - began) / repeats
 
-    ours = max(simulate(PARTIES, lambda site: program(Federation(site, Policy()))))
+    ours = max(simulate(PARTIES, lambda site: program(Federation(site, Terms()))))
     return {"length": length, "seconds": theirs, "masked": ours, "times_masked": theirs / ours}
 
 

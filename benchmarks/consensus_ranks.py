@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import run_sites
-from ppdm_mpi.protocols.federation import Federation
 
 WORLD = MPI.COMM_WORLD
 

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import nnls
 
-from ppdm_mpi.protocols.masks import mask_degree
+from ppdm_mpi.federation.sums.masks import mask_degree
 
 Run = dict[str, Any]
 PROJECTED = tuple(2**power for power in range(1, 11))

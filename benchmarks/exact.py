@@ -12,7 +12,7 @@ from benchmarks import data
 from benchmarks.harness import compare, isolated, plot_seconds, timed
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.exact import fit_exact
-from ppdm_mpi.maths.kernel import Kernel, Network
+from ppdm_mpi.maths.kernel import Kernel, KernelModel
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.maths.winners import winners
@@ -112,7 +112,7 @@ def bare_cholesky(rows: int, dtype: str) -> dict[str, Any]:
 def predict(rows: int, queries: int, reference: str, name: str, dtype: str) -> dict[str, Any]:
     """`error` is relative to a plain float64 evaluation, on the first rows; `changed` counts classes."""
     X, (Q, _), W = data.generated(rows, FEATURES)[0], data.generated(queries, FEATURES, 1), np.load(reference)
-    network = Network(X, W, SIGMA)
+    network = KernelModel(X, W, SIGMA)
     if name == "ppdm classes":
         with use_threads(None):
             seconds, chosen = timed(lambda: winners(network, Q, data.CLASSES)[:, 0])

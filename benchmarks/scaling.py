@@ -28,19 +28,19 @@ import numpy as np
 from benchmarks import cost_model, data
 from benchmarks.dictionary import blobs
 from benchmarks.harness import command, machine, timed
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import module_winners
-from ppdm_mpi.maths.kernel import Network
+from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.mixture import Mixture
 from ppdm_mpi.maths.threads import core_share, use_threads
 from ppdm_mpi.network import world
 from ppdm_mpi.network.message import Message
-from ppdm_mpi.protocols.classifier.settings import Settings
-from ppdm_mpi.protocols.classifier.training import train_classifier
-from ppdm_mpi.protocols.classifier.validation import BATCH
 from ppdm_mpi.protocols.dictionary.em import em_step
-from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.protocols.supervised.training import train_classifier
+from ppdm_mpi.protocols.supervised.validation import BATCH
 
 JOBS = ("committee", "pooled", "dictionary")
 #: Rows in all for strong scaling, and otherwise for each site.
@@ -125,7 +125,7 @@ def repeated_sums(length: int) -> Program:
 def module_seconds() -> float:
     """What one more module costs a site for each row. Only far more sites than are run here would show it."""
     X, Z = data.generated(8192, FEATURES)[0], data.generated(LANDMARKS, FEATURES, 1)[0]
-    modules = [Network(Z, np.ones((LANDMARKS, data.CLASSES)), 3)] * BATCH
+    modules = [KernelModel(Z, np.ones((LANDMARKS, data.CLASSES)), 3)] * BATCH
     with use_threads(1):
         return min(timed(lambda: module_winners(modules, X, False))[0] for _ in range(3)) / (len(X) * BATCH)
 

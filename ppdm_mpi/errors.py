@@ -14,7 +14,7 @@ class PpdmError(Exception):
 
     status = 1
     #: None until the ranks have ended the job together; then, whether this rank is the one to print.
-    speaks: bool | None = None
+    prints_here: bool | None = None
 
     def __init__(
         self,

@@ -8,8 +8,8 @@ import numpy as np
 from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.data.splitting import partition
 from ppdm_mpi.maths.rows import Rows
-from ppdm_mpi.protocols.classifier.settings import Settings
-from ppdm_mpi.protocols.classifier.training import train_classifier
+from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.protocols.supervised.training import train_classifier
 from tests.helpers import federate
 
 EXACT = {"modules": "exact", "allow_row_sharing": True}

@@ -16,11 +16,11 @@ from ppdm_mpi import __main__
 from ppdm_mpi.cli import main
 from ppdm_mpi.cli.options import run_options
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.federation.checkpoints import resume
 from ppdm_mpi.jobs.run import run_sites
 from ppdm_mpi.maths.lapack import cholesky
 from ppdm_mpi.network import deadline, ending
 from ppdm_mpi.network.launchers import launcher
-from ppdm_mpi.protocols.checkpoints import resume
 
 SITES, STEPS = 4, 12
 ACTION, RANK, MOMENT, *FLAGS = sys.argv[1:]

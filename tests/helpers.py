@@ -9,9 +9,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.network.scheduler import simulate
-from ppdm_mpi.protocols.federation import Federation, Policy
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,12 +29,12 @@ MPI_ENVIRONMENT = {
 }
 
 
-def federate(count, program, *, on_send=None, on_warning=lambda text: None, shuffle=None, **policy):
+def federate(count, program, *, on_send=None, on_warning=lambda text: None, shuffle=None, **terms):
     """The results of `program(fed)` at `count` sites in this process."""
     with use_threads(None):
         return simulate(
             count,
-            lambda site: program(Federation(site, Policy(**policy))),
+            lambda site: program(Federation(site, Terms(**terms))),
             on_send=on_send,
             on_warning=on_warning,
             shuffle=shuffle,

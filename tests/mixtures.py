@@ -63,13 +63,13 @@ class Planted:
         return fit(parts, atoms, self.kind, self.variable, **options)
 
 
-def fit(parts, atoms=None, family="gaussian", variable=None, compare=False, adapt=False, **policy):
+def fit(parts, atoms=None, family="gaussian", variable=None, compare=False, adapt=False, **terms):
     """The dictionary, and each site's profile."""
     settings = DictionarySettings(atoms, family, adapt, compare)
     results = federate(
         len(parts),
         lambda fed: learn_dictionary(fed, parts[fed.site.index], settings, None, variable),
-        **policy,
+        **terms,
     )
     return results[0][0], [profile for _, profile in results]
 

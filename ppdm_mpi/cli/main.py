@@ -76,13 +76,13 @@ def run(arguments: Sequence[str]) -> int:
     if solo and launcher().rank != 0:
         return 0
     status, failure = _attempt(arguments)
-    if not solo and launcher().size != 1 and (failure is None or failure.speaks is None):
+    if not solo and launcher().size != 1 and (failure is None or failure.prints_here is None):
         from ppdm_mpi.network.ending import end_command
 
         failure = end_command(failure)
     if failure is None:
         return status
-    if failure.speaks is not False:
+    if failure.prints_here is not False:
         _report(failure)
     return failure.status
 

@@ -11,7 +11,7 @@ from ppdm_mpi.cli.columns import source_options
 from ppdm_mpi.cli.model import per_site_option, summary
 from ppdm_mpi.cli.options import Positive, json_option, run_options
 from ppdm_mpi.cli.output import emit, statement
-from ppdm_mpi.protocols.classifier.settings import CHOICES, Settings
+from ppdm_mpi.protocols.supervised.settings import CHOICES, Settings
 
 
 def choice(name: str, help: str) -> Any:

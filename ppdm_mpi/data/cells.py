@@ -21,7 +21,7 @@ FORMULA = re.compile(r"[=@]|[-+].*[\w(]", re.DOTALL)
 
 _PLAIN = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 #: 1,234 or 1.234: a decimal fraction in one country and a thousand times as much in the next.
-TWO_FACED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _COMMA = re.compile(r"[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([., '’])[0-9]{3}(\1[0-9]{3})*((?!\1)[.,][0-9]+)?")
 _INVISIBLE = re.compile("[\x00\u200b\ufeff]")
@@ -59,7 +59,7 @@ def read_cell(text: str, decimal: str | None = None) -> float | str:
     if text in MISSING:
         return math.nan
     number = text.replace("−", "-")
-    if two_faced := TWO_FACED.fullmatch(number):
+    if two_faced := AMBIGUOUS_NUMBER.fullmatch(number):
         mark = two_faced[1]
         if decimal is None and mark == ",":
             return text

@@ -17,7 +17,7 @@ SHIFTED = "LIBSVM indices are taken as they stand, but seem to count from anothe
 
 
 @dataclass
-class Plan:
+class ColumnPlan:
     """The use of each column, by its name in the file that all others are matched to."""
 
     #: That file's columns, without row names.
@@ -128,13 +128,13 @@ def locate(
 
 def plan_columns(
     holders: Mapping[Header, Sequence[int]], options: ColumnOptions, declared: Declared, labelled: bool
-) -> Plan:
+) -> ColumnPlan:
     """Choose the label and the features. `holders` lists the sites that have each header, in site order."""
     # A format that keeps the label apart has no real name for it.
     reference = min(holders, key=lambda header: (not header.named, header.named and header.has_target))
     if reference.sparse:
         reference = reference.spanning(name for header in holders if header.sparse for name in header.names)
-    plan = Plan(reference._replace(names=tuple(reference.content)), None, [])
+    plan = ColumnPlan(reference._replace(names=tuple(reference.content)), None, [])
     first = next(iter(holders))
     if shifted := [site for h, sites in holders.items() if counts_differently(first, h) for site in sites]:
         plan.warnings.append(f"{SHIFTED} at {site_list(shifted)} than at {site_list(holders[first])}")
@@ -184,7 +184,7 @@ def _last_column(holders: Mapping[Header, Sequence[int]], kept: Sequence[str]) -
 
 
 def _compare(
-    plan: Plan,
+    plan: ColumnPlan,
     holders: Mapping[Header, Sequence[int]],
     options: ColumnOptions,
     declared: Declared,

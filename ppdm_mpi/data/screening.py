@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from ppdm_mpi.data.cells import PLACEHOLDERS, TWO_FACED, is_number, listing, quote
+from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, PLACEHOLDERS, is_number, listing, quote
 from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_MAGNITUDE, MAX_NAME_LENGTH
-from ppdm_mpi.data.table import Table, Words
+from ppdm_mpi.data.table import Table, TextCells
 from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary
 from ppdm_mpi.errors import InputError
 
@@ -43,7 +43,7 @@ def not_a_number(table: Table, j: int, words: Collection[str], context: str, rem
     """The error for the first of `words` in a column that should hold numbers."""
     row, word = first_row(table, j, words)
     start = f"column {quote(table.header.names[j])} holds {quote(word)}"
-    if TWO_FACED.fullmatch(word):
+    if AMBIGUOUS_NUMBER.fullmatch(word):
         return table.error(
             f"{start}, whose comma may mark decimals or thousands; say which with --decimal comma or "
             "--decimal point",
@@ -67,7 +67,7 @@ def check_numbers(table: Table, j: int) -> None:
         )
 
 
-def screen_feature(table: Table, j: int, kind: str | None) -> Words | None:
+def screen_feature(table: Table, j: int, kind: str | None) -> TextCells | None:
     """Check feature j, and return its cells if they are categories.
 
     `kind` is what the user said that it holds, if anything: "number" or "category".
@@ -82,7 +82,7 @@ def screen_feature(table: Table, j: int, kind: str | None) -> Words | None:
     cells = sum(words.values())
     column = table.categories(j)
     fractions = numbers > 0 and bool((np.nan_to_num(table.numbers[:, j], posinf=0, neginf=0) % 1).any())
-    if numbers > cells or fractions or all(TWO_FACED.fullmatch(word) for word in words):
+    if numbers > cells or fractions or all(AMBIGUOUS_NUMBER.fullmatch(word) for word in words):
         raise not_a_number(table, j, words, "among numbers", f", --categorical {name} or --drop {name}")
     for pattern, what in ((_DATE, "dates or times"), (_AMOUNT, "numbers with units")):
         if all(pattern.fullmatch(word) for word in words):
@@ -98,7 +98,7 @@ def screen_feature(table: Table, j: int, kind: str | None) -> Words | None:
     return _checked(table, j, column, MAX_CATEGORIES, "categories")
 
 
-def screen_declared(table: Table, j: int, vocabulary: Vocabulary) -> Words:
+def screen_declared(table: Table, j: int, vocabulary: Vocabulary) -> TextCells:
     """The cells of column j, all of which the schema file must list."""
     column = table.categories(j)
     if (unknown := vocabulary.encode(column) == UNKNOWN).any():
@@ -111,7 +111,7 @@ def screen_declared(table: Table, j: int, vocabulary: Vocabulary) -> Words:
     return column
 
 
-def screen_label(table: Table, j: int) -> Words:
+def screen_label(table: Table, j: int) -> TextCells:
     """The cells of the label, unless it is a measurement, an identifier or free text."""
     column = table.categories(j)
     name, rows = quote(table.header.names[j]), int((column.codes >= 0).sum())
@@ -165,7 +165,7 @@ def _is_prose(words: Mapping[str, int]) -> bool:
     return sentences > 5 and sentences > sum(words.values()) / 2
 
 
-def _checked(table: Table, j: int, column: Words, limit: int, what: str) -> Words:
+def _checked(table: Table, j: int, column: TextCells, limit: int, what: str) -> TextCells:
     name = quote(table.header.names[j])
     if len(column.levels) > limit:
         raise table.error(

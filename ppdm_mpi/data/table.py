@@ -71,7 +71,7 @@ class Header(NamedTuple):
         return self._replace(names=(*map(str, sorted(indices)), TARGET))
 
 
-class Words(NamedTuple):
+class TextCells(NamedTuple):
     """The cells of one column that hold text: row i holds levels[codes[i]], or no text if codes[i] is -1."""
 
     codes: NDArray[np.int32]
@@ -93,7 +93,7 @@ class Table:
     #: (rows, columns); NaN where the cell is a word or missing.
     numbers: Floats
     #: By position, for the columns that hold any words.
-    words: Mapping[int, Words] = field(default_factory=dict)
+    words: Mapping[int, TextCells] = field(default_factory=dict)
     file: str | None = None
     #: Each row's line in the file, where the format has lines.
     lines: Ints | None = None
@@ -159,7 +159,7 @@ class Table:
 
     def take(self, rows: Ints) -> Table:
         """A table of the given rows."""
-        words = {j: Words(found.codes[rows], found.levels) for j, found in self.words.items()}
+        words = {j: TextCells(found.codes[rows], found.levels) for j, found in self.words.items()}
         if self.lines is not None:
             return Table(self.header, self.numbers[rows], words, self.file, self.lines[rows])
         origins = self.first_row + rows if self.origins is None else self.origins[rows]
@@ -210,7 +210,7 @@ class Table:
         words = {}
         for j, (codes, levels) in self.words.items():
             gone = [code for code, level in enumerate(levels) if level in cells]
-            words[j] = Words(np.where(np.isin(codes, gone), np.int32(-1), codes), levels)
+            words[j] = TextCells(np.where(np.isin(codes, gone), np.int32(-1), codes), levels)
         return replace(self, numbers=numbers, words=words)
 
     @cached_property
@@ -233,7 +233,7 @@ class Table:
         counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
         return {levels[code]: int(counts[code]) for code in np.flatnonzero(counts).tolist()}
 
-    def categories(self, j: int) -> Words:
+    def categories(self, j: int) -> TextCells:
         """Column j as categories: its numbers count as words too, and every level occurs."""
         codes = np.full(len(self), -1, dtype=np.int32)
         levels: list[str] = []
@@ -249,7 +249,7 @@ class Table:
             values = np.unique(column[present])
             codes[present] = np.searchsorted(values, column[present]) + len(levels)
             levels += map(number_text, values.tolist())
-        return Words(codes, levels)
+        return TextCells(codes, levels)
 
     def text(self, j: int) -> list[str]:
         """Column j for writing out: as typed if the reader kept that, and empty where a cell is missing."""
@@ -285,7 +285,7 @@ def row_batches(rows: int, width: int) -> list[slice]:
 
 def decode(
     codes: NDArray[np.int32], texts: Sequence[str], decimal: str | None
-) -> tuple[Floats, Words | None]:
+) -> tuple[Floats, TextCells | None]:
     """Sort the cells texts[codes] into numbers and words. A code of -1 is a missing cell."""
     values = np.full(len(texts) + 1, np.nan)
     recode = np.full(len(texts) + 1, -1, dtype=np.int32)
@@ -296,7 +296,7 @@ def decode(
             recode[code] = index.setdefault(cell, len(index))
         else:
             values[code] = cell
-    return values[codes], Words(recode[codes], list(index)) if index else None
+    return values[codes], TextCells(recode[codes], list(index)) if index else None
 
 
 def _as_text(item: object) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppdm_mpi.data.cells import fold
-from ppdm_mpi.data.table import Words
+from ppdm_mpi.data.table import TextCells
 from ppdm_mpi.maths.arrays import Ints
 
 #: Codes for a cell that is missing, and for one whose value is not in the vocabulary.
@@ -41,7 +41,7 @@ class Vocabulary:
         """The level that `word` spells exactly, or else the only one that it spells in another case."""
         return self._exact[word] if word in self._exact else self._folded.get(fold(word), UNKNOWN)
 
-    def encode(self, column: Words) -> Ints:
+    def encode(self, column: TextCells) -> Ints:
         """A level's code, ABSENT or UNKNOWN for each row."""
         return np.array([*map(self.code, column.levels), ABSENT], dtype=np.int64)[column.codes]
 

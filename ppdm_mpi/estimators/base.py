@@ -25,7 +25,7 @@ from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.network.deadline import TIMEOUT
 from ppdm_mpi.storage.atomic import PathLike
 
-Columns = str | int | Sequence[str | int]
+ColumnNames = str | int | Sequence[str | int]
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Placement:
 class FederatedEstimator(BaseEstimator):
     """The parameters of every estimator. Each is the flag of that name; docs/python.md lists them."""
 
-    drop: Columns = ()
-    categorical: Columns = ()
+    drop: ColumnNames = ()
+    categorical: ColumnNames = ()
     missing: str | float | Sequence[str | float] = ()
     schema: PathLike | None = None
     privacy: str = "masks"

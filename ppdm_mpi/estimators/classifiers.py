@@ -17,16 +17,16 @@ from ppdm_mpi.estimators.labels import Labels, typed_classes, with_label_type
 from ppdm_mpi.estimators.messages import for_python
 from ppdm_mpi.estimators.running import preparing, run
 from ppdm_mpi.estimators.tables import table_of
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.jobs.train import dictionary_gaussians, model_of
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Weighted
 from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.protocols.agreement import agree
-from ppdm_mpi.protocols.classifier.results import Trained
-from ppdm_mpi.protocols.classifier.settings import Settings
-from ppdm_mpi.protocols.classifier.training import train_classifier
-from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.protocols.supervised.results import Trained
+from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.protocols.supervised.training import train_classifier
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import Model, save_model
 

@@ -16,6 +16,7 @@ from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
 from ppdm_mpi.estimators.running import preparing, run, whole_number
 from ppdm_mpi.estimators.tables import deal_rows, table_of
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.dictionary.fitting import agree_on_features, check_folder_for
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import Mixture, Prior
@@ -28,7 +29,6 @@ from ppdm_mpi.protocols.dictionary import (
     join_dictionary,
     learn_dictionary,
 )
-from ppdm_mpi.protocols.federation import Federation
 from ppdm_mpi.storage import dictionary as storage
 from ppdm_mpi.storage.atomic import PathLike, replacing
 from ppdm_mpi.storage.dictionary import StoredDictionary

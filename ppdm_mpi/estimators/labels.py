@@ -12,9 +12,9 @@ from sklearn.utils.validation import column_or_1d
 
 from ppdm_mpi.data.cells import clean, listing, spelling
 from ppdm_mpi.data.schema import Schema
-from ppdm_mpi.data.table import TARGET, Table, Words
+from ppdm_mpi.data.table import TARGET, Table, TextCells
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.federation.session import Federation
 
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _FLOATS = ("float16", "float32", "float64")
@@ -26,7 +26,7 @@ class Labels:
     """One process's labels."""
 
     column: str
-    cells: Words
+    cells: TextCells
     #: One of _TYPES, where "object" stands for Python's own strings.
     type: str
     #: By class name, the labels that it does not spell, such as "007" for the class 7.
@@ -49,7 +49,7 @@ class Labels:
                 )
         irregular = {name: value for name, value in by_name.items() if not _spells(name, value, kind)}
         column = clean(y.name) if isinstance(getattr(y, "name", None), str) else ""
-        return cls(column or TARGET, Words(codes.astype(np.int32), list(by_name)), kind, irregular)
+        return cls(column or TARGET, TextCells(codes.astype(np.int32), list(by_name)), kind, irregular)
 
     def appended_to(self, table: Table) -> Table:
         """A copy of the table, with these labels as its last column."""

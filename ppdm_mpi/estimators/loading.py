@@ -7,7 +7,7 @@ from ppdm_mpi.estimators.classifiers import CommitteeClassifier, PooledRidgeClas
 from ppdm_mpi.estimators.dictionary import CollaborativeDictionary
 from ppdm_mpi.estimators.messages import warn
 from ppdm_mpi.estimators.running import whole_number
-from ppdm_mpi.jobs.saved import is_dictionary, read_dictionary
+from ppdm_mpi.jobs.opening import is_dictionary, read_dictionary
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import load_model
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.estimators.messages import python_errors, warn
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
-from ppdm_mpi.protocols.federation import Federation
 
 T = TypeVar("T")
 
@@ -60,11 +60,11 @@ def preparing(comm: Any) -> Iterator[None]:
 def run(
     count: int, program: Callable[[Federation], Awaitable[T]], options: RunOptions, call: Mapping[str, Any]
 ) -> Outcome[T]:
-    """Run `program`. `call` holds what all ranks must have been given alike, apart from the policy."""
+    """Run `program`. `call` holds what all ranks must have been given alike, apart from the terms."""
 
     async def checked(fed: Federation) -> T:
         if options.comm is not None:
-            await _check_alike(fed, {**call, **asdict(fed.policy)})
+            await _check_alike(fed, {**call, **asdict(fed.terms)})
         return await program(fed)
 
     with python_errors():

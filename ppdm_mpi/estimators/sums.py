@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.running import preparing, run, run_options
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.network.deadline import TIMEOUT
-from ppdm_mpi.protocols.federation import Federation
 from ppdm_mpi.storage.atomic import PathLike
 
 

@@ -13,13 +13,13 @@ from typing import Any
 from ppdm_mpi import __version__
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.maths.memory import available_bytes, basis_bytes, exact_module_bytes
 from ppdm_mpi.network import world
 from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
-from ppdm_mpi.protocols.classifier.census import default_basis_size
-from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.protocols.supervised.census import default_basis_size
 
 _PACKAGES = ("numpy", "scipy", "pyarrow", "mpi4py", "cryptography", "h5py")
 #: A rank's need follows from its rows, so only a power of two above it is told, and at least this.

@@ -15,7 +15,7 @@ from ppdm_mpi.jobs.evaluate import evaluate
 from ppdm_mpi.jobs.run import RunOptions
 from ppdm_mpi.jobs.sources import Sources
 from ppdm_mpi.jobs.train import train
-from ppdm_mpi.protocols.classifier.settings import Settings
+from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import save_model
 

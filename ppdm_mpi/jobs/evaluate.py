@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_labelled
-from ppdm_mpi.protocols.classifier.evaluation import evaluate_classifier
-from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.protocols.supervised.evaluation import evaluate_classifier
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import load_model
 

@@ -8,16 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ppdm_mpi.data.splitting import partition, stratified_split
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.classifier import Classifier, Weighted
 from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.network.site import Site
-from ppdm_mpi.protocols.classifier.results import Trained
-from ppdm_mpi.protocols.classifier.settings import Settings
-from ppdm_mpi.protocols.classifier.training import train_classifier
-from ppdm_mpi.protocols.federation import Federation, Policy
+from ppdm_mpi.protocols.supervised.results import Trained
+from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.protocols.supervised.training import train_classifier
 
 TEST_FRACTION = 0.3
 OTHER_COMBINERS = ("per-class", "constrained", "stacking", "average")
@@ -32,17 +33,17 @@ class Experiment:
     combiners: bool = False
 
     def errors(
-        self, X: Floats, y: Ints, sites: int, policy: Policy, rng: np.random.Generator
+        self, X: Floats, y: Ints, sites: int, terms: Terms, rng: np.random.Generator
     ) -> dict[str, float]:
         """Each method's test error in per cent, on one random split. Test rows take no part in training."""
         training, test = stratified_split(y, TEST_FRACTION, rng)
         parts = [training[part] for part in partition(X[training], None, sites, "paper", rng)]
-        policy, classes = replace(policy, seed=int(rng.integers(2**31))), int(y.max()) + 1
+        terms, classes = replace(terms, seed=int(rng.integers(2**31))), int(y.max()) + 1
 
         def fit(settings: Settings, parts: Sequence[Ints] = parts) -> tuple[Classifier, Settings]:
             async def program(site: Site) -> Trained:
                 rows = parts[site.index]
-                return await train_classifier(Federation(site, policy), X[rows], y[rows], classes, settings)
+                return await train_classifier(Federation(site, terms), X[rows], y[rows], classes, settings)
 
             trained = simulate(len(parts), program)[0]
             assert trained.classifier

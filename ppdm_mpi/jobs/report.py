@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.console import print_warning, without_repeats
+from ppdm_mpi.jobs.opening import folder_of, is_dictionary, read_dictionary
 from ppdm_mpi.jobs.outputs import check_output
-from ppdm_mpi.jobs.saved import folder_of, is_dictionary, read_dictionary
 from ppdm_mpi.report.classifier import classifier_page
 from ppdm_mpi.report.dictionary import dictionary_page
 from ppdm_mpi.storage.atomic import PathLike, replacing

@@ -12,13 +12,13 @@ import numpy as np
 from ppdm_mpi.data.datasets import BUNDLED, bundled_path
 from ppdm_mpi.data.paper_tables import DIABETES_SHAPE, TABLES
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.terms import GRAPHS, Terms
 from ppdm_mpi.jobs.experiment import Experiment
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, load_site
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.network.scheduler import simulate
-from ppdm_mpi.protocols.federation import Federation, Policy
-from ppdm_mpi.protocols.policy import GRAPHS
 from ppdm_mpi.storage.atomic import PathLike
 
 _NO_DIABETES = "Diabetes is not bundled; name a folder that holds diabetes.csv with --data"
@@ -52,7 +52,7 @@ def reproduce(
             site.enter(f"reproducing {name}")
             site.progress(site.index * len(rows) + len(errors), repeats * len(rows))
             rng = np.random.default_rng([fed.seed, list(TABLES).index(name), sites, site.index])
-            errors.append(design.errors(*sets[name], sites, options.policy(sites), rng))
+            errors.append(design.errors(*sets[name], sites, options.terms(sites), rng))
             fed.checkpoint.save("errors", {"errors": errors})
         return await fed.gather("test errors", errors)
 
@@ -73,7 +73,7 @@ def reproduce(
 
 def _load(name: str, data: PathLike | None) -> tuple[Floats, Ints]:
     path = bundled_path(name) if name in BUNDLED else _diabetes_path(Path(data or "."))
-    _, X, y = simulate(1, lambda site: load_site(Federation(site, Policy()), Sources([path])))[0]
+    _, X, y = simulate(1, lambda site: load_site(Federation(site, Terms()), Sources([path])))[0]
     assert y is not None
     if name not in BUNDLED and X.shape != DIABETES_SHAPE:
         raise InputError(

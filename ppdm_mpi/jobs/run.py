@@ -9,6 +9,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, TypeVar
 
 from ppdm_mpi.errors import FederationError, Stopped, explained
+from ppdm_mpi.federation.checkpoints import agree_on_resume_point
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.terms import GRAPHS, Terms
 from ppdm_mpi.jobs.console import print_warning, showing_progress, without_repeats
 from ppdm_mpi.jobs.edges import read_edges
 from ppdm_mpi.maths.threads import core_share, use_threads
@@ -21,9 +24,6 @@ from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.scheduler import Scheduler
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.network.watchdog import Watchdog
-from ppdm_mpi.protocols.checkpoints import take_stock
-from ppdm_mpi.protocols.federation import Federation, Policy
-from ppdm_mpi.protocols.policy import GRAPHS
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.checkpoints import FolderCheckpoint
 
@@ -52,10 +52,10 @@ class RunOptions:
     on_warning: Callable[[str], None] = print_warning
     on_send: Callable[[Message], None] | None = None
 
-    def policy(self, count: int) -> Policy:
-        """The policy for `count` sites. A graph that is not one of the built-in names is a file of edges."""
+    def terms(self, count: int) -> Terms:
+        """The terms for `count` sites. A graph that is not one of the built-in names is a file of edges."""
         graph = self.graph if self.graph is None or self.graph in GRAPHS else read_edges(self.graph, count)
-        return Policy(self.privacy, graph, self.seed, self.min_rows, self.step, self.breach)
+        return Terms(self.privacy, graph, self.seed, self.min_rows, self.step, self.breach)
 
 
 @dataclass
@@ -131,20 +131,20 @@ def run_sites(
 def _run_hosted(
     scheduler: Scheduler, count: int, program: Callable[[Federation], Awaitable[T]], options: RunOptions
 ) -> dict[int, T]:
-    policy = options.policy(count)
-    policy.check(count)
-    settings = {"sites": count, **asdict(policy)}
+    terms = options.terms(count)
+    terms.check(count)
+    settings = {"sites": count, **asdict(terms)}
     scheduler.ledger.begin(list(scheduler.sites), count, settings)
     checkpoints = []
 
     async def at_site(site: Site) -> T:
         if options.checkpoint is None:
-            return await program(Federation(site, policy))
+            return await program(Federation(site, terms))
         checkpoint = FolderCheckpoint(options.checkpoint, site.index, settings)
         checkpoints.append(checkpoint)
         site.on_enter = checkpoint.note_phase
-        fed = Federation(site, policy, checkpoint)
-        await take_stock(fed)
+        fed = Federation(site, terms, checkpoint)
+        await agree_on_resume_point(fed)
         return await program(fed)
 
     try:

@@ -19,11 +19,11 @@ from ppdm_mpi.data.splitting import partition, stratified_split
 from ppdm_mpi.data.table import Header, Table
 from ppdm_mpi.data.vocabulary import UNKNOWN
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.console import print_warning
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.protocols.agreement import agree
-from ppdm_mpi.protocols.federation import Federation
 from ppdm_mpi.storage.atomic import PathLike
 
 MAX_SITES = 100_000

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.protocols.agreement import Agreed, Negotiation
-from ppdm_mpi.protocols.federation import Federation
 
 
 @dataclass(frozen=True)

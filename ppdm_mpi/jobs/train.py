@@ -9,14 +9,14 @@ import numpy as np
 from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.outputs import check_output
 from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, load_site
 from ppdm_mpi.maths.landmarks import Gaussians
-from ppdm_mpi.protocols.classifier.results import Trained
-from ppdm_mpi.protocols.classifier.settings import Settings
-from ppdm_mpi.protocols.classifier.training import train_classifier
-from ppdm_mpi.protocols.federation import Federation
+from ppdm_mpi.protocols.supervised.results import Trained
+from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.protocols.supervised.training import train_classifier
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.dictionary import load_mixture, shared_path
 from ppdm_mpi.storage.model import Model, load_model, save_model

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.kernel import Kernel, Network
+from ppdm_mpi.maths.kernel import Kernel, KernelModel
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.threads import map_tiles
 
@@ -30,7 +30,7 @@ TASK_ROWS = 4096
 Progress = Callable[[int, int], None]
 
 
-class Form(enum.Enum):
+class SumForm(enum.Enum):
     """How the sums are taken, with the root-mean-square error in the scores that each may leave."""
 
     SINGLE = 1e-3
@@ -57,8 +57,8 @@ class Basis:
             raise ArithmeticError("the landmarks' kernel matrix has no Cholesky factor")
         return factor
 
-    def kernel_for(self, form: Form) -> Kernel:
-        return self._single_kernel if form is Form.SINGLE else self.kernel
+    def kernel_for(self, form: SumForm) -> Kernel:
+        return self._single_kernel if form is SumForm.SINGLE else self.kernel
 
     @cached_property
     def _single_kernel(self) -> Kernel:
@@ -75,18 +75,18 @@ class Basis:
             pass
         return features
 
-    def network(self, beta: Floats) -> Network:
+    def network(self, beta: Floats) -> KernelModel:
         """The function x → φ(x)ᵀβ."""
-        return Network(self.landmarks, lapack.backward(self.factor, beta), self.sigma)
+        return KernelModel(self.landmarks, lapack.backward(self.factor, beta), self.sigma)
 
 
-def normal_sums(basis: Basis, rows: Rows, form: Form, progress: Progress | None = None) -> Floats:
+def normal_sums(basis: Basis, rows: Rows, form: SumForm, progress: Progress | None = None) -> Floats:
     """The packed triangle of Σ w·uuᵀ, where u is a row's features followed by its one-hot label.
 
     No entry exceeds the sum of the weights. Memory does not grow with the rows.
     """
     M, size, kernel = len(basis), len(basis) + rows.classes, basis.kernel_for(form)
-    factor = basis.factor if form is Form.WHITENED else None
+    factor = basis.factor if form is SumForm.WHITENED else None
     offset = (basis.typical if factor is None else np.zeros(M)).astype(kernel.dtype)
 
     def gram_of(start: int, stop: int) -> NDArray[Any]:
@@ -114,7 +114,7 @@ def normal_sums(basis: Basis, rows: Rows, form: Form, progress: Progress | None 
     return total
 
 
-def residual_sums(basis: Basis, rows: Rows, form: Form, weights: Floats) -> Floats:
+def residual_sums(basis: Basis, rows: Rows, form: SumForm, weights: Floats) -> Floats:
     """Σ w·k·(y - kᵀ·weights)ᵀ, of shape (M, C). It costs one pass over the kernel, and no M × M product."""
     kernel = basis.kernel_for(form)
     alpha = weights.astype(kernel.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.calibration import probabilities
-from ppdm_mpi.maths.kernel import Network
+from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.maths.winners import winners
 
@@ -29,15 +29,15 @@ class Weighted:
             return np.einsum("nic,ic->nc", outputs, self.weights)
         return np.tensordot(outputs, self.weights)
 
-    def term(self, index: int, module: Network) -> Floats:
+    def term(self, index: int, module: KernelModel) -> Floats:
         """The kernel weights that module `index` adds to the committee's."""
         G = self.weights[index]
         return module.weights * G if G.ndim == 1 else module.weights @ G
 
-    def merged(self, modules: Sequence[Network]) -> Network:
+    def merged(self, modules: Sequence[KernelModel]) -> KernelModel:
         """The whole committee as one network."""
         weights = np.concatenate([self.term(index, module) for index, module in enumerate(modules)])
-        return Network(np.concatenate([module.centres for module in modules]), weights, modules[0].sigma)
+        return KernelModel(np.concatenate([module.centres for module in modules]), weights, modules[0].sigma)
 
 
 @dataclass(frozen=True)
@@ -64,24 +64,24 @@ class Nearest:
 Rule = Weighted | Vote | Nearest
 
 
-def module_outputs(modules: Sequence[Network], X: Floats) -> Floats:
+def module_outputs(modules: Sequence[KernelModel], X: Floats) -> Floats:
     """Every module's outputs (n, L, C)."""
     outputs = np.hstack([network.outputs(X) for network in _joined(modules)])
     return outputs.reshape(len(X), len(modules), modules[0].weights.shape[1])
 
 
-def module_winners(modules: Sequence[Network], X: Floats, mixed: bool) -> Ints:
+def module_winners(modules: Sequence[KernelModel], X: Floats, mixed: bool) -> Ints:
     """Every module's chosen class (n, L)."""
     classes = modules[0].weights.shape[1]
     return np.hstack([winners(network, X, classes, mixed) for network in _joined(modules)])
 
 
-def _joined(modules: Sequence[Network]) -> Sequence[Network]:
+def _joined(modules: Sequence[KernelModel]) -> Sequence[KernelModel]:
     """Modules on one basis as one network, so that they share a pass over the kernel."""
     first = modules[0]
     if any(module.centres is not first.centres for module in modules):
         return modules
-    return [Network(first.centres, np.hstack([module.weights for module in modules]), first.sigma)]
+    return [KernelModel(first.centres, np.hstack([module.weights for module in modules]), first.sigma)]
 
 
 def row_chunks(rows: int, width: int) -> list[slice]:
@@ -95,10 +95,10 @@ class Classifier:
     """Scores for encoded rows, from one `network` where there is one, and else from `modules` by `rule`."""
 
     scaler: Scaler
-    network: Network | None
+    network: KernelModel | None
     rule: Rule | None = None
     #: Each site's module, if they were kept.
-    modules: tuple[Network, ...] = ()
+    modules: tuple[KernelModel, ...] = ()
     #: Probabilities are softmax(sharpness × scores).
     sharpness: float = 1.0
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.kernel import Kernel, Network
+from ppdm_mpi.maths.kernel import Kernel, KernelModel
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.threads import map_tiles
 
@@ -22,7 +22,7 @@ TOLERANCE = 1e-6
 _BAND = 128
 
 
-def fit_exact(rows: Rows, sigma: float, ridge: float, mixed: bool = True) -> tuple[Network, Floats]:
+def fit_exact(rows: Rows, sigma: float, ridge: float, mixed: bool = True) -> tuple[KernelModel, Floats]:
     """The network, and its exact leave-one-out outputs on the sampled rows.
 
     A row of weight w has n·γ/w on the diagonal. Sampled rows are put last, since the diagonal of the inverse
@@ -40,7 +40,7 @@ def fit_exact(rows: Rows, sigma: float, ridge: float, mixed: bool = True) -> tup
     factor, W = solved
     last = slice(n - len(rows.sample), n)
     left_out = Y[last] - W[last] / lapack.inverse_diagonal(factor[last, last])[:, None]
-    return Network(rows.X, W[np.argsort(order)], sigma), left_out
+    return KernelModel(rows.X, W[np.argsort(order)], sigma), left_out
 
 
 def singular(ridge: float) -> InputError:

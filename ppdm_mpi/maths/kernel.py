@@ -107,7 +107,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Network:
+class KernelModel:
     """The function f(x) = Σ_m k(x, centres[m])·weights[m], with one output for each class."""
 
     centres: Floats

@@ -14,9 +14,9 @@ import numpy as np
 
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.basis import TASK_ROWS, Basis, Form, Progress, normal_sums, residual_sums
+from ppdm_mpi.maths.basis import TASK_ROWS, Basis, Progress, SumForm, normal_sums, residual_sums
 from ppdm_mpi.maths.exact import singular
-from ppdm_mpi.maths.kernel import Network
+from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.threads import map_tiles
 
@@ -29,17 +29,17 @@ _CONTRACTION = 0.5
 _USUAL_CONTRACTION = 0.2
 
 
-def forms_for(basis: Basis, rows: int, ridge: float, mixed: bool) -> list[Form]:
+def forms_for(basis: Basis, rows: int, ridge: float, mixed: bool) -> list[SumForm]:
     """The forms worth trying, quickest first. Solutions are checked, so a wrong guess costs only time."""
     work = rows * len(basis) ** 2
     if work <= QUICK_WORK:
-        return [Form.WHITENED]
+        return [SumForm.WHITENED]
     # The normal matrix's least eigenvalue over its entries' size, by a rule fitted to trials. Rounding
     # errors average out over the tasks in float32, but not in the float64 factorisation.
     least = _least_eigenvalue(basis)
     margin = (ridge * least + least**2 / 300) / max(basis.gram[:64].var(), 1e-300)
     single = mixed and work > SINGLE_WORK and margin > 4e-7 * (TASK_ROWS / rows) ** 0.5
-    return [Form.SINGLE] * bool(single) + [Form.DOUBLE] * bool(margin > 2e-13) + [Form.WHITENED]
+    return [SumForm.SINGLE] * bool(single) + [SumForm.DOUBLE] * bool(margin > 2e-13) + [SumForm.WHITENED]
 
 
 def _least_eigenvalue(basis: Basis) -> float:
@@ -58,9 +58,9 @@ class Solution:
     """A fitted network, and the Cholesky factor of its normal equations in their form."""
 
     basis: Basis
-    form: Form
+    form: SumForm
     factor: Floats
-    network: Network
+    network: KernelModel
     rows: int
     ridge: float
     #: The estimated root-mean-square error in the scores, and the size of the last correction to them.
@@ -89,9 +89,9 @@ class Solution:
 
     def leave_one_out(self, rows: Rows) -> Floats:
         """What the network would output at each of these training rows, had it not been trained on it."""
-        whitening = self.basis.factor if self.form is Form.WHITENED else None
+        whitening = self.basis.factor if self.form is SumForm.WHITENED else None
         # Leverages need no more digits than the factor has.
-        factor = self.factor.astype(np.float32) if self.form is Form.SINGLE else self.factor
+        factor = self.factor.astype(np.float32) if self.form is SumForm.SINGLE else self.factor
 
         def part(start: int, stop: int) -> Floats:
             features = self.basis.kernel.matrix(rows.X[start:stop])
@@ -110,12 +110,12 @@ def left_out(targets: Floats, fitted: Floats, leverage: Floats) -> Floats:
     return targets - (targets - fitted) / np.maximum(1 - leverage, 1e-12)
 
 
-def solve(basis: Basis, sums: Floats, form: Form, rows: int, ridge: float) -> Solution | None:
+def solve(basis: Basis, sums: Floats, form: SumForm, rows: int, ridge: float) -> Solution | None:
     """Solve the normal equations of so many rows. None if rounding has left them no Cholesky factor."""
     M, total = len(basis), lapack.unpack(sums)
     A, B, class_totals = total[:M, :M], total[M:, :M].T, total.diagonal()[M:]
     spread = A.diagonal().copy()
-    if form is Form.WHITENED:
+    if form is SumForm.WHITENED:
         A[np.diag_indices(M)] += rows * ridge
         if not lapack.cholesky(A):
             raise singular(ridge)
@@ -131,10 +131,10 @@ def solve(basis: Basis, sums: Floats, form: Form, rows: int, ridge: float) -> So
         return None
     weights = lapack.solve(A, B + np.outer(m, class_totals))
     error = _score_error(basis, form, A, spread, weights, rows)
-    return Solution(basis, form, A, Network(basis.landmarks, weights, basis.sigma), rows, ridge, error)
+    return Solution(basis, form, A, KernelModel(basis.landmarks, weights, basis.sigma), rows, ridge, error)
 
 
-def _score_error(basis: Basis, form: Form, L: Floats, spread: Floats, weights: Floats, rows: int) -> float:
+def _score_error(basis: Basis, form: SumForm, L: Floats, spread: Floats, weights: Floats, rows: int) -> float:
     """An estimate, usually a few times too high, of the error that rounding leaves in the scores.
 
     An error E in the matrix moves the scores by at most |L⁻¹Eα|/√n. Each task rounds entry (i, j) by about
@@ -152,7 +152,7 @@ def _score_error(basis: Basis, form: Form, L: Floats, spread: Floats, weights: F
 
 def fit_on_basis(
     basis: Basis, rows: Rows, ridge: float, mixed: bool = True, progress: Progress | None = None
-) -> tuple[Network, Floats]:
+) -> tuple[KernelModel, Floats]:
     """One site's network, and its leave-one-out outputs on the sampled rows.
 
     With fewer rows than landmarks it solves the smaller system (ΦΦᵀ + n·γ·I) W = Y.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.kernel import Kernel, Network, rows_per_task
+from ppdm_mpi.maths.kernel import Kernel, KernelModel, rows_per_task
 from ppdm_mpi.maths.threads import map_tiles
 
 #: Fewer kernel values than this are not worth two precisions.
@@ -20,7 +20,7 @@ _MOST_DOUBTS = 0.4
 _SAMPLE = 64
 
 
-def winners(network: Network, X: Floats, classes: int, mixed: bool = True) -> Ints:
+def winners(network: KernelModel, X: Floats, classes: int, mixed: bool = True) -> Ints:
     """For each row and each run of `classes` outputs, the place of the highest: (n, outputs/classes)."""
     chosen = np.empty((len(X), network.weights.shape[1] // classes), np.int64)
     doubts: NDArray[np.bool_] | slice = slice(None)
@@ -37,7 +37,7 @@ def winners(network: Network, X: Floats, classes: int, mixed: bool = True) -> In
 class _Rough:
     """The network in float32. A last column of weights, each centre's largest, sizes the error."""
 
-    def __init__(self, network: Network, classes: int) -> None:
+    def __init__(self, network: KernelModel, classes: int) -> None:
         self.kernel = Kernel(network.centres, network.sigma, np.float32)
         self._sigma, self._classes = network.sigma, classes
         largest = np.abs(network.weights).max(axis=1)

@@ -62,7 +62,7 @@ def end_run(
     if not orderly:
         world.abort_at_exit(notice.status)
     failure = mine if mine and mine.status == notice.status else notice.as_error()
-    failure.speaks = notice.rank == link.rank
+    failure.prints_here = notice.rank == link.rank
     return failure
 
 
@@ -76,10 +76,10 @@ def end_command(failure: PpdmError | None) -> PpdmError | None:
     except Exception as error:
         # The ranks cannot meet, and this one's own error is still the one to report.
         unjoined = explained(error, "meeting the other ranks")
-        if unjoined.speaks is None and world.started():
+        if unjoined.prints_here is None and world.started():
             world.abort_at_exit(1)
         failure = failure or unjoined
-        failure.speaks = unjoined.speaks
+        failure.prints_here = unjoined.prints_here
         return failure
     if link is None:
         return failure

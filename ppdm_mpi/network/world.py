@@ -27,7 +27,7 @@ def mpi() -> ModuleType:
         raise _unjoined(
             "no MPI library could be loaded. On a workstation run `pip install mpich`, or install this "
             "package with its `mpich` extra; on a cluster, load its MPI module first",
-            speaks=first_on_node(),
+            prints_here=first_on_node(),
         ) from error
     if not MPI.Is_initialized():
         with pmi.short_lines() if MPI.get_vendor()[0] == "MPICH" else nullcontext():
@@ -60,7 +60,7 @@ def communicator(
             f"{name} started {size} processes, but {vendor()} sees {size} separate worlds of size "
             f"{world.size}: the launcher does not belong to this MPI library. Use the library's own mpiexec, "
             "or `srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI",
-            speaks=rank == 0,
+            prints_here=rank == 0,
         )
     return world if world.size > 1 else None
 
@@ -116,7 +116,7 @@ def _load() -> ModuleType:
 def _call(MPI: ModuleType, function: str, *arguments: Any) -> None:
     # mpi4py holds the interpreter's lock while MPI starts and ends, which would silence the deadline.
     if code := getattr(ctypes.CDLL(MPI.__file__), function)(*arguments):
-        raise _unjoined(f"{function} failed with the error code {code}", speaks=True)
+        raise _unjoined(f"{function} failed with the error code {code}", prints_here=True)
 
 
 def _vendor_if_installed() -> str | None:
@@ -126,11 +126,11 @@ def _vendor_if_installed() -> str | None:
     return child.stdout.strip() or None
 
 
-def _unjoined(cause: str, speaks: bool) -> PpdmError:
+def _unjoined(cause: str, prints_here: bool) -> PpdmError:
     """An error that a process finds for itself, before the ranks can talk."""
-    if not speaks:
+    if not prints_here:
         # A launcher may end all processes when the first exits, and the one that speaks may be slower.
         time.sleep(2)
     error = PpdmError(cause)
-    error.speaks = speaks
+    error.prints_here = prints_here
     return error

@@ -20,14 +20,14 @@ import numpy as np
 
 from ppdm_mpi.data import screening
 from ppdm_mpi.data.cells import listing, quote
-from ppdm_mpi.data.matching import Plan, by_position, locate, match_names, plan_columns
+from ppdm_mpi.data.matching import ColumnPlan, by_position, locate, match_names, plan_columns
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Column, Schema, SiteData, indicators
-from ppdm_mpi.data.table import Header, Table, Words
+from ppdm_mpi.data.table import Header, Table, TextCells
 from ppdm_mpi.data.vocabulary import ABSENT, Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.scaling import Moments
-from ppdm_mpi.protocols.federation import Federation
 from ppdm_mpi.protocols.moments import column_moments
 from ppdm_mpi.protocols.vocabularies import Candidate, agree_on_values
 
@@ -143,7 +143,7 @@ class Negotiation:
         counts = {name: agreed.counts for name, agreed in values.items()}
         return Agreed(SiteData(replace(schema, columns=tuple(columns)), X, y), rows, moments, present, counts)
 
-    async def _agree_on_columns(self, table: Table | None) -> Plan | None:
+    async def _agree_on_columns(self, table: Table | None) -> ColumnPlan | None:
         headers = await self.fed.gather("column names", None if table is None else table.header)
         holders: dict[Header, list[int]] = {}
         for site, header in enumerate(headers or ()):
@@ -154,14 +154,14 @@ class Negotiation:
         )
         if (chosen := await self.fed.broadcast("column names", chosen)) is None:
             return None
-        plan = Plan(**{**chosen, "layout": _header(chosen["layout"])})
+        plan = ColumnPlan(**{**chosen, "layout": _header(chosen["layout"])})
         for problem in plan.problems:
             self.report(FederationError(problem))
         for warning in plan.warnings:
             self.site.announce(warning)
         return plan
 
-    def _own_rows(self, table: Table | None, plan: Plan, label: str | None) -> Table:
+    def _own_rows(self, table: Table | None, plan: ColumnPlan, label: str | None) -> Table:
         """This site's table without unlabelled rows, or an empty one if it cannot be used. Sets `places`."""
         nothing = Table(plan.layout, np.empty((0, len(plan.layout.names))))
         if table is None:
@@ -190,7 +190,7 @@ class Negotiation:
         return table
 
     async def _agree_on_kinds(
-        self, table: Table, plan: Plan, label: str | None
+        self, table: Table, plan: ColumnPlan, label: str | None
     ) -> tuple[int, dict[str, int], set[str], list[Candidate]]:
         """The federation's rows, each feature's count, the numeric features, and the other columns."""
         names = [*plan.features, *([label] if label else [])]
@@ -202,7 +202,7 @@ class Negotiation:
         if label and self.declared.classes:
             fixed[label] = self.declared.classes
         own = np.zeros((len(names) + 1, _FAULTY + 1), dtype=np.int64)
-        cells: dict[str, Words] = {}
+        cells: dict[str, TextCells] = {}
         for name, findings in zip(names, own, strict=False):
             if name in self.places:
                 kind = "label" if name == label else plan.kinds.get(name)
@@ -221,7 +221,7 @@ class Negotiation:
             if all_sites[_NUMBERS] and all_sites[_WORDS]:
                 self._refuse_mixture(table, name, mine, all_sites)
             elif all_sites[_WORDS] or name == label:
-                column = cells.get(name, Words(np.empty(0, dtype=np.int32), []))
+                column = cells.get(name, TextCells(np.empty(0, dtype=np.int32), []))
                 candidates.append(Candidate(name, column, name == label, name in plan.kinds, fixed.get(name)))
             elif all_sites[_PRESENT] >= self.fed.min_rows:
                 numeric.add(name)
@@ -247,7 +247,7 @@ class Negotiation:
 
     def _screen(
         self, table: Table, name: str, kind: str | None, fixed: Vocabulary | None
-    ) -> tuple[list[int], int, Words | None]:
+    ) -> tuple[list[int], int, TextCells | None]:
         """This site's findings on one column, its values present, and its cells if they may be categories."""
         j = self.places[name]
         try:

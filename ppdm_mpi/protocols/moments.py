@@ -13,9 +13,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.scaling import Moments
-from ppdm_mpi.protocols.federation import Federation
 
 # Values in a tile: it stays in cache, and has so few rows that adding them one by one is accurate.
 TILE_VALUES = 1 << 16

@@ -22,11 +22,11 @@ import numpy as np
 from ppdm_mpi.data import screening, spelling
 from ppdm_mpi.data.cells import fold, listing, quote
 from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES
-from ppdm_mpi.data.table import Words
+from ppdm_mpi.data.table import TextCells
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Ints
-from ppdm_mpi.protocols.federation import Federation
 
 _BUCKETS = 2048
 
@@ -35,7 +35,7 @@ class Candidate(NamedTuple):
     """The label, or a column of categories. Only `cells` differs between sites."""
 
     name: str
-    cells: Words
+    cells: TextCells
     is_label: bool
     #: The user has said that it holds categories.
     vouched: bool

@@ -18,9 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.protocols.checkpoints import Checkpoint, State
+from ppdm_mpi.federation.checkpoints import Checkpoint, State
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
-from ppdm_mpi.storage.hdf5 import Stored, read_file, stored_kind, write_file
+from ppdm_mpi.storage.hdf5 import FileContents, read_file, stored_kind, write_file
 
 VERSION = 1
 
@@ -118,7 +118,7 @@ class FolderCheckpoint(Checkpoint):
         return self._folder / f"{name}-{step:06d}.h5"
 
 
-def _read(path: Path) -> Stored:
+def _read(path: Path) -> FileContents:
     try:
         return read_file(path, "checkpoint", VERSION)
     except InputError as error:

@@ -23,7 +23,7 @@ from ppdm_mpi.maths.mixture.calibration import LEVELS, Calibration, Levels
 from ppdm_mpi.maths.mixture.monitor import Monitor
 from ppdm_mpi.protocols.dictionary.results import Comparison, Dictionary, Profile
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.hdf5 import Stored, read_file, write_file
+from ppdm_mpi.storage.hdf5 import FileContents, read_file, write_file
 
 VERSION = 1
 SHARED_KIND, PRIVATE_KIND = "dictionary", "dictionary-site"
@@ -162,7 +162,7 @@ def _shared_contents(stored: StoredDictionary) -> tuple[dict[str, Any], dict[str
     return meta, arrays
 
 
-def _read_shared(file: Stored) -> StoredDictionary:
+def _read_shared(file: FileContents) -> StoredDictionary:
     meta = file.meta
     try:
         schema = Schema.from_json(meta["schema"])
@@ -184,7 +184,7 @@ def _read_shared(file: Stored) -> StoredDictionary:
         raise file.damaged(f"its contents make no sense ({error})") from None
 
 
-def _read_atoms(file: Stored, group: str, family: Family, count: int) -> Atoms:
+def _read_atoms(file: FileContents, group: str, family: Family, count: int) -> Atoms:
     means = file.array(f"{group}/means", [count, family.dimension])
     atoms = Atoms(
         means, file.array(f"{group}/precisions", [count, *family.precision_shape(family.dimension)])
@@ -195,7 +195,7 @@ def _read_atoms(file: Stored, group: str, family: Family, count: int) -> Atoms:
     return atoms
 
 
-def _read_private(file: Stored, shared: Dictionary) -> Profile:
+def _read_private(file: FileContents, shared: Dictionary) -> Profile:
     own, count = file.meta["site"], len(shared.atoms)
     weights = file.array("site/weights", [count])
     if weights.min() <= 0 or abs(weights.sum() - 1) > 1e-9:

@@ -23,7 +23,7 @@ from ppdm_mpi.storage.atomic import PathLike, replacing
 
 
 @dataclass(frozen=True)
-class Stored:
+class FileContents:
     path: str
     version: int
     meta: Any
@@ -75,7 +75,7 @@ def write_file(
         temporary.write_bytes(image.getbuffer())
 
 
-def read_file(path: PathLike, kind: str, version: int) -> Stored:
+def read_file(path: PathLike, kind: str, version: int) -> FileContents:
     """Read a whole file of this kind and at most this format version."""
     import h5py
 
@@ -93,7 +93,7 @@ def read_file(path: PathLike, kind: str, version: int) -> Stored:
             arrays = _read_group(file, "", name, [os.path.getsize(name)])
             if file.attrs.get("checksum") != _checksum(arrays).encode():
                 raise ValueError("its checksum does not match its contents")
-        return Stored(name, found, json.loads(arrays.pop("meta").tobytes()), arrays)
+        return FileContents(name, found, json.loads(arrays.pop("meta").tobytes()), arrays)
     except InputError:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:

@@ -10,13 +10,13 @@ import numpy as np
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.classifier import Classifier, Nearest, Rule, Vote, Weighted
-from ppdm_mpi.maths.kernel import Network
+from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.scaling import Scaler
-from ppdm_mpi.protocols.classifier.results import Trained
-from ppdm_mpi.protocols.classifier.scoring import Assessment
-from ppdm_mpi.protocols.classifier.settings import Settings
+from ppdm_mpi.protocols.supervised.results import Trained
+from ppdm_mpi.protocols.supervised.scoring import Assessment
+from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.hdf5 import Stored, read_file, write_file
+from ppdm_mpi.storage.hdf5 import FileContents, read_file, write_file
 
 KIND = "model"
 VERSION = 1
@@ -93,7 +93,7 @@ def load_model(path: PathLike) -> Model:
         raise file.damaged(f"its contents do not fit together ({type(error).__name__}: {error})") from None
 
 
-def _model_in(file: Stored) -> Model:
+def _model_in(file: FileContents) -> Model:
     meta = file.meta
     schema, settings, sites = (
         Schema.from_json(meta["schema"]),
@@ -114,7 +114,7 @@ def _model_in(file: Stored) -> Model:
     return Model(schema, trained, seconds, list(map(str, meta["disclosure"])), dict(meta["run"]))
 
 
-def _classifier_in(file: Stored, settings: Settings, sites: int, d: int, C: int) -> Classifier:
+def _classifier_in(file: FileContents, settings: Settings, sites: int, d: int, C: int) -> Classifier:
     scaler = Scaler(file.array("scaling/shift", (d,)), file.array("scaling/scale", (d,)))
     sigma, sharpness = settings.sigma, float(file.meta["sharpness"])
     if not (sigma and settings.ridge and (scaler.scale > 0).all() and 0 < sharpness < np.inf):
@@ -131,17 +131,17 @@ def _classifier_in(file: Stored, settings: Settings, sites: int, d: int, C: int)
             raise ValueError("its modules' sizes are wrong")
         weights = file.array("modules/weights", (int(sizes.sum()), C))
         for part in map(slice, sizes.cumsum() - sizes, sizes.cumsum()):
-            modules.append(Network(centres[part] if settings.exact else centres, weights[part], sigma))
+            modules.append(KernelModel(centres[part] if settings.exact else centres, weights[part], sigma))
 
     network = None
     if isinstance(rule, Weighted) and settings.exact:
         network = rule.merged(modules)
     elif rule is None or isinstance(rule, Weighted):
-        network = Network(centres, file.array("weights", (len(centres), C)), sigma)
+        network = KernelModel(centres, file.array("weights", (len(centres), C)), sigma)
     return Classifier(scaler, network, rule, tuple(modules), sharpness)
 
 
-def _rule_in(file: Stored, settings: Settings, sites: int, d: int, C: int) -> Rule:
+def _rule_in(file: FileContents, settings: Settings, sites: int, d: int, C: int) -> Rule:
     if settings.combiner == "vote":
         return Vote()
     if settings.combiner != "nearest":

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.data.paper_tables import TABLES
+from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.jobs import experiment, reproduce
-from ppdm_mpi.protocols.federation import Policy
 from tests.classifiers import blobs
 
 QUICK = ("reproduce", "--dataset", "iris", "--repeats", 2, "--privacy", "none")
@@ -47,5 +47,5 @@ def test_test_rows_take_no_part_in_training(monkeypatch):
     monkeypatch.setattr(
         experiment, "train_classifier", lambda fed, X, *rest: seen.update(X[:, 0]) or train(fed, X, *rest)
     )
-    experiment.Experiment().errors(X, y, 4, Policy(), np.random.default_rng(0))
+    experiment.Experiment().errors(X, y, 4, Terms(), np.random.default_rng(0))
     assert len(seen) == 70

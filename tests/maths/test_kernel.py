@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ppdm_mpi.maths import lapack
-from ppdm_mpi.maths.kernel import Kernel, Network
+from ppdm_mpi.maths.kernel import Kernel, KernelModel
 from ppdm_mpi.maths.threads import map_tiles, use_threads
 from tests import reference
 
@@ -20,7 +20,7 @@ def test_tiled_outputs_equal_the_naive_ones(rows, centres, features, sigma, thre
         rng.normal(size=(centres, 3)),
     )
     with use_threads(threads):
-        outputs = Network(Z, W, sigma).outputs(X)
+        outputs = KernelModel(Z, W, sigma).outputs(X)
     np.testing.assert_allclose(outputs, reference.kernel(X, Z, sigma) @ W, atol=1e-10)
 
 
@@ -50,7 +50,7 @@ def test_extreme_rows_and_widths_stay_finite(sigma):
 
 def test_working_memory_does_not_grow_with_the_rows():
     rng = np.random.default_rng(0)
-    network, peaks = Network(rng.normal(size=(500, 4)), rng.normal(size=(500, 1)), 1.0), []
+    network, peaks = KernelModel(rng.normal(size=(500, 4)), rng.normal(size=(500, 1)), 1.0), []
     for rows in (5_000, 50_000):
         X = rng.normal(size=(rows, 4))
         tracemalloc.start()

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ppdm_mpi.maths import ridge
-from ppdm_mpi.maths.basis import Basis, Form, normal_sums
+from ppdm_mpi.maths.basis import Basis, SumForm, normal_sums
 from ppdm_mpi.maths.paths import PrimalPath, dual_path
 from tests import reference
 from tests.classifiers import all_rows, blobs
@@ -30,14 +30,16 @@ def test_every_leave_one_out_equals_refitting(size):
     F, penalties = basis.features(X), np.array([7.0, 0.3])
     found = [
         ridge.fit_on_basis(basis, rows, 0.01)[1],
-        ridge.solve(basis, normal_sums(basis, rows, Form.DOUBLE), Form.DOUBLE, 30, 0.01).leave_one_out(rows),
+        ridge.solve(basis, normal_sums(basis, rows, SumForm.DOUBLE), SumForm.DOUBLE, 30, 0.01).leave_one_out(
+            rows
+        ),
         dual_path(F @ F.T, rows, penalties)[1][1],
         PrimalPath.of(F.T * w @ F, F.T * w @ Y, penalties).leave_one_out(F, Y, w)[1],
     ]
     np.testing.assert_allclose(found, [naive] * 4, atol=1e-8)
 
 
-@pytest.mark.parametrize("form", [Form.SINGLE, Form.DOUBLE])
+@pytest.mark.parametrize("form", [SumForm.SINGLE, SumForm.DOUBLE])
 def test_quick_sums_are_accurate_refined_or_declined(form):
     rows, Z, outcomes = all_rows(*blobs(5000, features=6), [1, 2, 0.5]), landmarks(120, 6), set()
     for sigma in 2.0 ** np.arange(0, 4.1, 0.25):
@@ -47,14 +49,16 @@ def test_quick_sums_are_accurate_refined_or_declined(form):
             solution = solution.refined(solution.residuals(rows))
         outcomes.add("declined" if solution is None else "accurate" if solution is first else "refined")
         if solution:
-            wanted = ridge.solve(basis, normal_sums(basis, rows, Form.WHITENED), Form.WHITENED, 5000, 1e-9)
+            wanted = ridge.solve(
+                basis, normal_sums(basis, rows, SumForm.WHITENED), SumForm.WHITENED, 5000, 1e-9
+            )
             errors = solution.network.outputs(rows.X) - wanted.network.outputs(rows.X)
             assert np.sqrt(np.square(errors).mean()) < form.value
     assert outcomes == {"accurate", "refined", "declined"}
 
 
 def test_a_fit_goes_on_to_the_next_form(monkeypatch):
-    monkeypatch.setattr(ridge, "forms_for", lambda *given: list(Form))
+    monkeypatch.setattr(ridge, "forms_for", lambda *given: list(SumForm))
     rows, Z = all_rows(*blobs(400)), landmarks(60)
     network, _ = ridge.fit_on_basis(Basis(Z, 20), rows, 1e-9)
     naive = reference.basis_module(rows.X, rows.targets(), Z, 20, 400e-9)
@@ -63,7 +67,7 @@ def test_a_fit_goes_on_to_the_next_form(monkeypatch):
 
 def test_forms_follow_the_work_and_the_conditioning():
     narrow, wide = Basis(landmarks(500, 16), 3), Basis(landmarks(500, 2), 3)
-    assert ridge.forms_for(narrow, 1000, 1e-6, True) == [Form.WHITENED]
-    assert ridge.forms_for(narrow, 10**6, 1e-6, True) == list(Form)
-    assert ridge.forms_for(narrow, 10**6, 1e-6, False) == [Form.DOUBLE, Form.WHITENED]
-    assert ridge.forms_for(wide, 10**6, 1e-9, True) == [Form.WHITENED]
+    assert ridge.forms_for(narrow, 1000, 1e-6, True) == [SumForm.WHITENED]
+    assert ridge.forms_for(narrow, 10**6, 1e-6, True) == list(SumForm)
+    assert ridge.forms_for(narrow, 10**6, 1e-6, False) == [SumForm.DOUBLE, SumForm.WHITENED]
+    assert ridge.forms_for(wide, 10**6, 1e-9, True) == [SumForm.WHITENED]

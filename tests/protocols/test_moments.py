@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.network.scheduler import simulate
-from ppdm_mpi.protocols.federation import Federation, Policy
 from ppdm_mpi.protocols.moments import column_moments
 from tests.helpers import federate
 
 
-def moments_of(X, cuts, **policy):
+def moments_of(X, cuts, **terms):
     parts = np.split(X, cuts)
-    results = federate(len(parts), lambda fed: column_moments(fed, parts[fed.site.index]), **policy)
+    results = federate(len(parts), lambda fed: column_moments(fed, parts[fed.site.index]), **terms)
     assert len({(each.count.tobytes(), each.mean.tobytes(), each.std.tobytes()) for each in results}) == 1
     return results[0]
 
@@ -70,7 +71,7 @@ def test_a_column_of_too_few_values_is_never_summed():
     topics = set()
     simulate(
         3,
-        lambda site: column_moments(Federation(site, Policy(min_rows=16)), X),
+        lambda site: column_moments(Federation(site, Terms(min_rows=16)), X),
         on_send=lambda message: topics.add(message.topic),
     )
     assert topics == {"public keys", "column counts"}

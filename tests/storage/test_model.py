@@ -6,7 +6,7 @@ import pytest
 
 from ppdm_mpi import api
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.protocols.classifier.settings import CHOICES, Settings
+from ppdm_mpi.protocols.supervised.settings import CHOICES, Settings
 from ppdm_mpi.storage.hdf5 import read_file, write_file
 from ppdm_mpi.storage.model import load_model
 from tests.classifiers import EXACT, blobs, dealt, write_sites

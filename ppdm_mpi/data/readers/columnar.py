@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ppdm_mpi.data.table import Words, decode
+from ppdm_mpi.data.table import TextCells, decode
 from ppdm_mpi.maths.arrays import Floats
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -27,7 +27,7 @@ def to_vector(array: pa.Array, dtype: type, null: float) -> NDArray[Any]:
     return np.where(valid, values, dtype(null))
 
 
-def to_cells(array: pa.Array, decimal: str | None) -> tuple[Floats, Words | None]:
+def to_cells(array: pa.Array, decimal: str | None) -> tuple[Floats, TextCells | None]:
     """The numbers and words of a column of type float64 or TEXT."""
     if array.type == pa.float64():
         return to_vector(array, np.float64, np.nan), None

@@ -80,9 +80,9 @@ class _Parser:
                 return table
         except pa.ArrowInvalid:
             pass
-        data, lines, hollow = self._scrub(data, block.line)
-        if hollow:
-            note = f"rows of empty cells are left out, from line {hollow[0]}; write ? to keep them"
+        data, lines, empty_lines = self._scrub(data, block.line)
+        if empty_lines:
+            note = f"rows of empty cells are left out, from line {empty_lines[0]}; write ? to keep them"
             block = block._replace(notes=(*block.notes, note))
         if not len(lines):
             nothing = np.empty((0, len(self.layout.used)))
@@ -113,14 +113,14 @@ class _Parser:
             (line.decode().replace("\0", "") + "\n" for line in lines),
             delimiter=self.delimiter,
         )
-        rows, starts, hollow, at = [], [], [], 0
+        rows, starts, empty_lines, at = [], [], [], 0
         for cells in reader:
             start, at = at, reader.line_num
             if at - start > 1 or (cells and cells[-1].endswith("\n")):
                 self._check_quotes(cells, lines[at - 1], first + start)
             if self.blank.fullmatch(lines[start]) or self._is_heading(cells):
                 if len(cells) == self.layout.width and not any(cells):
-                    hollow.append(first + start)
+                    empty_lines.append(first + start)
                 continue
             row = b"\n".join(lines[start:at])
             if (surplus := len(cells) - self.layout.width) != 0:
@@ -134,7 +134,7 @@ class _Parser:
                     raise ragged(self.file, first + start, len(cells), self.layout.width)
             rows.append(row)
             starts.append(first + start)
-        return b"\n".join([*rows, b""]), np.array(starts, dtype=np.int64), hollow
+        return b"\n".join([*rows, b""]), np.array(starts, dtype=np.int64), empty_lines
 
     def _check_quotes(self, cells: list[str], last_line: bytes, line: int) -> None:
         """A quote that is never closed swallows the rows after it."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.data.limits import check_size
-from ppdm_mpi.data.table import Table, Words
+from ppdm_mpi.data.table import Table, TextCells
 from ppdm_mpi.maths.memory import available_bytes
 
 
@@ -51,7 +51,9 @@ def concatenate(batches: Iterable[Table], expected: float = 1) -> Table:
         notes.update(dict.fromkeys(batch.notes))
         batch = next(stream, None)
     numbers.resize((stop, width), refcheck=False)
-    words = {j: Words(np.full(len(numbers), -1, dtype=np.int32), list(index)) for j, index in indices.items()}
+    words = {
+        j: TextCells(np.full(len(numbers), -1, dtype=np.int32), list(index)) for j, index in indices.items()
+    }
     for j, column in pieces.items():
         for start, codes in column:
             words[j].codes[start : start + len(codes)] = codes

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ppdm_mpi.data.cells import LABEL_NAMES, PLACEHOLDERS, TWO_FACED, clean, quote, read_cell
+from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, LABEL_NAMES, PLACEHOLDERS, clean, quote, read_cell
 from ppdm_mpi.data.limits import check_size
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Header
@@ -134,7 +134,7 @@ def _is_header(
         return True
     flags = {clean(c) for c in (options.label, *options.drop, *options.categorical) if isinstance(c, str)}
     columns = {j: [clean(row[j]) for row in body if j < len(row)] for j in range(len(cells))} if body else {}
-    words = [j for j, cell in enumerate(cells) if _kind(cell) is str and not TWO_FACED.fullmatch(cell)]
+    words = [j for j, cell in enumerate(cells) if _kind(cell) is str and not AMBIGUOUS_NUMBER.fullmatch(cell)]
     new = [j for j in words if cells[j] not in columns.get(j, ())]
     if any(cells[j] in flags or cells[j].casefold() in LABEL_NAMES for j in new):
         return True

@@ -11,7 +11,7 @@ from sklearn.datasets import load_svmlight_file
 
 from ppdm_mpi.data.limits import check_size
 from ppdm_mpi.data.readers.bytestream import Block
-from ppdm_mpi.data.table import TARGET, Header, Table, Words, decode, row_batches
+from ppdm_mpi.data.table import TARGET, Header, Table, TextCells, decode, row_batches
 from ppdm_mpi.errors import InputError
 
 
@@ -39,7 +39,7 @@ def read_libsvm(file: str, blocks: Iterator[Block]) -> Iterator[Table]:
         width = len(header.names)
         for rows in row_batches(len(lines), width):
             numbers = np.column_stack([X[rows].toarray()[:, first : last + 1], y[rows]])
-            worded = {} if words is None else {width - 1: Words(words.codes[rows], words.levels)}
+            worded = {} if words is None else {width - 1: TextCells(words.codes[rows], words.levels)}
             yield Table(header, numbers, worded, file, np.array(lines[rows]), block.notes)
 
 

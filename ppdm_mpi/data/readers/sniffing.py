@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ppdm_mpi.data.cells import TWO_FACED, quote
+from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, quote
 from ppdm_mpi.data.limits import MAX_LINE_BYTES
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers.bytestream import Block
@@ -109,7 +109,7 @@ def _decimal_mark(file: str, rows: Sequence[Record], delimiter: str) -> str | No
     for record in rows:
         for cell in record.cells:
             if fraction := _FRACTION.fullmatch(cell := cell.strip()):
-                if TWO_FACED.fullmatch(cell):
+                if AMBIGUOUS_NUMBER.fullmatch(cell):
                     two_faced = two_faced or (cell, record.line)
                 elif cell.count(fraction[1]) == 1:
                     marks.add(fraction[1])

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from ppdm_mpi.data.cells import TWO_FACED, listing, quote
+from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, listing, quote
 from ppdm_mpi.data.limits import check_bytes
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers.bytestream import Block, reading
@@ -82,6 +82,6 @@ def _blocks(file: str, sheet: Any, skip: int) -> Iterator[Block]:
 
 def _cell(value: object) -> str:
     text = "" if value is None else " ".join(str(value).split())
-    if isinstance(value, float) and TWO_FACED.fullmatch(text):
+    if isinstance(value, float) and AMBIGUOUS_NUMBER.fullmatch(text):
         return text + "0"  # a number cell is never in doubt about its decimal mark
     return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text

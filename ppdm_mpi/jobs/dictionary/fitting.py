@@ -17,6 +17,7 @@ from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.screening import counts_rows
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import FederationError, InputError, PpdmError
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.dictionary.scoring import supported_batches
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
@@ -31,7 +32,6 @@ from ppdm_mpi.protocols.dictionary import (
     learn_dictionary,
 )
 from ppdm_mpi.protocols.dictionary.markers import site_markers
-from ppdm_mpi.protocols.federation import Federation
 from ppdm_mpi.storage import dictionary as storage
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
 from ppdm_mpi.storage.dictionary import StoredDictionary

@@ -8,6 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from ppdm_mpi.errors import PpdmError
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.mixture import Family
 from ppdm_mpi.maths.mixture.holdout import HeldOut, LastStep
@@ -15,7 +17,6 @@ from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.protocols.dictionary.results import Comparison
 from ppdm_mpi.protocols.dictionary.search import Search, search_atoms
-from ppdm_mpi.protocols.federation import Federation, Policy
 from ppdm_mpi.protocols.moments import column_moments
 
 FEWEST_ROWS = 10
@@ -29,10 +30,10 @@ def compare_with_alone(fed: Federation, together: HeldOut, X: Floats, atoms: int
     """
     if len(X) < max(FEWEST_ROWS, fed.min_rows):
         return []
-    policy = Policy(seed=fed.seed, min_rows=fed.min_rows)
+    terms = Terms(seed=fed.seed, min_rows=fed.min_rows)
 
     async def program(site: Site) -> LastStep:
-        return await _fit(Federation(site, policy), together.mixtures[0].family, X, atoms, fed.site.progress)
+        return await _fit(Federation(site, terms), together.mixtures[0].family, X, atoms, fed.site.progress)
 
     try:
         (alone,) = simulate(1, program)

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.mixture import Mixture
-from ppdm_mpi.protocols.federation import Federation
 
 
 @dataclass(frozen=True)

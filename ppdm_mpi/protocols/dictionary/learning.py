@@ -12,13 +12,13 @@ from dataclasses import asdict
 import numpy as np
 
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import FAMILIES, Columns, Family, Mixture
 from ppdm_mpi.maths.mixture.holdout import HeldOut, LastStep
 from ppdm_mpi.protocols.dictionary.alone import compare_with_alone
 from ppdm_mpi.protocols.dictionary.results import Dictionary, DictionarySettings, Profile
 from ppdm_mpi.protocols.dictionary.search import MOST_FINAL_STEPS, Search, search_atoms
-from ppdm_mpi.protocols.federation import Federation
 from ppdm_mpi.protocols.moments import column_moments
 
 DISCLOSURE = (

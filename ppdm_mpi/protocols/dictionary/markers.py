@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.protocols.federation import Federation
 
 FEWEST_ROWS = 5  # with fewer, a column can be constant by chance
 

@@ -19,11 +19,11 @@ from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.federation.checkpoints import resume
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.mixture import Atoms, Family, Mixture, reshaping
-from ppdm_mpi.protocols.checkpoints import resume
 from ppdm_mpi.protocols.dictionary.em import Step, em_step, fewest_rows
-from ppdm_mpi.protocols.federation import Federation
 
 GROWTH = 1.5
 STEPS_AFTER_SPLIT = 6

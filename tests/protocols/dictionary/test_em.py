@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.mixture import GaussianMixture
 
+from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.mixture import NO_PRIOR, Atoms, Mixture
 from ppdm_mpi.protocols.dictionary.em import em_step
-from ppdm_mpi.protocols.federation import Federation
 from tests.helpers import federate
 from tests.mixtures import KINDS, Planted, naive_twin, some_mixture
 
 
-def steps(parts, start, count, **policy):
+def steps(parts, start, count, **terms):
     """Each site's mixture after `count` steps, and the objectives on the way."""
 
     async def program(fed):
@@ -21,7 +21,7 @@ def steps(parts, start, count, **policy):
             mixture, objectives = step.after, objectives + step.objectives
         return mixture, objectives
 
-    results = federate(len(parts), program, **policy)
+    results = federate(len(parts), program, **terms)
     return [mixture for mixture, _ in results], np.array(results[0][1])
 
 

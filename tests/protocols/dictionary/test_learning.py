@@ -65,8 +65,8 @@ def test_every_graph_privacy_mode_and_schedule_gives_the_same_bits(monkeypatch):
     plain = fit(parts, 2, "diagonal", privacy="none")[0]
     assert len(plain.atoms) == 2
     graphs = ("hypercube", "inverse-chord", "cycle", "random-regular", ring)
-    for policy in [*({"graph": graph} for graph in graphs), {"privacy": "chunks"}, {"shuffle": 3}]:
-        found = fit(parts, 2, "diagonal", **policy)[0]
+    for terms in [*({"graph": graph} for graph in graphs), {"privacy": "chunks"}, {"shuffle": 3}]:
+        found = fit(parts, 2, "diagonal", **terms)[0]
         assert (found.means == plain.means).all() and (found.history == plain.history).all()
 
 

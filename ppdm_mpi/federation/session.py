@@ -1,0 +1,204 @@
+"""One site's handle on the federation: exact sums over all sites, gather and broadcast.
+
+Every sum is Σ_i x_i in fixed point modulo 2⁶⁴, so its bits are the same at every site, on every graph and in
+every privacy mode. All sites learn the total. What else they can learn depends on the mode: see `masks`,
+`chunks`, and for sums in the clear `hypercube` and `consensus`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.checkpoints import Checkpoint
+from ppdm_mpi.federation.sums.chunks import Chunks, describe_chunks
+from ppdm_mpi.federation.sums.consensus import Consensus
+from ppdm_mpi.federation.sums.hypercube import hypercube_sum
+from ppdm_mpi.federation.sums.masks import Masks, describe_masks, random_words
+from ppdm_mpi.federation.sums.tree import Tree
+from ppdm_mpi.federation.terms import Terms
+from ppdm_mpi.maths import fixed_point
+from ppdm_mpi.maths.arrays import Floats, Ints, Words
+from ppdm_mpi.maths.graphs import Graph
+from ppdm_mpi.network.site import Site
+
+# The exponents that the first scale round asks about: each usual one, and every 64th of the rest.
+_THRESHOLDS = np.union1d(
+    np.arange(-32, 48), np.arange(fixed_point.LOWEST_EXPONENT, fixed_point.HIGHEST_EXPONENT + 1, 64)
+)
+
+
+class Federation:
+    """All sites must call the same methods in the same order, with arrays of the same shapes.
+
+    A `topic` names the quantity in the ledger, and may be used any number of times.
+    """
+
+    def __init__(self, site: Site, terms: Terms, checkpoint: Checkpoint | None = None) -> None:
+        self.site = site
+        self.terms = terms
+        self.seed = terms.seed
+        self.min_rows = terms.min_rows
+        self.checkpoint = Checkpoint() if checkpoint is None else checkpoint
+        self._add: Callable[[str, Words], Awaitable[Words]] | None = None
+
+    async def sum(self, topic: str, values: ArrayLike, bound: ArrayLike | None = None) -> Floats:
+        """The sum over sites. With n sites, each term is rounded by at most n·2⁻⁶² of the bound.
+
+        `bound` is a public bound on the magnitude of every site's entries: a scalar, or an array that
+        broadcasts. Without it, one more round finds the power of two above the largest entry at any site.
+        """
+        array = np.asarray(values, np.float64)
+        flat = array.reshape(-1)
+        largest = _largest(topic, flat)
+        limit = None if bound is None else _checked_bound(topic, array, largest, bound)
+        if self.site.count == 1 or flat.size == 0:
+            return array.copy()
+        if limit is None:
+            limit = math.ldexp(0.5, await self._largest_exponent(topic, largest))
+        scale = fixed_point.scale_for(limit, self.site.count)
+        words = await self._sum_words(topic, fixed_point.encode(flat, scale))
+        try:
+            with np.errstate(over="raise"):
+                return fixed_point.decode(words, scale).reshape(array.shape)
+        except FloatingPointError:
+            raise _overflow(topic) from None
+
+    async def sum_counts(self, topic: str, values: ArrayLike) -> Ints:
+        """The exact sum of integers."""
+        array = np.asarray(values)
+        if array.size == 0:
+            return array.astype(np.int64)
+        if array.dtype.kind not in "biu":
+            raise TypeError(f"{topic}: counts must be integers, not {array.dtype}")
+        bits = fixed_point.value_bits(self.site.count)
+        if max(int(array.max()), -int(array.min())) >> bits:
+            raise InputError(f"cannot sum {topic}: a count reaches 2^{bits}, so the total might not fit")
+        counts = array.astype(np.int64, order="C")
+        if self.site.count == 1:
+            return counts
+        words = await self._sum_words(topic, counts.reshape(-1).view(np.uint64))
+        return words.astype(np.int64).reshape(array.shape)
+
+    async def sum_exact(self, topic: str, values: ArrayLike) -> Floats:
+        """The correctly rounded sum, whatever the magnitudes. It sends 67 words for each entry.
+
+        Sites learn the total before it is rounded, whose last digits are those of the smallest term.
+        """
+        array = np.asarray(values, np.float64)
+        flat = array.reshape(-1)
+        _largest(topic, flat)
+        if self.site.count == 1 or flat.size == 0:
+            return array.copy()
+        noise = random_words(flat.size * fixed_point.WIDE_LIMBS)
+        words = await self._sum_words(topic, fixed_point.encode_wide(flat, noise, self.site.count))
+        try:
+            return fixed_point.decode_wide(words).reshape(array.shape)
+        except OverflowError:
+            raise _overflow(topic) from None
+
+    async def gather(self, topic: str, value: Any, kind: str = "public") -> list[Any] | None:
+        """Every site's value (JSON or one array) at site 0, and None elsewhere. Sites on the way see it."""
+        return await self._tree.gather(topic, value, kind)
+
+    async def broadcast(self, topic: str, value: Any, kind: str = "public") -> Any:
+        """Site 0's value (JSON or one array), at every site."""
+        return await self._tree.broadcast(topic, value, kind)
+
+    async def _largest_exponent(self, topic: str, largest: float) -> int:
+        """The least e with every site's `largest` below 2^e, by an OR over sites for each threshold.
+
+        A site adds a random word at each threshold that it passes, so a total shows whether any site passed,
+        and neither which nor how many. A site can take its own words out, and so learns e for the others.
+        """
+        own = math.frexp(largest)[1] if largest else fixed_point.LOWEST_EXPONENT
+        thresholds = _THRESHOLDS
+        while True:
+            votes = random_words(thresholds.size) * (thresholds < own)
+            passed = np.count_nonzero(await self._sum_words(f"{topic} (scale)", votes))
+            if passed == 0 or thresholds[passed] - thresholds[passed - 1] == 1:
+                return int(thresholds[passed])
+            thresholds = np.arange(thresholds[passed - 1], thresholds[passed] + 1)
+
+    async def _sum_words(self, topic: str, words: Words) -> Words:
+        if self._add is None:
+            self._add = await self._connect()
+        return await self._add(topic, words)
+
+    async def _connect(self) -> Callable[[str, Words], Awaitable[Words]]:
+        """Agree on what sums need, say what they will disclose, and return the function that sums words."""
+        site, terms, graph, tree = self.site, self.terms, self._graph, self._tree
+        # glibc hands freed blocks back to the kernel until it has seen a larger one freed. Without this
+        # block, faulting the buffers in again triples the time of each sum of 100,000 values.
+        np.empty(1 << 20)
+        if site.count == 2:
+            site.announce(
+                "with only two sites, each can subtract its own part from a total and learn the other's. "
+                "Bring in a third site, or go on only if the two may see each other's statistics"
+            )
+        if graph is not None:
+            consensus = await Consensus.agree(tree, graph, terms.step == "chebyshev")
+            if terms.privacy == "chunks":
+                chunks = await Chunks.agree(tree, graph, consensus, terms.breach)
+                site.disclose(describe_chunks(graph, len(chunks.neighbours)))
+                return chunks.sum
+        masks = await Masks.agree(tree) if terms.privacy == "masks" else None
+        kind = "unmasked" if masks is None else "masked"
+        site.disclose(_IN_THE_CLEAR if masks is None else describe_masks(site.count))
+
+        def add(topic: str, words: Words) -> Awaitable[Words]:
+            if masks is not None:
+                masks.apply(words)
+            if graph is None:
+                return hypercube_sum(site, topic, kind, words)
+            return consensus.sum(topic, kind, words, graph.neighbours[site.index])
+
+        return add
+
+    @cached_property
+    def _graph(self) -> Graph | None:
+        def build() -> Graph | None:
+            self.terms.check(self.site.count)
+            return self.terms.build_graph(self.site.count)
+
+        return self.site.shared(("graph", self.terms), build)
+
+    @cached_property
+    def _tree(self) -> Tree:
+        graph = self._graph
+        if graph is None:
+            return Tree.binomial(self.site)
+        return Tree.spanning(self.site, graph, self.site.shared(("tree", self.terms), graph.parents))
+
+
+_IN_THE_CLEAR = (
+    "Sums were not masked: other sites saw each site's own counts and statistics, and a statistic of a "
+    "single row is that row."
+)
+
+
+def _largest(topic: str, flat: Floats) -> float:
+    """The largest magnitude. NaN and infinity are refused."""
+    largest = float(max(flat.max(), -flat.min())) if flat.size else 0.0
+    if not math.isfinite(largest):
+        raise InputError(f"cannot sum {topic}: this site's part holds NaN or infinity")
+    return largest
+
+
+def _checked_bound(topic: str, array: Floats, largest: float, bound: ArrayLike) -> float | Floats:
+    """The bound as a scalar or for each entry. A value beyond it is refused."""
+    limit = np.asarray(bound, np.float64)
+    _largest(f"{topic} (bound)", limit.reshape(-1))
+    if not (np.all(np.abs(array) <= limit) if limit.ndim else largest <= limit):
+        raise InputError(f"cannot sum {topic}: this site's part exceeds the bound that all sites agreed on")
+    return np.broadcast_to(limit, array.shape).reshape(-1) if limit.ndim else float(limit)
+
+
+def _overflow(topic: str) -> FederationError:
+    return FederationError(f"cannot sum {topic}: the total is too large for a 64-bit float")

@@ -1,0 +1,1 @@
+"""How sums, gathers and broadcasts travel. Only `federation.session` calls these."""

@@ -1,0 +1,129 @@
+"""The class counts and column moments that all sites learn first, and the sizes that follow from them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths import memory
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.scaling import Moments, Scaler
+from ppdm_mpi.protocols.moments import column_moments
+from ppdm_mpi.protocols.supervised.settings import Settings
+
+#: Default basis sizes. Only a committee may have more landmarks than half the rows.
+MOST_LANDMARKS = 2000
+FEWEST_LANDMARKS = 256
+
+
+@dataclass(frozen=True)
+class Census:
+    class_counts: Ints
+    moments: Moments
+
+    @property
+    def rows(self) -> int:
+        return int(self.class_counts.sum())
+
+    @property
+    def varying(self) -> int:
+        """The number of features that vary, which is the total variance under either scaling."""
+        return max(1, int(np.count_nonzero(self.moments.std > 0)))
+
+    def scaler(self, scaling: str) -> Scaler:
+        """`standard` gives each feature deviation 1. `common` divides all by one number."""
+        standard = Scaler.standard(self.moments)
+        if scaling == "standard" or not self.moments.std.any():
+            return standard
+        common = math.hypot(*self.moments.std) / math.sqrt(self.varying)
+        return Scaler(standard.shift, np.full(len(standard.scale), common))
+
+    def class_weights(self, class_weight: str | None) -> Floats:
+        """Either way, the rows' weights add up to their number."""
+        if class_weight is None:
+            return np.ones(len(self.class_counts))
+        return self.rows / (np.count_nonzero(self.class_counts) * np.maximum(self.class_counts, 1))
+
+
+async def take_census(fed: Federation, X: Floats, y: Ints, classes: int) -> Census:
+    counts = await fed.sum_counts("class counts", np.bincount(y, minlength=classes))
+    if counts.sum() < max(fed.min_rows, 2):
+        raise FederationError(
+            f"the sites hold {counts.sum()} rows in all, and a model needs at least {max(fed.min_rows, 2)}, "
+            "since no statistic of fewer than --min-rows is released"
+        )
+    if np.count_nonzero(counts) < 2:
+        raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
+    return Census(counts, await column_moments(fed, X))
+
+
+def default_basis_size(rows: int, features: int, sites: int, method: str) -> int:
+    """Half the rows, within limits. Each site holds size² numbers, so many sites get a smaller basis."""
+    most = min(MOST_LANDMARKS, max(FEWEST_LANDMARKS, math.isqrt((1 << 26) // sites)))
+    # With fewer landmarks than features, a module sees only some of their directions.
+    return min(most, max(rows // 2, 1 if method == "pooled" else max(FEWEST_LANDMARKS, 2 * features)))
+
+
+async def basis_size(fed: Federation, settings: Settings, census: Census, y: Ints) -> int:
+    """The number of landmarks, after the refusals and warnings that depend on it."""
+    N, site = census.rows, fed.site
+    M = settings.basis_size or default_basis_size(N, census.varying, site.count, settings.method)
+    # The sites of a rank train modules one after another, but they all take part in a pooled sum at once.
+    needed = memory.basis_bytes(M) + 12 * M * M * (site.hosted - 1) * (settings.method == "pooled")
+    check_memory(needed, f"a basis of {M:,} landmarks", "Lower --basis-size")
+    if settings.method == "committee":
+        exposed = len(y) * census.varying < M * len(census.class_counts)
+        if site.count > 1 and (small := await fed.sum_counts("small sites", int(exposed))):
+            site.announce(
+                f"{small} of the {site.count} sites are so small (under "
+                f"{math.ceil(M * len(census.class_counts) / census.varying):,} rows) that their modules may "
+                "determine their rows. Use --method pooled, which sends no module, or lower --basis-size"
+            )
+    elif M >= N and not settings.allow_row_sharing:
+        raise FederationError(
+            f"with {M:,} landmarks for {N:,} rows, the summed statistics give the rows away. "
+            f"Use --basis-size {N // 2} or less, or add --allow-row-sharing"
+        )
+    elif M > N / 2:
+        site.announce(
+            f"{M:,} landmarks are more than half of the {N:,} rows, so the summed statistics say much about "
+            f"single rows. Use --basis-size {N // 2} or less"
+        )
+    await _warn_of_small_classes(fed, settings, census, y, M)
+    return M
+
+
+async def _warn_of_small_classes(
+    fed: Federation, settings: Settings, census: Census, y: Ints, M: int
+) -> None:
+    """Each class has a column of M numbers of its own, which can determine about as many values.
+
+    In pooled ridge's totals, the column is a sum over the class's rows. In a committee, it is the weighted
+    modules of the sites that hold the class.
+    """
+    behind = census.class_counts
+    if settings.method == "committee":
+        holds = np.bincount(y, minlength=len(behind)) > 0
+        behind = await fed.sum_counts("rows behind each class", holds * len(y))
+    if not (small := np.count_nonzero((behind > 0) & (behind * census.varying < M))):
+        return
+    rows = f"under {math.ceil(M / census.varying):,} rows"
+    if settings.method == "pooled":
+        text = f"have so few rows ({rows}) that the totals, which all sites learn, may determine those rows"
+    else:
+        text = f"are held by sites so small ({rows} in all) that the model file may determine those rows"
+    text = f"{small} of the {len(behind)} classes {text}"
+    enough = int(behind[behind > 0].min()) * census.varying // 2
+    fed.site.announce(f"{text}. Merge or leave out rare classes, or lower --basis-size to {max(enough, 1)}")
+    fed.site.disclose(f"{text}.")
+
+
+def check_memory(needed: int, what: str, remedy: str) -> None:
+    if needed > 1 << 26 and needed > (available := memory.available_bytes()):
+        raise InputError(
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB are free. {remedy}"
+        )

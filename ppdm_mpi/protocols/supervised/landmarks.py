@@ -1,0 +1,87 @@
+"""Per-class Gaussians from masked sums, for the landmarks to be drawn from.
+
+All sites learn each group's mean, and the second and fourth central moments of each feature. A group is a
+class, or several if they are small. A feature with only a few values present in some group is withheld in
+all groups, and keeps its overall moments.
+
+Products of two features are summed only where they hide single rows:
+
+- the group has at least `min_rows` more rows than features, or its covariance would show their span;
+- both features vary in at least `min_rows` rows' worth, (Σz²)²/Σz⁴. The products with an indicator that is
+  set in one row would be that row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths import lapack
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.classifier import row_chunks
+from ppdm_mpi.maths.landmarks import Gaussians, group_classes
+from ppdm_mpi.maths.rows import Rows
+
+#: A class with fewer rows for each feature shares a Gaussian. One of its own would remember its rows' labels,
+#: and leave-one-out errors would then be far too low.
+ROWS_PER_FEATURE = 6
+#: With more products than this in all, every Gaussian is diagonal.
+MOST_PRODUCTS = 1 << 23
+
+
+async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Gaussians:
+    """The Gaussians of standardised rows. Their weights follow the classes' weighted shares."""
+    group_of = group_classes(class_counts, max(fed.min_rows, ROWS_PER_FEATURE * rows.X.shape[1]))
+    counts = np.bincount(group_of, class_counts)
+    d, groups, owner = rows.X.shape[1], range(len(counts)), group_of[rows.y]
+    members = [np.flatnonzero(owner == g) for g in groups]
+
+    withheld = np.zeros(d, bool)
+
+    def chunks(g: int, centre: Floats, width: int = 32 * d) -> Iterator[Floats]:
+        for part in row_chunks(len(members[g]), width):
+            chunk = rows.X.take(members[g][part], axis=0)
+            chunk -= centre
+            chunk[:, withheld] = 0
+            yield chunk
+
+    sums, values = np.zeros((len(counts), d)), np.zeros((len(counts), d), np.int64)
+    for g in groups:
+        for z in chunks(g, np.zeros(d)):
+            sums[g] += np.einsum("ij->j", z)
+            # A missing value was filled with the mean, which is now 0.
+            values[g] += np.count_nonzero(np.abs(z, out=z) > 1e-6, axis=0)
+    values = await fed.sum_counts("values in each class", values)
+    withheld |= ((values > 0) & (values < fed.min_rows)).any(axis=0)
+    means = await fed.sum("class means", sums * ~withheld, bound=2 * counts.sum()) / counts[:, None]
+
+    powers = np.zeros((2, len(counts), d))
+    for g in groups:
+        for z in chunks(g, means[g]):
+            powers[:, g] += np.square(z, out=z).sum(axis=0), np.einsum("ij,ij->j", z, z)
+    squares = await fed.sum("class variances", powers[0], bound=2 * counts.sum())
+    fourths = await fed.sum("class fourth moments", powers[1])
+    spread_out = (squares > 1e-6) & (squares**2 > (fed.min_rows - 1e-3) * fourths)
+    spread_out &= (counts >= d + fed.min_rows)[:, None] & (len(counts) * d * d <= 2 * MOST_PRODUCTS)
+
+    covariances = list(squares / counts[:, None] + withheld)
+    for g in np.flatnonzero(spread_out.sum(axis=1) > 1).tolist():
+        columns = np.flatnonzero(spread_out[g])
+        products = np.zeros((len(columns), len(columns)))
+        for z in chunks(g, means[g], min(32 * d, 4096)):
+            with lapack.threads_for(len(z) * d * d * 16):
+                lapack.add_gram(products, z if len(columns) == d else z.take(columns, axis=1))
+        lower = lapack.unpack(
+            await fed.sum("class covariances", lapack.pack(products), bound=2 * counts.sum())
+        )
+        covariances[g] = np.diag(covariances[g])
+        covariances[g][np.ix_(columns, columns)] = (lower + np.tril(lower, -1).T) / counts[g]
+
+    fed.site.disclose(
+        "All sites learned each class's means and covariances over the federation, from which the landmarks "
+        "were drawn. Small classes were merged first."
+    )
+    weights = np.bincount(group_of, class_counts * rows.class_weights).astype(np.float64)
+    return Gaussians(weights, means, covariances)

@@ -1,0 +1,144 @@
+import itertools
+
+import h5py
+import numpy as np
+import pytest
+from scipy.spatial import cKDTree
+
+from ppdm_mpi import api
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.maths.landmarks import Gaussians, draw_landmarks, group_classes
+from ppdm_mpi.protocols.supervised.landmarks import class_gaussians
+from ppdm_mpi.protocols.supervised.settings import Settings
+from tests import reference
+from tests.classifiers import EXACT, all_rows, blobs, dealt, train, write_sites
+from tests.helpers import federate
+
+
+def rows_found(X, blobs_of_bytes):
+    """How many rows of X, raw or standardised, lie in these bytes as consecutive floats, at any offset."""
+    trees, found = [cKDTree(X), cKDTree(reference.standardiser(X)(X))], set()
+    for blob in blobs_of_bytes:
+        for size, offset in itertools.product((8, 4), range(8)):
+            values = np.frombuffer(blob[offset:][: (len(blob) - offset) // size * size], f"f{size}")
+            if len(values) >= X.shape[1]:
+                with np.errstate(invalid="ignore"):
+                    tame = np.where(np.abs(values) < 1e6, values, 1e6).astype(float)
+                windows = np.lib.stride_tricks.sliding_window_view(tame, X.shape[1])
+                for tree in trees:
+                    found.update(tree.query(windows, distance_upper_bound=1e-4)[1].tolist())
+    return len(found - {len(X)})
+
+
+@pytest.mark.parametrize(
+    ("chosen", "expected"), [({}, 0), ({"method": "pooled"}, 0), ({"keep_modules": True}, 0), (EXACT, 61)]
+)
+def test_rows_are_in_messages_and_the_model_only_with_exact_modules(tmp_path, chosen, expected):
+    X, y = blobs(61, features=5)
+    y[0] = 3  # the mean of a class of one row is that row
+    messages, model = [], tmp_path / "model.h5"
+    options = api.RunOptions(on_send=messages.append, on_warning=lambda text: None)
+    api.train(
+        api.Sources(write_sites(tmp_path, dealt(X, y, 4))), model, Settings(basis_size=20, **chosen), options
+    )
+
+    assert rows_found(X, [b"".join(array.tobytes() for m in messages for array in m.arrays)]) == expected
+    assert rows_found(X, [model.read_bytes()]) == expected
+    headers = " ".join(str(message.header) for message in messages)
+    assert not any(repr(value)[:10] in headers for value in X.ravel().tolist())
+    kinds = {message.kind for message in messages}
+    assert ("rows" in kinds) == bool(expected)
+    assert ("module" in kinds) == (chosen.get("method") != "pooled" and not expected)
+    with h5py.File(model) as file:
+        assert file.attrs["holds_rows"] == bool(expected)
+        assert (
+            file.attrs["holds_modules"] == ("modules" in file) == bool(expected or "keep_modules" in chosen)
+        )
+
+
+def test_pooled_can_send_nothing_of_one_site():
+    kinds = set()
+    train(dealt(*blobs(60), 3), {"on_send": lambda m: kinds.add(m.kind)}, method="pooled", per_site=False)
+    assert kinds == {"masked", "public"}
+
+
+def gaussians_of(X, y):
+    X = reference.standardiser(X)(X)
+    sites, counts = dealt(X, y, 3), np.bincount(y)
+    program = lambda fed: class_gaussians(fed, all_rows(*sites[fed.site.index], counts * 0 + 1), counts)  # noqa: E731
+    return X, federate(3, program)[0]
+
+
+def test_class_gaussians_equal_the_pooled_moments():
+    X, y = blobs(300)
+    X, found = gaussians_of(X, y)
+    np.testing.assert_allclose(found.means, [X[y == c].mean(axis=0) for c in range(3)], atol=1e-12)
+    np.testing.assert_allclose(
+        found.covariances, [np.cov(X[y == c].T, bias=True) for c in range(3)], atol=1e-12
+    )
+
+
+def test_no_moment_singles_out_a_few_rows():
+    X, y = blobs(200, classes=2)
+    y[:3], y[3] = 2, 3
+    found = gaussians_of(np.c_[X, np.arange(200) == 50], y)[1]
+    assert (len(found.weights), found.weights.sum()) == (2, 200)
+    assert not found.covariances[y[50]][-1, :-1].any()
+    assert found.covariances[y[50]][0, 1]
+    assert [covariance.shape for covariance in gaussians_of(*blobs(44, features=40))[1].covariances] == [
+        (40,)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("counts", "groups"),
+    [
+        ([9, 1, 6, 3], [0, 1, 1, 1]),
+        ([9, 1, 6, 4], [0, 2, 1, 2]),
+        ([1, 1, 2], [0, 0, 0]),
+        ([5, 0, 7], [0, 0, 1]),
+    ],
+)
+def test_no_group_of_classes_is_small(counts, groups):
+    assert group_classes(np.array(counts), 5).tolist() == groups
+
+
+def test_landmarks_follow_their_gaussians_whatever_the_column_order():
+    means, full = np.array([[-20.0, 0, 1], [20, 2, 0]]), np.array([[2, 1, 0], [1, 3, 0], [0, 0, 0.5]])
+    drawn = draw_landmarks(Gaussians(np.array([3.0, 1]), means, [full, np.array([1, 2, 3.0])]), 8000, 0)
+    assert (drawn[:40, 0] < 0).sum() == 30
+    np.testing.assert_allclose(np.cov(drawn[drawn[:, 0] < 0].T), full, atol=0.15)
+    turned = Gaussians(np.array([3.0, 1]), means[:, ::-1], [full[::-1, ::-1], np.array([3, 2, 1.0])])
+    np.testing.assert_allclose(draw_landmarks(turned, 8000, 0)[:, ::-1], drawn)
+
+
+@pytest.mark.parametrize(("rows", "warned"), [(14, True), (15, False)])
+def test_small_sites_are_warned_of(rows, warned):
+    (X, y), warnings = blobs(100 + rows), []
+    sites = [(X[:50], y[:50]), (X[50:100], y[50:100]), (X[100:], y[100:])]
+    train(sites, {"on_warning": warnings.append}, basis_size=20, sigma=2, ridge=1e-3)
+    assert any("1 of the 3 sites" in text and "--method pooled" in text for text in warnings) == warned
+
+
+def test_too_few_rows_in_all_are_refused():
+    with pytest.raises(FederationError, match="4 rows in all"):
+        train(dealt(*blobs(4, classes=2), 2))
+
+
+@pytest.mark.parametrize(("method", "sites"), [("pooled", (0, 1, 2)), ("committee", (2,))])
+@pytest.mark.parametrize(("rows", "warned"), [(9, True), (12, False)])
+def test_classes_whose_rows_may_be_determined_are_warned_of(method, sites, rows, warned):
+    (X, y), warnings = blobs(200 + rows, classes=2), []
+    y[200:], owner = 2, np.r_[np.arange(200) % 2, np.resize(sites, rows)]
+    parts = [(X[owner == site], y[owner == site]) for site in range(3)]
+    train(parts, {"on_warning": warnings.append}, method=method, basis_size=40, sigma=2, ridge=1e-3)
+    assert any("1 of the 3 classes" in text and "--basis-size to 18" in text for text in warnings) == warned
+
+
+def test_a_feature_with_few_values_in_a_class_has_no_class_means():
+    X, y = blobs(300)
+    gaps = np.flatnonzero(y == 0)[4:]
+    X[gaps, 0] = np.delete(X[:, 0], gaps).mean()
+    found = gaussians_of(X, y)[1]
+    assert not found.means[:, 0].any() and found.means[:, 1:].all()
+    assert [covariance[0].tolist() for covariance in found.covariances] == [[1, 0, 0, 0]] * 3
