@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ppdm_mpi.network.message import KINDS, Message, frozen
 
 if TYPE_CHECKING:
+    from ppdm_mpi.network.ledger import Ledger
     from ppdm_mpi.network.scheduler import Scheduler
 
 T = TypeVar("T")
@@ -35,6 +36,11 @@ class Site:
     def hosted(self) -> int:
         """The sites that share this rank's memory. No result may depend on it."""
         return len(self._scheduler.sites)
+
+    @property
+    def ledger(self) -> Ledger:
+        """The record of what leaves this site."""
+        return self._scheduler.ledger
 
     def send(self, to: int, topic: str, kind: str, *arrays: NDArray[Any], header: Any = None) -> None:
         """Write the ledger, then post the message without waiting.
