@@ -32,6 +32,8 @@ MEANINGS = {
 # The fields of each sort of line, by the field that marks it.
 _LINES: dict[str, dict[str, type]] = {
     "format": {"site": int, "sites": int, "started": str, "settings": dict},
+    "release": {"release": str, "kind": str, "sentence": str},
+    "warning": {"warning": str},
     "to": {"to": int, "kind": str, "topic": str, "bytes": int},
     "signal": {"signal": str, "bytes": int},
     "disclosure": {"disclosure": str},
@@ -213,8 +215,8 @@ def _enter(ledger: SiteLedger, sort: str, entry: dict[str, Any]) -> str | None:
         ledger.recipients[kind].add(entry["to"])
     elif sort == "signal":
         ledger.signals += 1
-    elif sort == "disclosure":
-        ledger.disclosure.append(entry["disclosure"])
+    elif sort in ("disclosure", "warning", "release"):
+        ledger.disclosure.append(entry["sentence" if sort == "release" else sort])
     else:
         ledger.runs[-1].status = entry["end"]
     return None

@@ -3,18 +3,23 @@
 Totals are always kept. Given a folder, each site also appends to `site-NNN.jsonl`, one JSON object a line.
 A line is written before its message is sent, and a later run adds to the file:
 
-    {"format": "ppdm-ledger", "version": 1, "site", "sites", "started", "settings"}   a run begins
-    {"to", "kind", "topic", "phase", "bytes"}                                         a message
+    {"format": "ppdm-ledger", "version": 2, "site", "sites", "started", "settings"}   a run begins
+    {"release", "kind", "audience", "sentence", ...}    information is about to leave; its messages follow
+    {"warning"}                         a grave risk that the run went ahead with
+    {"to", "kind", "topic", "phase", "bytes"}           a message
     {"signal", "to_rank", "bytes"}      a sign of life or a notice of failure: site number, phase and status
-    {"disclosure"}                      a sentence on what the run revealed
     {"end"}                             the run's exit status; a killed run has no such line
+
+Every line starts with "run", a random name that tells apart jobs that write to one file at the same time.
+Version 1 has no such names, and {"disclosure"} sentences in place of releases and warnings.
 """
 
 from __future__ import annotations
 
 import json
 import os
-from collections import Counter
+import secrets
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
@@ -24,7 +29,7 @@ from ppdm_mpi.errors import InputError
 from ppdm_mpi.network.message import Message
 
 FORMAT = "ppdm-ledger"
-VERSION = 1
+VERSION = 2
 
 
 class Ledger:
@@ -34,6 +39,9 @@ class Ledger:
         self.messages: Counter[str] = Counter()
         self.bytes: Counter[str] = Counter()
         self.disclosure: dict[int, list[str]] = {}
+        #: Each site's releases and warnings, in order and as they are written.
+        self.entries: dict[int, list[Mapping[str, Any]]] = defaultdict(list)
+        self._run = secrets.token_hex(4)
         self._folder = None if folder is None else Path(folder)
         self._begun: list[int] = []
 
@@ -57,6 +65,16 @@ class Ledger:
         """Note a message between ranks, under the rank's first site. An idle rank holds no data."""
         for site in self._begun[:1]:
             self._write_if_possible(site, {"signal": name, "to_rank": to_rank, "bytes": size})
+
+    def release(self, site: int, entry: Mapping[str, Any]) -> None:
+        """Log a release before any of it is sent. `entry` has the fields of a release line."""
+        self._write(site, entry)
+        self.entries[site].append(entry)
+
+    def warning(self, site: int, text: str) -> None:
+        entry = {"warning": text}
+        self._write(site, entry)
+        self.entries[site].append(entry)
 
     def disclose(self, site: int, text: str) -> None:
         said = self.disclosure.setdefault(site, [])
@@ -84,6 +102,6 @@ class Ledger:
                 self._folder.mkdir(parents=True, exist_ok=True)
             # Opened for each line, since a rank may host more sites than it may keep files open.
             with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(json.dumps(entry) + "\n")
+                file.write(json.dumps({"run": self._run, **entry}) + "\n")
         except OSError as error:
             raise InputError(f"cannot write the ledger: {error.strerror}", file=path, site=site) from error

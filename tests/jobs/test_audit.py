@@ -84,7 +84,7 @@ def changed(**fields):
 @pytest.mark.parametrize(
     ("number", "change", "cause"),
     [
-        (1, changed(version=2), "upgrade ppdm"),
+        (1, changed(version=3), "upgrade ppdm"),
         (1, changed(version="1"), "not a ppdm ledger"),
         (1, changed(format="other"), "not a ppdm ledger"),
         (1, lambda line: b"\x89HDF", "not a ppdm ledger"),
