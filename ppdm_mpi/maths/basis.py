@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.kernel import Kernel, KernelModel
+from ppdm_mpi.maths.kernel import GAUSSIAN, Kernel, KernelModel, KernelSpec
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.threads import map_tiles
 
@@ -39,16 +39,22 @@ class SumForm(enum.Enum):
 
 
 class Basis:
-    def __init__(self, landmarks: Floats, sigma: float) -> None:
-        self.landmarks, self.sigma = landmarks, sigma
-        self.kernel = Kernel(landmarks, sigma)
+    """The kernel functions at the landmarks, followed by any additive features."""
+
+    def __init__(self, landmarks: Floats, sigma: float, spec: KernelSpec = GAUSSIAN) -> None:
+        self.landmarks, self.sigma, self.spec = landmarks, sigma, spec
+        self.kernel = Kernel(landmarks, sigma, spec=spec)
         self.gram = self.kernel.gram(landmarks)
-        np.fill_diagonal(self.gram, 1 + max(JITTER, 1e3 * self.kernel.rounding))
-        #: Taken off the kernel values before they are multiplied, which keeps more of their digits.
-        self.typical = self.gram.mean(axis=0).astype(np.float32).astype(np.float64)
+        among_landmarks = self.gram[: len(landmarks), : len(landmarks)]
+        np.fill_diagonal(among_landmarks, 1 + max(JITTER, 1e3 * self.kernel.rounding))
+        means = among_landmarks.mean(axis=0)
+        if spec.additive:
+            means = np.r_[means, spec.additive(landmarks).mean(axis=0)]
+        #: Taken off the features before they are multiplied, which keeps more of their digits.
+        self.typical = means.astype(np.float32).astype(np.float64)
 
     def __len__(self) -> int:
-        return len(self.landmarks)
+        return len(self.kernel)
 
     @cached_property
     def factor(self) -> Floats:
@@ -62,7 +68,7 @@ class Basis:
 
     @cached_property
     def _single_kernel(self) -> Kernel:
-        return Kernel(self.landmarks, self.sigma, np.float32)
+        return Kernel(self.landmarks, self.sigma, np.float32, self.spec)
 
     def features(self, X: Floats) -> Floats:
         """φ at each row of X."""
@@ -77,16 +83,22 @@ class Basis:
 
     def network(self, beta: Floats) -> KernelModel:
         """The function x → φ(x)ᵀβ."""
-        return KernelModel(self.landmarks, lapack.backward(self.factor, beta), self.sigma)
+        return self.weighted(lapack.backward(self.factor, beta))
+
+    def weighted(self, alpha: Floats) -> KernelModel:
+        """The function x → k_xᵀα."""
+        return KernelModel(self.landmarks, alpha, self.sigma, self.spec)
 
 
 def normal_sums(basis: Basis, rows: Rows, form: SumForm, progress: Progress | None = None) -> Floats:
-    """The packed triangle of Σ w·uuᵀ, where u is a row's features followed by its one-hot label.
+    """The packed triangle of Σ w·uuᵀ, where u is a row's features followed by its targets.
 
-    No entry exceeds the sum of the weights. Memory does not grow with the rows.
+    The quick forms take `basis.typical` off the features, and end u with a 1, whose products undo that.
+    No entry exceeds Σ w·max|u|². Memory does not grow with the rows.
     """
-    M, size, kernel = len(basis), len(basis) + rows.classes, basis.kernel_for(form)
+    M, kernel = len(basis), basis.kernel_for(form)
     factor = basis.factor if form is SumForm.WHITENED else None
+    size = M + rows.classes + (factor is None)
     offset = (basis.typical if factor is None else np.zeros(M)).astype(kernel.dtype)
 
     def gram_of(start: int, stop: int) -> NDArray[Any]:
@@ -99,9 +111,9 @@ def normal_sums(basis: Basis, rows: Rows, form: SumForm, progress: Progress | No
                 np.subtract(tile, offset[columns], out=panel[some, columns])
             if factor is not None:
                 lapack.forward(factor, panel[:, :M])
-            panel[:, M:] = rows.targets(part)
-            if (rows.class_weights != 1).any():
-                panel *= np.sqrt(rows.weights(part), dtype=kernel.dtype)[:, None]
+            panel[:, M : M + rows.classes], panel[:, M + rows.classes :] = rows.targets(part), 1
+            if ((weights := rows.weights(part)) != 1).any():
+                panel *= np.sqrt(weights, dtype=kernel.dtype)[:, None]
             lapack.add_gram(gram, panel)
         return lapack.pack(gram)
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.kernel import Kernel, KernelModel
+from ppdm_mpi.maths.kernel import GAUSSIAN, Kernel, KernelModel, KernelSpec
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.threads import map_tiles
 
@@ -22,34 +22,40 @@ TOLERANCE = 1e-6
 _BAND = 128
 
 
-def fit_exact(rows: Rows, sigma: float, ridge: float, mixed: bool = True) -> tuple[KernelModel, Floats]:
+def fit_exact(
+    rows: Rows, sigma: float, ridge: float, mixed: bool = True, spec: KernelSpec = GAUSSIAN
+) -> tuple[KernelModel, Floats]:
     """The network, and its exact leave-one-out outputs on the sampled rows.
 
     A row of weight w has n·γ/w on the diagonal. Sampled rows are put last, since the diagonal of the inverse
     that they need then follows from the factor's last block alone.
     """
+    if spec.additive:
+        raise ValueError("an exact module has no additive features")
     n = len(rows)
     order = np.concatenate([np.setdiff1d(np.arange(n), rows.sample), rows.sample])
     X, Y, diagonal = rows.X[order], rows.targets(order), n * ridge / rows.weights(order)
-    solved = _refined(X, Y, sigma, diagonal) if mixed and n >= MIXED_FROM else None
+    solved = _refined(X, Y, sigma, spec, diagonal) if mixed and n >= MIXED_FROM else None
     if solved is None:
-        factor = _factor(X, sigma, diagonal, np.float64)
+        factor = _factor(X, sigma, spec, diagonal, np.float64)
         if factor is None:
             raise singular(ridge)
         solved = factor, lapack.solve(factor, Y)
     factor, W = solved
     last = slice(n - len(rows.sample), n)
     left_out = Y[last] - W[last] / lapack.inverse_diagonal(factor[last, last])[:, None]
-    return KernelModel(rows.X, W[np.argsort(order)], sigma), left_out
+    return KernelModel(rows.X, W[np.argsort(order)], sigma, spec), left_out
 
 
 def singular(ridge: float) -> InputError:
     return InputError(f"the kernel system is numerically singular with γ = {ridge:g}; raise --ridge")
 
 
-def _factor(X: Floats, sigma: float, diagonal: Floats, dtype: DTypeLike) -> NDArray[Any] | None:
+def _factor(
+    X: Floats, sigma: float, spec: KernelSpec, diagonal: Floats, dtype: DTypeLike
+) -> NDArray[Any] | None:
     """The Cholesky factor of K + diag(diagonal), built in one triangle. None if there is none."""
-    kernel = Kernel(X, sigma, dtype)
+    kernel = Kernel(X, sigma, dtype, spec)
     K = np.empty((len(X), len(X)), dtype)
     # A float32 factor only steers the refinement, and a floor keeps it clear of slow subnormal numbers.
     floor = 1e-12 if kernel.dtype == np.float32 else 0.0
@@ -64,12 +70,14 @@ def _factor(X: Floats, sigma: float, diagonal: Floats, dtype: DTypeLike) -> NDAr
     return K if lapack.cholesky(K) else None
 
 
-def _refined(X: Floats, Y: Floats, sigma: float, diagonal: Floats) -> tuple[NDArray[Any], Floats] | None:
+def _refined(
+    X: Floats, Y: Floats, sigma: float, spec: KernelSpec, diagonal: Floats
+) -> tuple[NDArray[Any], Floats] | None:
     """A float32 factor, and W corrected against float64 residuals. None if that does not converge quickly."""
-    factor = _factor(X, sigma, diagonal, np.float32)
+    factor = _factor(X, sigma, spec, diagonal, np.float32)
     if factor is None:
         return None
-    kernel = Kernel(X, sigma)
+    kernel = Kernel(X, sigma, spec=spec)
     W, previous = lapack.solve(factor, Y).astype(np.float64), 1.0
     while True:
         correction = lapack.solve(factor, Y - _symmetric_product(kernel, X, W) - diagonal[:, None] * W)

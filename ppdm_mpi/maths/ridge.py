@@ -44,13 +44,13 @@ def forms_for(basis: Basis, rows: int, ridge: float, mixed: bool) -> list[SumFor
 
 def _least_eigenvalue(basis: Basis) -> float:
     """K_ZZ's, roughly, by inverse iteration. A large basis is judged by its first landmarks and its size."""
-    size = min(len(basis), 512)
+    size = min(len(basis.landmarks), 512)
     factor, vector = basis.gram[:size, :size].copy(), np.random.default_rng(0).standard_normal((size, 1))
     if not lapack.cholesky(factor):
         return 0.0
     for _ in range(8):
         vector = lapack.solve(factor, vector / np.linalg.norm(vector))
-    return float((size / len(basis)) ** 1.5 / np.linalg.norm(vector))
+    return float((size / len(basis.landmarks)) ** 1.5 / np.linalg.norm(vector))
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def left_out(targets: Floats, fitted: Floats, leverage: Floats) -> Floats:
 def solve(basis: Basis, sums: Floats, form: SumForm, rows: int, ridge: float) -> Solution | None:
     """Solve the normal equations of so many rows. None if rounding has left them no Cholesky factor."""
     M, total = len(basis), lapack.unpack(sums)
-    A, B, class_totals = total[:M, :M], total[M:, :M].T, total.diagonal()[M:]
+    A, B = total[:M, :M], total[M:, :M].T
     spread = A.diagonal().copy()
     if form is SumForm.WHITENED:
         A[np.diag_indices(M)] += rows * ridge
@@ -122,16 +122,16 @@ def solve(basis: Basis, sums: Floats, form: SumForm, rows: int, ridge: float) ->
         return Solution(basis, form, A, basis.network(lapack.solve(A, B)), rows, ridge)
 
     # With k = (k - m) + m: Σ w·kkᵀ gains m·sᵀ + s·mᵀ, where s = Σ w·(k - m) + Σ w·m/2.
-    m, s = basis.typical, B.sum(axis=1) + class_totals.sum() * basis.typical / 2
+    m, s = basis.typical, total[-1, :M] + total[-1, -1] * basis.typical / 2
     first, second = np.c_[m, s], np.c_[s, m]
     for top in range(0, M, 64):
         band, left = slice(top, top + 64), slice(0, min(top + 64, M))
         A[band, left] += rows * ridge * basis.gram[band, left] + first[band] @ second[left].T
     if not lapack.cholesky(A):
         return None
-    weights = lapack.solve(A, B + np.outer(m, class_totals))
+    weights = lapack.solve(A, B[:, :-1] + np.outer(m, total[-1, M:-1]))
     error = _score_error(basis, form, A, spread, weights, rows)
-    return Solution(basis, form, A, KernelModel(basis.landmarks, weights, basis.sigma), rows, ridge, error)
+    return Solution(basis, form, A, basis.weighted(weights), rows, ridge, error)
 
 
 def _score_error(basis: Basis, form: SumForm, L: Floats, spread: Floats, weights: Floats, rows: int) -> float:

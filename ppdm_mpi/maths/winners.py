@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.kernel import Kernel, KernelModel, rows_per_task
+from ppdm_mpi.maths.kernel import KernelModel, rows_per_task
 from ppdm_mpi.maths.threads import map_tiles
 
 #: Fewer kernel values than this are not worth two precisions.
@@ -38,10 +38,14 @@ class _Rough:
     """The network in float32. A last column of weights, each centre's largest, sizes the error."""
 
     def __init__(self, network: KernelModel, classes: int) -> None:
-        self.kernel = Kernel(network.centres, network.sigma, np.float32)
-        self._sigma, self._classes = network.sigma, classes
+        self.kernel = network.kernel(np.float32)
+        self._classes = classes
         largest = np.abs(network.weights).max(axis=1)
-        self._weights = (np.c_[network.weights, largest] / max(largest.max(), 1e-300)).astype(np.float32)
+        scaled = np.c_[network.weights, largest] / max(largest.max(), 1e-300)
+        # Additive features may be negative, so their share of the size is taken at its most.
+        self._additive_size = scaled[len(network.centres) :, -1].sum()
+        scaled[len(network.centres) :, -1] = 0
+        self._weights = scaled.astype(np.float32)
 
     def choose(self, X: Floats) -> tuple[Ints, NDArray[np.bool_]]:
         """The winners, and the rows at which rounding may have changed one."""
@@ -50,7 +54,8 @@ class _Rough:
         second, first = np.moveaxis(np.partition(scores, -2, axis=2)[:, :, -2:], 2, 0)
         # The bound has all terms err the same way. Below 1e-30, underflow takes over from rounding.
         with np.errstate(over="ignore", invalid="ignore"):
-            lengths = np.einsum("ij,ij->i", X, X) / self._sigma**2
-            relative = 2 * (self.kernel.rounding + np.finfo(np.float32).eps * (2 + lengths))
-            sure = (first - second).min(axis=1) > 2 * relative * outputs[:, -1] + 1e-30
+            relative = 2 * (self.kernel.rounding + self.kernel.rounding_at(X) + np.finfo(np.float32).eps)
+            sure = (first - second).min(axis=1) > 2 * relative * (
+                outputs[:, -1] + self._additive_size
+            ) + 1e-30
         return scores.argmax(axis=2), ~sure
