@@ -3,6 +3,10 @@
 `scipy.linalg` holds the lock during these calls, which would serialise the tile pool and silence the
 watchdog's thread. So the same routines are called through the function pointers that SciPy exports for
 Cython. Matrices are in C order, perhaps as views of wider ones, and factors are lower.
+
+OpenBLAS's threaded `syrk` packs each thread's whole share of the columns into a buffer of fixed size, and
+overruns it on a large matrix. Its `potrf` calls that `syrk`, and so does NumPy for `A @ A.T`. So neither
+routine is ever given more than a `BLOCK`. The rest goes to `gemm` and `trsm`, which are safe at any size.
 """
 
 from __future__ import annotations
@@ -19,21 +23,60 @@ from ppdm_mpi.maths.threads import blas_threads
 
 Matrix = NDArray[Any]
 
+#: The largest side for `potrf` and `syrk`. Crashes begin at about four times this.
+BLOCK = 4096
 #: Below this many operations, one thread is quicker than several.
 _PARALLEL_WORK = 1e9
 
 
 def cholesky(A: Matrix) -> bool:
     """Replace A's lower triangle with L, where A = LLᵀ. False if A is not numerically positive definite."""
-    n = len(A)
-    with threads_for(n**3):
-        failed_at = _call("potrf", A.dtype, "U", n, A, info=True)
-    return failed_at == 0 and bool(np.isfinite(A.diagonal()).all())
+    with threads_for(len(A) ** 3):
+        for first in range(0, len(A), BLOCK):
+            block, below, left = slice(first, first + BLOCK), slice(first + BLOCK, None), slice(0, first)
+            corner, panel, done = A[block, block], A[below, block], A[block, left]
+            _call("syrk", A.dtype, "U", "T", len(corner), first, -1.0, done, 1.0, corner)
+            if _call("potrf", A.dtype, "U", len(corner), corner, info=True):
+                return False
+            _call(
+                "gemm",
+                A.dtype,
+                "T",
+                "N",
+                len(corner),
+                len(panel),
+                first,
+                -1.0,
+                done,
+                A[below, left],
+                1.0,
+                panel,
+            )
+            forward(corner, panel)
+    return bool(np.isfinite(A.diagonal()).all())
 
 
 def add_gram(total: Matrix, rows: Matrix) -> None:
     """Add rowsᵀ·rows to the upper triangle of `total`, which OpenBLAS fills up to a quarter faster."""
-    _call("syrk", total.dtype, "L", "N", len(total), len(rows), 1.0, rows, 1.0, total)
+    for first in range(0, len(total), BLOCK):
+        block, right = slice(first, first + BLOCK), slice(first + BLOCK, None)
+        some, rest, panel = rows[:, block], rows[:, right], total[block, right]
+        _call("syrk", total.dtype, "L", "N", len(panel), len(rows), 1.0, some, 1.0, total[block, block])
+        _call(
+            "gemm", total.dtype, "N", "T", panel.shape[1], len(panel), len(rows), 1.0, rest, some, 1.0, panel
+        )
+
+
+def row_products(rows: Matrix) -> Matrix:
+    """rows·rowsᵀ, on the threads that suit its size."""
+    products = np.empty((len(rows), len(rows)), rows.dtype)
+    with threads_for(rows.size * len(rows)):
+        for first in range(0, len(rows), BLOCK):
+            block, left = slice(first, first + BLOCK), slice(0, first)
+            products[block, block] = rows[block] @ rows[block].T
+            products[block, left] = rows[block] @ rows[left].T
+            products[left, block] = products[block, left].T
+    return products
 
 
 def forward(L: Matrix, rows: Matrix) -> Matrix:

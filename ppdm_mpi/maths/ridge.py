@@ -165,8 +165,7 @@ def fit_on_basis(
         if solution:
             return solution.network, solution.leave_one_out(rows.sampled())
     features, Y = basis.features(rows.X), rows.targets()
-    with lapack.threads_for(n * n * len(basis)):
-        K = features @ features.T
+    K = lapack.row_products(features)
     K[np.diag_indices(n)] += n * ridge / rows.weights()
     if not lapack.cholesky(K):
         raise singular(ridge)

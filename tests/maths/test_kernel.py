@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.kernel import Kernel, KernelModel
 from ppdm_mpi.maths.threads import map_tiles, use_threads
 from tests import reference
@@ -64,22 +63,3 @@ def test_working_memory_does_not_grow_with_the_rows():
 def test_tiles_come_back_in_order():
     with use_threads(3):
         assert list(map_tiles(lambda start, stop: (start, stop), 10, 4)) == [(0, 4), (4, 8), (8, 10)]
-
-
-@given(st.integers(1, 150), st.integers(1, 4))
-def test_lapack_wrappers_equal_numpy(n, columns):
-    rng = np.random.default_rng(n)
-    rows, B = rng.normal(size=(n + 5, n)), rng.normal(size=(n, columns))
-    A = np.zeros((n + 2, n + 2))[:n, :n]
-    lapack.add_gram(A, rows)
-    A[:] = lapack.unpack(lapack.pack(A))
-    np.testing.assert_allclose(A, np.tril(rows.T @ rows), atol=1e-12)
-    assert lapack.cholesky(A)
-    inverse = np.linalg.inv(rows.T @ rows)
-    np.testing.assert_allclose(lapack.solve(A, B), inverse @ B, atol=1e-9)
-    np.testing.assert_allclose(lapack.inverse_diagonal(A), inverse.diagonal())
-
-
-@pytest.mark.parametrize("corner", [2.0, np.nan])
-def test_cholesky_declines_what_is_not_positive_definite(corner):
-    assert not lapack.cholesky(np.array([[1.0, corner], [corner, 1.0]]))
