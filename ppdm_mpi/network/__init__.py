@@ -1,1 +1,1 @@
-"""Sites, their messages and the ledger, in one process or over MPI."""
+"""Sites, their messages and the ledger, and the transports that carry messages between processes."""

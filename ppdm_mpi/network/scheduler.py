@@ -1,4 +1,4 @@
-"""Steps the sites that one rank hosts, and hands messages for other ranks to the link."""
+"""Steps the sites that one rank hosts, and hands messages for other ranks to the transport."""
 
 from __future__ import annotations
 
@@ -6,30 +6,28 @@ import random
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Coroutine, Hashable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ppdm_mpi.errors import FederationError, PeerFailed, PpdmError, Stopped, explained
 from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.site import Site
-
-if TYPE_CHECKING:
-    from ppdm_mpi.network.link import Link
+from ppdm_mpi.network.transport import Alone, Transport
 
 T = TypeVar("T")
 Program = Callable[[Site], Coroutine[Any, Any, T]]
 
-#: Seconds that a busy rank goes, at a site's next pause, without looking at the link.
+#: A busy rank looks for messages at its sites' pauses, but at most once in this many seconds.
 ATTEND_INTERVAL = 0.002
 
 
 class Scheduler:
-    """Runs `count` sites, dealt to the link's ranks in turn. Without a link it hosts them all."""
+    """Runs `count` sites, dealt to the transport's ranks in turn. By default this process hosts all."""
 
     def __init__(
         self,
         count: int,
-        link: Link | None = None,
+        transport: Transport | None = None,
         ledger: Ledger | None = None,
         *,
         on_warning: Callable[[str], None] = lambda text: None,
@@ -37,14 +35,14 @@ class Scheduler:
         must_stop: Callable[[], bool] = lambda: False,
         shuffle: int | None = None,
     ) -> None:
-        hosted = range(link.rank, count, link.size) if link else range(count)
+        self._transport = transport or Alone()
+        hosted = range(self._transport.rank, count, self._transport.size)
         self.sites = {index: Site(index, count, self) for index in hosted}
         self.current = next(iter(self.sites.values()), None)
         self.ledger = ledger or Ledger()
         self.on_warning = on_warning
         self.memo: dict[Hashable, Any] = {}
         self.seconds: dict[str, float] = defaultdict(float)
-        self._link = link
         self._on_send = on_send
         self._must_stop = must_stop
         self._shuffle = None if shuffle is None else random.Random(shuffle)
@@ -78,8 +76,7 @@ class Scheduler:
         if self._on_send:
             self._on_send(message)
         if message.to not in self.sites:
-            assert self._link
-            self._link.send(message.to % self._link.size, message)
+            self._transport.send(message.to % self._transport.size, message)
         elif self.sites[message.to].deliver(message):
             self._ready.append(self.sites[message.to])
 
@@ -100,6 +97,7 @@ class Scheduler:
         self._charged = now
 
     def once(self, index: int, compute: Callable[[], T]) -> T:
+        """The result of site `index`'s next common step, computed by the first hosted site to reach it."""
         step = self._steps_taken[index]
         self._steps_taken[index] += 1
         result, takers = self._step_results.pop(step, None) or (compute(), len(self.sites))
@@ -110,7 +108,7 @@ class Scheduler:
     def _next(self, running: dict[int, Any]) -> Site:
         self.attend()
         while not self._ready:
-            if self._link is None:
+            if self._transport.size == 1:
                 raise PpdmError(f"the sites are deadlocked: {self._who_waits()}")
             self.current = self.sites[next(iter(running))]
             self._take_mail(wait=True)
@@ -122,10 +120,9 @@ class Scheduler:
     def _take_mail(self, wait: bool) -> None:
         if self._must_stop():
             raise Stopped()
-        if self._link:
-            for message in self._link.receive(wait):
-                if self.sites[message.to].deliver(message):
-                    self._ready.append(self.sites[message.to])
+        for message in self._transport.receive(wait):
+            if self.sites[message.to].deliver(message):
+                self._ready.append(self.sites[message.to])
         self._attended = time.perf_counter()
 
     def _who_waits(self) -> str:
@@ -137,6 +134,7 @@ class Scheduler:
 
 
 def _blame(error: Exception, site: Site) -> PpdmError:
+    """The error in a form that prints in a line, and names the site unless all sites share the fault."""
     known = explained(error, site.phase)
     if known.site is None and not isinstance(known, (FederationError, PeerFailed, Stopped)):
         known.site = site.index

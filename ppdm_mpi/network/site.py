@@ -5,24 +5,36 @@ from __future__ import annotations
 import json
 import types
 from collections import deque
-from collections.abc import Callable, Generator, Hashable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Generator, Hashable, Mapping
+from typing import Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
+from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.message import KINDS, Message, frozen
 
-if TYPE_CHECKING:
-    from ppdm_mpi.network.ledger import Ledger
-    from ppdm_mpi.network.scheduler import Scheduler
-
 T = TypeVar("T")
+
+
+class Host(Protocol):
+    """What a site needs of the scheduler that runs it."""
+
+    ledger: Ledger
+    on_warning: Callable[[str], None]
+    memo: dict[Hashable, Any]
+
+    @property
+    def sites(self) -> Mapping[int, Site]: ...
+    def post(self, message: Message) -> None: ...
+    def attend(self) -> None: ...
+    def charge(self, phase: str) -> None: ...
+    def once(self, index: int, compute: Callable[[], T]) -> T: ...
 
 
 class Site:
     """Site `index` of `count`, with its mailbox."""
 
-    def __init__(self, index: int, count: int, scheduler: Scheduler) -> None:
+    def __init__(self, index: int, count: int, scheduler: Host) -> None:
         self.index = index
         self.count = count
         self.phase = "starting"

@@ -1,38 +1,36 @@
-"""Ends a job in which a rank has stalled.
+"""Notices that this process has stalled, and ends it.
 
-Ranks form a ring, and each sends the next a sign of life from a thread of its own, but only while it is
-computing or waiting for messages. So a long factorisation is alive, and a stopped process or a read that
-never returns is not. A rank that is alone watches itself.
+A process is alive while it uses the processor. So a long factorisation is no stall, but a read that never
+returns is one.
 """
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from ppdm_mpi.network import world
-from ppdm_mpi.network.deadline import end_process, name_rank, ticks
-from ppdm_mpi.network.link import Link
-
+#: Seconds without a sign of life after which a rank counts as stalled, unless the user says otherwise.
+TIMEOUT = 300.0
 #: The share of one core that counts as a sign of life.
-_WORK = 0.005
+WORKING_SHARE = 0.005
+
+#: Gives the site that this process is running, if it has any, and that site's phase.
+Whereabouts = Callable[[], tuple[int | None, str]]
 
 
-class Watchdog:
-    """`whereabouts` gives this rank's current site, if it has any, and that site's phase."""
+class StallWatchdog:
+    """A thread that ends the process once it has done no work for `timeout` seconds."""
 
-    def __init__(
-        self, link: Link | None, timeout: float, sites: int, whereabouts: Callable[[], tuple[int | None, str]]
-    ) -> None:
+    def __init__(self, timeout: float, whereabouts: Whereabouts) -> None:
         self._timeout = timeout
         self._interval = min(1.0, timeout / 8)
-        self._sites = sites
         self._whereabouts = whereabouts
-        self._worked = 0.0
+        self._processor_seconds = 0.0
         self._finished = threading.Event()
-        watch = self._watch_self if link is None else lambda: self._watch_ring(link)
-        self._thread = threading.Thread(target=watch, name="ppdm watchdog", daemon=True)
+        self._thread = threading.Thread(target=self._watch, name="ppdm watchdog", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -42,43 +40,50 @@ class Watchdog:
         if self._thread.is_alive():
             self._thread.join()
 
-    def _watch_self(self) -> None:
+    def _watch(self) -> None:
         silent = 0.0
         for passed in ticks(self._finished, self._interval):
             silent = 0.0 if self._has_worked(passed) else silent + passed
             if silent > self._timeout:
-                end_process(self._stalled(0, *self._whereabouts()))
-
-    def _watch_ring(self, link: Link) -> None:
-        watched = (link.rank - 1) % link.size
-        site, phase = watched if watched < self._sites else None, "starting"
-        silent = idle = 0.0
-        told = None
-        for passed in ticks(self._finished, self._interval):
-            silent += passed
-            idle += passed
-            for site, phase, their_idle in link.take_beats():  # noqa: B007 - the newest is kept
-                silent, idle = 0.0, min(idle, their_idle + passed)
-            # `idle` is the time since any rank was known to be busy. It travels round the ring.
-            idle_since = link.idle_since
-            idle = min(idle, 0.0 if idle_since is None else time.monotonic() - idle_since)
-            state = (link.polled, self._whereabouts())
-            if self._has_worked(passed) or state != told:
-                told = state
-                link.beat([*state[1], idle])
-            if silent > self._timeout:
-                end_process(self._stalled(watched, site, phase), world.abort)
-            if idle > self._timeout + self._interval * (link.size + 4):
-                end_process(
-                    f"every rank has waited for {self._timeout:g} s, rank {link.rank} while "
-                    f"{state[1][1]}. Were they all given the same command?",
-                    world.abort,
-                )
+                end_process(stalled(0, *self._whereabouts(), self._timeout))
 
     def _has_worked(self, seconds: float) -> bool:
         """Whether the process's other threads have computed in the `seconds` since the last call."""
-        before, self._worked = self._worked, time.process_time() - time.thread_time()
-        return self._worked - before > _WORK * seconds
+        before, self._processor_seconds = self._processor_seconds, time.process_time() - time.thread_time()
+        return self._processor_seconds - before > WORKING_SHARE * seconds
 
-    def _stalled(self, rank: int, site: int | None, phase: str) -> str:
-        return f"{name_rank(rank, site)} has stalled while {phase}: no sign of life for {self._timeout:g} s"
+
+def ticks(finished: threading.Event, interval: float) -> Iterator[float]:
+    """The seconds passed, at intervals until `finished`. Time spent suspended does not count."""
+    last = time.monotonic()
+    while not finished.wait(interval):
+        now = time.monotonic()
+        yield min(now - last, 3 * interval)
+        last = now
+
+
+def stalled(rank: int, site: int | None, phase: str, timeout: float) -> str:
+    who = f"rank {rank}" if site is None else f"site {site} (rank {rank})"
+    return f"{who} has stalled while {phase}: no sign of life for {timeout:g} s"
+
+
+def end_process(cause: str, abort: Callable[[int], object] = os._exit) -> None:
+    """Print the cause and exit at once, whatever the main thread is doing.
+
+    A launcher then ends the other ranks. While MPI runs, pass its own `abort`: srun can leave the others
+    running after a plain exit.
+    """
+    sys.stderr.write(f"Error: {cause}\n")
+    sys.stderr.flush()
+    # A launcher that is cleaning up may drop output that it has not yet read.
+    time.sleep(0.1)
+    abort(1)
+
+
+def Watchdog(link, timeout, sites, whereabouts):  # type: ignore[no-untyped-def]  # Until jobs.run has moved.
+    from ppdm_mpi.network.mpi.ring import RingWatchdog
+
+    watchdog = (
+        RingWatchdog(link, timeout, sites, whereabouts) if link else StallWatchdog(timeout, whereabouts)
+    )
+    return watchdog

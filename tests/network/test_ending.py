@@ -91,7 +91,7 @@ def test_usr1_without_a_checkpoint_is_ignored():
 def test_leaving_runs_the_exit_handlers_in_which_mpi_may_sign_off(mpiexec):
     script = """
 import ctypes
-from ppdm_mpi.network import world
+from ppdm_mpi.network.mpi import world
 world.communicator()
 libc = ctypes.CDLL(None)
 libc.__cxa_atexit(libc.puts, ctypes.c_char_p(words := b"signed off"), None)

@@ -9,8 +9,8 @@ import pytest
 
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.network import link, world
 from ppdm_mpi.network.message import INLINE_BYTES
+from ppdm_mpi.network.mpi import link, world
 
 pytestmark = pytest.mark.mpi
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from ppdm_mpi.network.launchers import launcher
+from ppdm_mpi.network.mpi.launchers import launcher
 from tests.helpers import ROOT, finish, start
 
 STATS = (sys.executable, "-m", "ppdm_mpi", "stats", ROOT / "ppdm_mpi/data/bundled/iris.csv", "--sites", 3)

@@ -1,0 +1,1 @@
+"""All that knows MPI: its launchers, its start and end, and the transport between ranks."""
