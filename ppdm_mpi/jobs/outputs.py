@@ -1,20 +1,229 @@
-"""Checks on an output path, made before the work that fills it."""
+"""The guard that every output, folder, ledger and checkpoint passes before any data is read.
+
+ppdm replaces only a file that it can tell that it wrote, or one that the user named as the output and that
+is no site's data.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import glob
 import os
-from collections.abc import Iterable
+import re
+import stat
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
 
+from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.readers import read_batches
+from ppdm_mpi.data.table import Header
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.storage.atomic import PathLike, check_writable
+from ppdm_mpi.network.ledger import ledger_path
+from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
+from ppdm_mpi.storage.checkpoints import checkpoint_folder, foreign_files
+from ppdm_mpi.storage.ownership import written_kind
+
+#: The endings of tables, which may be unreadable without the right flags or extras.
+_TABLE_NAME = re.compile(
+    r"\.(csv|tsv|arff|parquet|feather|xlsx?|np[yz]|sav|dta|sas7bdat|xpt|gz|bz2|xz|zip)$", re.IGNORECASE
+)
+_NOT_OURS = (
+    "ppdm cannot tell that it wrote this file, and will not change it; move it, or name another folder"
+)
+
+
+class Guard:
+    """Checks the places that one job will write to, against what it reads and against each other.
+
+    `reads` are paths, None, lists of paths, and the job's `Sources`, `ColumnOptions` and `RunOptions`, whose
+    files all count as inputs. Call it on the rank that will write, since ranks may see different disks.
+    """
+
+    def __init__(self, *reads: Any) -> None:
+        self._inputs: set[tuple[int, int]] = set()
+        self._input_endings: set[str] = set()
+        self._columns = ColumnOptions()
+        self._outputs: set[str] = set()
+        #: The paths that the ledger and the checkpoint may write to.
+        self._reserved: list[re.Pattern[str]] = []
+        self._add(reads)
+
+    def file(self, path: PathLike, kind: str | None = None) -> None:
+        """An output that the user named, and that is no table. `kind` is its mark, such as "model"."""
+        if self._holds_unknown(path, kind):
+            header = self._header(path)
+            named_like_data = _TABLE_NAME.search(os.fspath(path)) or Path(path).suffix in self._input_endings
+            if named_like_data or (header and len(header.names) > 1):
+                raise _looks_like_data(path)
+
+    def table(self, path: PathLike | None, mark: str, features: Collection[str]) -> None:
+        """A CSV output that the user named, or standard output for None.
+
+        An existing table with the model's `features` is data, unless it has the results' column `mark`.
+        """
+        if path is None:
+            if _stream_identity(sys.stdout) in self._inputs:
+                raise InputError("standard output is also an input; send it to another file")
+        elif self._holds_unknown(path, "table") and not _has_column(path, mark):
+            header = self._header(path)
+            if header and _could_hold(header, features):
+                raise _looks_like_data(path)
+
+    def in_folder(self, path: PathLike, kind: str) -> None:
+        """A file whose name ppdm chose, in a folder that the user named and that may not exist yet."""
+        self._claim(path)
+        _check_folders(Path(path))
+        if os.path.isfile(path) and os.path.getsize(path) and written_kind(path) != kind:
+            raise InputError(_NOT_OURS, file=path)
+
+    def empty_folder(self, folder: PathLike) -> None:
+        """A folder that the job fills as it pleases."""
+        if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
+            raise InputError("this needs a new or empty folder", file=folder)
+        _check_folders(Path(folder, "file"))
+
+    def ledger(self, folder: PathLike, site: int) -> None:
+        path = ledger_path(folder, site)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise InputError("cannot write the ledger: it is not a plain file", file=path, site=site)
+        if os.path.isfile(path) and os.path.getsize(path) and written_kind(path) != "ledger":
+            raise InputError(_NOT_OURS, file=path, site=site)
+
+    def checkpoint(self, folder: PathLike, site: int) -> None:
+        for path in foreign_files(checkpoint_folder(folder, site)):
+            raise InputError(_NOT_OURS, file=path, site=site)
+
+    def _holds_unknown(self, path: PathLike, kind: str | None) -> bool:
+        """Check any named output, and say whether it holds something that ppdm did not write."""
+        self._claim(path)
+        check_writable(path)
+        if not os.path.exists(path) or not os.path.getsize(path):
+            return False
+        found = written_kind(path)
+        if found == "table":
+            raise _looks_like_data(path)
+        if found not in (None, kind):
+            raise InputError(
+                f"this is a ppdm {found} file, and would be overwritten; name another", file=path
+            )
+        return found is None
+
+    def _claim(self, path: PathLike) -> None:
+        if _identity(path) in self._inputs:
+            raise InputError(
+                "this is also an input, and would be overwritten; name another with -o", file=path
+            )
+        real = os.path.realpath(path)
+        if real in self._outputs or any(pattern.fullmatch(real) for pattern in self._reserved):
+            raise InputError("another output, the ledger or the checkpoint goes here too", file=path)
+        self._outputs.add(real)
+
+    def _add(self, given: Any) -> None:
+        if isinstance(given, str | os.PathLike):
+            if identity := _stream_identity(sys.stdin) if given == "-" else _identity(given):
+                self._inputs.add(identity)
+        elif dataclasses.is_dataclass(given):
+            self._add_options(given)
+        elif isinstance(given, list | tuple | Iterator):
+            for each in given:
+                self._add(each)
+
+    def _add_options(self, options: Any) -> None:
+        # Every field is looked at, so that a new option that names a file is protected without more ado.
+        fields = {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
+        if isinstance(options, ColumnOptions):
+            self._columns = options
+        if ledger := fields.pop("ledger", None):
+            self._reserve(ledger, r"site-\d+\.jsonl")
+        if checkpoint := fields.pop("checkpoint", None):
+            self._reserve(checkpoint, r"site-\d+(/(identity\.h5|position\.json|.+-\d{6}\.h5))?")
+        for name in fields.pop("files", ()):
+            self._input_endings |= {Path(name).suffix} - {""}
+            self._add(_matching(os.fspath(name)))
+        self._add(list(fields.values()))
+
+    def _reserve(self, folder: PathLike, names: str) -> None:
+        self._reserved.append(re.compile(f"{re.escape(os.path.realpath(folder))}(/{names})?"))
+
+    def _header(self, path: PathLike) -> Header | None:
+        """The file's columns, if it reads as a table with or without the job's flags."""
+        for columns in (self._columns, ColumnOptions()):
+            with suppress(InputError):
+                return next(read_batches(path, columns)).header
+        return None
+
+
+@contextmanager
+def writing_text(output: PathLike | None) -> Iterator[TextIO]:
+    """A stream to a file that appears only if the block succeeds, or standard output for None."""
+    if output is None:
+        yield sys.stdout
+        return
+    with replacing(output) as temporary, open(temporary, "w", encoding="utf-8", newline="") as stream:
+        yield stream
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
     """Refuse a path that cannot be written, or that is one of the inputs."""
-    if os.path.exists(path):
-        for source in inputs:
-            if source is not None and os.path.exists(source) and os.path.samefile(source, path):
-                raise InputError(
-                    "this is also an input, and would be overwritten; name another with -o", file=path
-                )
-    check_writable(path)
+    Guard(*inputs)._holds_unknown(path, written_kind(path))
+
+
+def _looks_like_data(path: PathLike) -> InputError:
+    # `-o site-*.csv`, with the output's name forgotten, makes the first site's data the output.
+    cause = "this looks like a site's data, and would be overwritten; name the output after -o, or remove it"
+    return InputError(cause, file=path)
+
+
+def _could_hold(header: Header, features: Collection[str]) -> bool:
+    if not header.named or header.sparse:
+        return len(header.names) >= len(features) or header.sparse
+    names = {name.strip().casefold() for name in header.names}
+    return 2 * sum(feature.strip().casefold() in names for feature in features) >= len(features)
+
+
+def _has_column(path: PathLike, name: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return name.encode() in file.readline(1 << 24).rstrip().split(b",")
+    return False
+
+
+def _matching(name: str) -> list[str]:
+    """The files of all sites that a name with {site} may stand for."""
+    return glob.glob(glob.escape(name).replace("{site}", "[0-9]*")) if "{site}" in name else [name]
+
+
+def _identity(path: PathLike) -> tuple[int, int] | None:
+    """The same for all names of a file, links included. None if there is no plain file."""
+    try:
+        return _plain_file(os.stat(path))
+    except (OSError, ValueError):
+        return None
+
+
+def _stream_identity(stream: TextIO | None) -> tuple[int, int] | None:
+    try:
+        return _plain_file(os.fstat(stream.fileno())) if stream else None
+    except (OSError, ValueError):
+        return None
+
+
+def _plain_file(status: os.stat_result) -> tuple[int, int] | None:
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
+def _check_folders(path: Path) -> None:
+    """Refuse a file that could not be written once its folders are made."""
+    first = path
+    while not os.path.lexists(first.parent):
+        first = first.parent
+    if not first.parent.is_dir():
+        raise InputError("cannot write here: this job needs a folder, and this is none", file=first.parent)
+    try:
+        check_writable(first)
+    except InputError:
+        if first == path or not first.is_dir():
+            raise
+        _check_folders(path)  # another rank has made the folder meanwhile

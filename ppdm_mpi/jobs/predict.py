@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 
 import numpy as np
 
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.writing import csv_line, csv_lines
-from ppdm_mpi.jobs.outputs import check_output
+from ppdm_mpi.jobs.outputs import Guard, writing_text
 from ppdm_mpi.jobs.sources import stream_encoded
 from ppdm_mpi.maths.classifier import row_chunks
 from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.storage.atomic import PathLike, replacing
+from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import Model, load_model
 
 
@@ -28,12 +26,8 @@ def predict(
 ) -> int:
     """Write CSV to `output` or standard output, and count its rows. `keep` names columns to copy."""
     model, rows = load_model(model_path), -1
-    with ExitStack() as stack:
-        stack.enter_context(use_threads(threads))
-        if output is not None:
-            check_output(output, [model_path, path])
-            temporary = stack.enter_context(replacing(output))
-        file = sys.stdout if output is None else stack.enter_context(open(temporary, "w", encoding="utf-8"))
+    Guard(model_path, path, columns).table(output, "prediction", [c.name for c in model.schema.columns])
+    with use_threads(threads), writing_text(output) as file:
         for lines in _lines(model, path, columns, keep):
             file.write("".join(lines))
             rows += len(lines)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.console import print_warning, without_repeats
 from ppdm_mpi.jobs.opening import folder_of, is_dictionary, read_dictionary
-from ppdm_mpi.jobs.outputs import check_output
+from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.report.classifier import classifier_page
 from ppdm_mpi.report.dictionary import dictionary_page
 from ppdm_mpi.storage.atomic import PathLike, replacing
@@ -23,11 +23,11 @@ def report(path: PathLike, output: PathLike, sites: Sequence[int] | None = ()) -
     private = False
     if is_dictionary(path):
         folder = folder_of(path)
-        check_output(output, folder.glob("*.h5"))
+        Guard(folder.glob("*.h5")).file(output)
         stored, profiles = read_dictionary(folder, sites, without_repeats(print_warning))
         page, private = dictionary_page(stored, profiles, _name(folder)), bool(profiles)
     else:
-        check_output(output, [path])
+        Guard(path).file(output)
         model = load_model(path)
         if sites is None or sites:
             raise InputError(

@@ -32,6 +32,10 @@ FORMAT = "ppdm-ledger"
 VERSION = 2
 
 
+def ledger_path(folder: str | os.PathLike[str], site: int) -> Path:
+    return Path(folder, f"site-{site:03d}.jsonl")
+
+
 class Ledger:
     """The ledgers of the sites that one rank hosts."""
 
@@ -96,7 +100,7 @@ class Ledger:
     def _write(self, site: int, entry: Mapping[str, Any]) -> None:
         if self._folder is None:
             return
-        path = self._folder / f"site-{site:03d}.jsonl"
+        path = ledger_path(self._folder, site)
         try:
             if "format" in entry:
                 self._folder.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,6 +37,11 @@ def replacing(path: PathLike, private: bool = False) -> Iterator[Path]:
 def check_writable(path: PathLike) -> None:
     """Refuse now an output that could not be written later."""
     _create_beside(path, private=True).unlink()
+
+
+def is_temporary(path: Path) -> bool:
+    """Whether this is the name of a temporary file that a killed process may have left."""
+    return re.fullmatch(r"\..+\.[0-9a-f]{8}\.tmp", path.name) is not None
 
 
 def _create_beside(path: PathLike, private: bool) -> Path:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
+import re
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,10 +21,24 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.checkpoints import Checkpoint, State
-from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
+from ppdm_mpi.storage.atomic import PathLike, check_writable, is_temporary, replacing
 from ppdm_mpi.storage.hdf5 import FileContents, read_file, stored_kind, write_file
 
 VERSION = 1
+
+_STATE = re.compile(r"(.+)-(0[0-9]{5}|[1-9][0-9]{5,})\.h5")
+
+
+def checkpoint_folder(root: PathLike, site: int) -> Path:
+    return Path(root, f"site-{site:03d}")
+
+
+def foreign_files(folder: Path) -> list[Path]:
+    """Other people's files that have names which a checkpoint is likely to use."""
+    paths = [folder / "identity.h5", *folder.glob("*-0?????.h5")]
+    found = [path for path in paths if os.path.lexists(path) and not _is_ours(path)]
+    position = folder / "position.json"
+    return found + [position] * (os.path.lexists(position) and _phase_in(position) is None)
 
 
 class FolderCheckpoint(Checkpoint):
@@ -30,7 +46,7 @@ class FolderCheckpoint(Checkpoint):
 
     def __init__(self, folder: PathLike, site: int, run_settings: Mapping[str, Any]) -> None:
         self._root = Path(folder)
-        self._folder = self._root / f"site-{site:03d}"
+        self._folder = checkpoint_folder(folder, site)
         self._run_settings = run_settings
         self._held: dict[str, deque[tuple[int, State]]] = defaultdict(lambda: deque(maxlen=2))
         #: For each name, the step that this run last saved or loaded.
@@ -43,8 +59,7 @@ class FolderCheckpoint(Checkpoint):
             raise InputError(f"cannot keep a checkpoint here: {error.strerror}", file=folder) from error
         check_writable(self._folder / "identity.h5")
         self.exists = (self._folder / "identity.h5").exists()
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            self.reached = str(json.loads((self._folder / "position.json").read_text())["phase"])
+        self.reached = _phase_in(self._folder / "position.json")
 
     def bind(self, settings: Any, *arrays: NDArray[Any] | None) -> None:
         digest = hashlib.sha256()
@@ -64,11 +79,11 @@ class FolderCheckpoint(Checkpoint):
                     file=self._root,
                 )
         if not (self.exists and self.complete):
-            for orphan in self._folder.glob("*-[0-9]*.h5"):
-                if stored_kind(orphan) == "checkpoint":
+            for orphan in self._folder.iterdir():
+                if _STATE.fullmatch(orphan.name) and _is_ours(orphan):
                     orphan.unlink()
             write_file(path, "checkpoint", VERSION, identity, {}, private=True)
-        for unfinished in self._folder.glob(".*.tmp"):
+        for unfinished in filter(is_temporary, self._folder.iterdir()):
             unfinished.unlink()
         self._bound = True
         self.note_phase(self._phase)
@@ -92,8 +107,8 @@ class FolderCheckpoint(Checkpoint):
                 self._write(name, state, step)
 
     def steps(self, name: str) -> list[int]:
-        found = (path.stem.rpartition("-") for path in self._folder.glob("*.h5"))
-        return sorted(int(step) for whose, _, step in found if whose == name and step.isdecimal())
+        found = filter(None, map(_STATE.fullmatch, os.listdir(self._folder)))
+        return sorted(int(each[2]) for each in found if each[1] == name and _is_ours(self._folder / each[0]))
 
     def load(self, name: str, step: int = 0) -> State | None:
         if not self._path(name, step).exists():
@@ -110,12 +125,28 @@ class FolderCheckpoint(Checkpoint):
             self.reached = phase
 
     def _write(self, name: str, state: State, step: int) -> None:
+        path = self._path(name, step)
+        if os.path.lexists(path) and not _is_ours(path):
+            raise InputError("ppdm did not write this file, and needs its name for the checkpoint", file=path)
         arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}
         meta = {key: value for key, value in state.items() if key not in arrays}
-        write_file(self._path(name, step), "checkpoint", VERSION, meta, arrays, private=True)
+        write_file(path, "checkpoint", VERSION, meta, arrays, private=True)
 
     def _path(self, name: str, step: int) -> Path:
         return self._folder / f"{name}-{step:06d}.h5"
+
+
+def _is_ours(path: Path) -> bool:
+    """An empty file counts, since a crash of the machine can leave one, and replacing it loses nothing."""
+    return path.is_file() and (not path.stat().st_size or stored_kind(path) == "checkpoint")
+
+
+def _phase_in(position: Path) -> str | None:
+    with suppress(OSError, ValueError, AttributeError):
+        found = json.loads(position.read_bytes())
+        if found.keys() == {"version", "phase"}:
+            return str(found["phase"])
+    return None
 
 
 def _read(path: Path) -> FileContents:

@@ -10,6 +10,7 @@ import hashlib
 import io
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from numpy.typing import NDArray
 from ppdm_mpi import __version__
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.storage.atomic import PathLike, replacing
+
+_RAW_MARK = re.compile(rb"\x89HDF.*?format\0.{,32}?(ppdm-[a-z-]+)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ def read_file(path: PathLike, kind: str, version: int) -> FileContents:
     try:
         if not h5py.is_hdf5(name):
             raise InputError(f"this is not a ppdm {kind} file (it is not HDF5)", file=name)
-        with h5py.File(name, "r", locking=False) as file:
+        # Read through a stream, so that HDF5 takes no lock, and cannot clash with a handle that is open.
+        with open(name, "rb") as stream, h5py.File(stream, "r") as file:
             found = _checked_version(file.attrs, name, kind, version)
             arrays = _read_group(file, "", name, [os.path.getsize(name)])
             if file.attrs.get("checksum") != _checksum(arrays).encode():
@@ -101,13 +105,22 @@ def read_file(path: PathLike, kind: str, version: int) -> FileContents:
 
 
 def stored_kind(path: PathLike) -> str | None:
-    """The kind that ppdm marked this file with, such as "model". None if ppdm did not write it."""
+    """The kind that ppdm marked this file with, such as "model". None if ppdm did not write it.
+
+    A file that is cut short cannot be opened, but still has the root's attributes near its start.
+    """
     import h5py
 
     try:
-        with open(path, "rb") as stream, h5py.File(stream, "r") as file:
-            found = _format_of(file.attrs)
-    except (OSError, KeyError, ValueError, RuntimeError):
+        with open(path, "rb") as stream:
+            try:
+                with h5py.File(stream, "r") as file:
+                    found = _format_of(file.attrs)
+            except (OSError, KeyError, ValueError, RuntimeError, OverflowError):
+                stream.seek(0)
+                mark = _RAW_MARK.match(stream.read(2048))
+                found = mark[1].decode() if mark else ""
+    except OSError:
         return None
     return found.removeprefix("ppdm-") if found.startswith("ppdm-") else None
 

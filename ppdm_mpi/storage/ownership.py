@@ -1,0 +1,73 @@
+"""Telling the files that ppdm wrote from everybody else's.
+
+Most carry a mark: the `format` attribute of an HDF5 file, or the "format" key of a ledger or another JSON
+file. A CSV file has no room for one, so its digest goes into an extended attribute, or into a hidden
+file beside it where the file system has no such attributes. An edited file no longer counts as ppdm's.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from ppdm_mpi.storage.atomic import PathLike, replacing
+from ppdm_mpi.storage.hdf5 import stored_kind
+
+VERSION = 1
+
+_ATTRIBUTE = "user.ppdm.sha256"
+_JSON_MARK = re.compile(rb'\{\s*(?:"run": "\w+", )?"format": "ppdm-([a-z-]+)"')
+_TORN_LEDGER = re.compile(rb'\{"run": "[0-9a-f]{8}')
+
+
+def written_kind(path: PathLike) -> str | None:
+    """What ppdm wrote here, such as "model" or "ledger". None for any other file."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(200)
+    except OSError:
+        return None
+    if mark := _JSON_MARK.match(head):
+        return mark[1].decode()
+    if _TORN_LEDGER.match(head):
+        return "ledger"
+    if head.startswith(b"\x89HDF"):
+        return stored_kind(path)
+    digests = _recorded_digests(Path(path))
+    return "table" if digests and _digest(path) in digests else None
+
+
+def mark_table(temporary: Path, path: PathLike) -> None:
+    """Mark a finished temporary file, which is about to become `path`, as written by ppdm."""
+    digest = _digest(temporary)
+    try:
+        os.setxattr(temporary, _ATTRIBUTE, digest.encode())
+    except (OSError, AttributeError):
+        # The last digest stays on the list, so that an interrupted run leaves no unknown file.
+        digests = [digest, *_recorded_digests(Path(path))[:1]]
+        with replacing(_hidden_beside(Path(path))) as record:
+            record.write_text(json.dumps({"format": "ppdm-digest", "version": VERSION, "sha256": digests}))
+
+
+def _recorded_digests(path: Path) -> list[str]:
+    with suppress(OSError, AttributeError, ValueError):
+        return [os.getxattr(path, _ATTRIBUTE).decode()]
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return list(json.loads(_hidden_beside(path).read_bytes())["sha256"])
+    return []
+
+
+def _hidden_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.ppdm")
+
+
+def _digest(path: PathLike) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
