@@ -3,7 +3,7 @@
 import sys
 
 from ppdm_mpi.network import stop
-from ppdm_mpi.network.launchers import launcher
+from ppdm_mpi.network.mpi.launchers import launcher
 
 
 def main() -> None:
@@ -14,7 +14,7 @@ def main() -> None:
     status = run(sys.argv[1:])
     stop.ignore()
     if launcher().size != 1:
-        from ppdm_mpi.network.ending import leave
+        from ppdm_mpi.network.mpi.meeting import leave
 
         leave(status)
     sys.exit(status)

@@ -19,8 +19,8 @@ from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.checkpoints import resume
 from ppdm_mpi.jobs.run import run_sites
 from ppdm_mpi.maths.lapack import cholesky
-from ppdm_mpi.network import deadline, ending
-from ppdm_mpi.network.launchers import launcher
+from ppdm_mpi.network.mpi import deadline, meeting
+from ppdm_mpi.network.mpi.launchers import launcher
 
 SITES, STEPS = 4, 12
 ACTION, RANK, MOMENT, *FLAGS = sys.argv[1:]
@@ -90,8 +90,8 @@ def faulty(run):
 
 if __name__ == "__main__":
     deadline.LEAST_PATIENCE = float(os.environ.get("LEAST_PATIENCE", deadline.LEAST_PATIENCE))
-    leave = ending.leave
-    ending.leave = lambda status: (reach("shutdown"), leave(status))
+    leave = meeting.leave
+    meeting.leave = lambda status: (reach("shutdown"), leave(status))
     atexit.register(reach, "exit")
     main.COMMANDS["faulty"] = "faulty"
     sys.modules["ppdm_mpi.cli.faulty"] = sys.modules[__name__]

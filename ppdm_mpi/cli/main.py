@@ -12,7 +12,7 @@ import click
 
 from ppdm_mpi import __version__
 from ppdm_mpi.errors import InputError, PpdmError, Stopped, explained
-from ppdm_mpi.network.launchers import launcher
+from ppdm_mpi.network.mpi.launchers import launcher
 
 #: Command: the module of `cli` that defines it under the same name. In the order of `ppdm --help`.
 COMMANDS: dict[str, str] = {
@@ -77,7 +77,7 @@ def run(arguments: Sequence[str]) -> int:
         return 0
     status, failure = _attempt(arguments)
     if not solo and launcher().size != 1 and (failure is None or failure.prints_here is None):
-        from ppdm_mpi.network.ending import end_command
+        from ppdm_mpi.network.mpi.meeting import end_command
 
         failure = end_command(failure)
     if failure is None:

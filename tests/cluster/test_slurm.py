@@ -131,7 +131,7 @@ def test_srun_without_an_mpi_plugin_is_explained(slurm, files):
 
 def test_mpi_starts_whatever_was_left_on_the_heap(slurm):
     litter = "import os; blocks = [os.urandom(6000) for _ in range(4000)]; del blocks[::2]"
-    join = "from ppdm_mpi.network import world; print(world.communicator().size)"
+    join = "from ppdm_mpi.network.mpi import world; print(world.communicator().size)"
     srun = ["srun", "--mpi=pmi2", "--nodes=2", "--kill-on-bad-exit=1"]
     assert slurm.run(*srun, sys.executable, "-c", f"{litter}; {join}").stdout == "2\n2\n"
 
