@@ -22,7 +22,7 @@ from ppdm_mpi.estimators.running import run_options, whole_number
 from ppdm_mpi.estimators.tables import deal_rows, declared_categories, like_training, table_of
 from ppdm_mpi.jobs.run import RunOptions
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.network.deadline import TIMEOUT
+from ppdm_mpi.network.watchdog import TIMEOUT
 from ppdm_mpi.storage.atomic import PathLike
 
 ColumnNames = str | int | Sequence[str | int]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.running import preparing, run, run_options
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.network.deadline import TIMEOUT
+from ppdm_mpi.network.watchdog import TIMEOUT
 from ppdm_mpi.storage.atomic import PathLike
 
 

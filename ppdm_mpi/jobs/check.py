@@ -17,7 +17,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.maths.memory import available_bytes, basis_bytes, exact_module_bytes
-from ppdm_mpi.network import world
+from ppdm_mpi.network.mpi import world
 from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
 from ppdm_mpi.protocols.supervised.census import default_basis_size
 

@@ -15,15 +15,14 @@ from ppdm_mpi.federation.terms import GRAPHS, Terms
 from ppdm_mpi.jobs.console import print_warning, showing_progress, without_repeats
 from ppdm_mpi.jobs.edges import read_edges
 from ppdm_mpi.maths.threads import core_share, use_threads
-from ppdm_mpi.network import stop, world
-from ppdm_mpi.network.deadline import TIMEOUT
-from ppdm_mpi.network.ending import GRACE, end_run, meet
+from ppdm_mpi.network import stop
 from ppdm_mpi.network.ledger import Ledger
-from ppdm_mpi.network.link import Traffic
 from ppdm_mpi.network.message import Message
+from ppdm_mpi.network.mpi import meeting
 from ppdm_mpi.network.scheduler import Scheduler
 from ppdm_mpi.network.site import Site
-from ppdm_mpi.network.watchdog import Watchdog
+from ppdm_mpi.network.transport import Alone, Connection, Traffic
+from ppdm_mpi.network.watchdog import TIMEOUT, StallWatchdog, Whereabouts
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.checkpoints import FolderCheckpoint
 
@@ -84,48 +83,55 @@ def run_sites(
             f"the time-out must be a number of seconds above zero, and is {options.timeout}"
         )
     ledger = Ledger(options.ledger)
-    link = None if options.alone else meet(options.comm, ledger, options.timeout, count)
+    warn = without_repeats(options.on_warning)
+    scheduler: Scheduler | None = None
+
+    def whereabouts() -> tuple[int | None, str]:
+        return scheduler.whereabouts() if scheduler else (None, "starting")
+
+    connection = _connect(count, options, ledger, whereabouts)
+    transport = connection.transport
     scheduler = Scheduler(
         count,
-        link,
+        transport,
         ledger,
-        on_warning=without_repeats(options.on_warning),
+        on_warning=warn,
         on_send=options.on_send,
         must_stop=lambda: options.checkpoint is not None and stop.requested(),
     )
-    watchdog = Watchdog(link, options.timeout, count, scheduler.whereabouts)
     results: dict[int, T] = {}
     failure = None
     try:
         with ExitStack() as stack:
-            # Without other ranks to free, a stall is no reason to end someone's script or notebook.
-            if link.allows_threads if link else stop.listening() and not options.alone:
-                watchdog.start()
-            elif link and link.rank == 0:
-                options.on_warning("this MPI library allows no threads, so a stalled rank will go unnoticed")
-            threads = options.threads or core_share(link.ranks_on_my_cores if link else 1)
+            threads = options.threads or core_share(connection.ranks_on_my_cores)
             stack.enter_context(use_threads(threads))
             if not options.quiet and 0 in scheduler.sites:
-                layout = f"{link.size} ranks of {world.vendor()}, threads each: {threads}" if link else None
+                layout = connection.description and f"{connection.description}, threads each: {threads}"
                 stack.enter_context(showing_progress(lambda: scheduler.current, layout))
             results = _run_hosted(scheduler, count, program, options)
     except (Exception, KeyboardInterrupt, SystemExit) as error:
-        if link is None and not isinstance(error, Exception):
-            watchdog.stop()
+        if transport.size == 1 and not isinstance(error, Exception):
+            transport.finish(None, whereabouts()[1])
             ledger.end(1)
             raise
-        failure = explained(error, scheduler.whereabouts()[1])
-    if link:
-        # A caller's own script may want to go on after the error, which an abort would not allow.
-        patience = GRACE if options.comm is None else options.timeout
-        failure = end_run(link, watchdog, failure, scheduler.whereabouts()[1], patience)
-    watchdog.stop()
+        failure = explained(error, whereabouts()[1])
+    failure = transport.finish(failure, whereabouts()[1])
     ledger.end(failure.status if failure else 0)
     if failure:
         raise failure
     seconds = {phase: spent for phase, spent in scheduler.seconds.items() if phase != "starting"}
     disclosure = ledger.disclosure.get(min(results, default=0), [])
-    return Outcome(results, seconds, disclosure, link.traffic if link else Traffic())
+    return Outcome(results, seconds, disclosure, connection.traffic)
+
+
+def _connect(count: int, options: RunOptions, ledger: Ledger, whereabouts: Whereabouts) -> Connection:
+    if options.alone:
+        return Connection(Alone())
+    ranks = meeting.connect(options.comm, ledger, options.timeout, count, whereabouts, options.on_warning)
+    # With no other ranks to free, a stall is no reason to end someone's script or notebook.
+    return ranks or Connection(
+        Alone(StallWatchdog(options.timeout, whereabouts) if stop.listening() else None)
+    )
 
 
 def _run_hosted(
