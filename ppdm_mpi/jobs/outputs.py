@@ -114,7 +114,7 @@ class Guard:
     def _claim(self, path: PathLike) -> None:
         if _identity(path) in self._inputs:
             raise InputError(
-                "this is also an input, and would be overwritten; name another with -o", file=path
+                "this is also an input. A job never overwrites its own input; name another output", file=path
             )
         real = os.path.realpath(path)
         if real in self._outputs or any(pattern.fullmatch(real) for pattern in self._reserved):
