@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.calibration import probabilities
 from ppdm_mpi.maths.kernel import KernelModel
+from ppdm_mpi.maths.predictor import Predictor, ReadArray
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.maths.winners import winners
 
@@ -37,7 +40,7 @@ class Weighted:
     def merged(self, modules: Sequence[KernelModel]) -> KernelModel:
         """The whole committee as one network."""
         weights = np.concatenate([self.term(index, module) for index, module in enumerate(modules)])
-        return KernelModel(np.concatenate([module.centres for module in modules]), weights, modules[0].sigma)
+        return replace(modules[0], centres=np.concatenate([m.centres for m in modules]), weights=weights)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def _joined(modules: Sequence[KernelModel]) -> Sequence[KernelModel]:
     first = modules[0]
     if any(module.centres is not first.centres for module in modules):
         return modules
-    return [KernelModel(first.centres, np.hstack([module.weights for module in modules]), first.sigma)]
+    return [replace(first, weights=np.hstack([module.weights for module in modules]))]
 
 
 def row_chunks(rows: int, width: int) -> list[slice]:
@@ -91,9 +94,10 @@ def row_chunks(rows: int, width: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class Classifier:
+class Classifier(Predictor):
     """Scores for encoded rows, from one `network` where there is one, and else from `modules` by `rule`."""
 
+    kind: ClassVar[str] = "kernel"
     scaler: Scaler
     network: KernelModel | None
     rule: Rule | None = None
@@ -139,5 +143,69 @@ class Classifier:
             hits[-1] += (Vote().scores(X[rows], outputs).argmax(axis=1) == y[rows]).sum()
         return hits
 
+    def stored(self) -> tuple[dict[str, Any], Mapping[str, NDArray[Any]]]:
+        rule, modules, first = self.rule, self.modules, self.network or self.modules[0]
+        exact = any(module.centres is not first.centres for module in modules)
+        meta = {
+            "sigma": first.sigma,
+            "sharpness": self.sharpness,
+            "rule": rule and type(rule).__name__.lower(),
+            "modules": ("exact" if exact else "basis") if modules else None,
+            "stacked": isinstance(rule, Weighted) and rule.weights.ndim == 3,
+        }
+        arrays = {"scaling/shift": self.scaler.shift, "scaling/scale": self.scaler.scale}
+        if exact:
+            arrays["modules/rows"] = np.concatenate([module.centres for module in modules])
+        else:
+            arrays["landmarks"] = first.centres
+            arrays |= {"weights": self.network.weights} if self.network else {}
+        if modules:
+            arrays["modules/weights"] = np.concatenate([module.weights for module in modules])
+            arrays["modules/sizes"] = np.array([len(module.weights) for module in modules])
+        if isinstance(rule, Weighted):
+            arrays["G"] = rule.weights
+        if isinstance(rule, Nearest):
+            meta["softness"] = rule.softness
+            arrays |= {"nearest/members": rule.members, "nearest/centroids": rule.centroids}
+        return meta, arrays
+
+    @classmethod
+    def restored(cls, meta: Mapping[str, Any], array: ReadArray, features: int, outputs: int) -> Classifier:
+        scaler = Scaler(array("scaling/shift", (features,)), array("scaling/scale", (features,)))
+        sigma, sharpness, exact = float(meta["sigma"]), float(meta["sharpness"]), meta["modules"] == "exact"
+        if not (0 < sigma < np.inf and (scaler.scale > 0).all() and 0 < sharpness < np.inf):
+            raise ValueError("a scale is not positive")
+        centres = array("modules/rows" if exact else "landmarks", (None, features))
+        modules = []
+        if meta["modules"]:
+            sizes = array("modules/sizes", (None,)).astype(np.int64)
+            if sizes.min() < 1 or (sizes.sum() != len(centres) if exact else (sizes != len(centres)).any()):
+                raise ValueError("its modules' sizes are wrong")
+            weights = array("modules/weights", (int(sizes.sum()), outputs))
+            for part in map(slice, sizes.cumsum() - sizes, sizes.cumsum()):
+                modules.append(KernelModel(centres[part] if exact else centres, weights[part], sigma))
+
+        rule, network = _stored_rule(meta, array, len(modules) or None, features, outputs), None
+        if isinstance(rule, Weighted) and exact:
+            network = rule.merged(modules)
+        elif rule is None or isinstance(rule, Weighted):
+            network = KernelModel(centres, array("weights", (len(centres), outputs)), sigma)
+        elif not modules:
+            raise ValueError("its rule has no modules")
+        return cls(scaler, network, rule, tuple(modules), sharpness)
+
     def _chunks(self, X: Floats, networks: int) -> list[slice]:
         return row_chunks(len(X), X.shape[1] + networks * self.classes)
+
+
+def _stored_rule(meta: Mapping[str, Any], array: ReadArray, sites: int | None, d: int, C: int) -> Rule | None:
+    if meta["rule"] is None:
+        return None
+    if meta["rule"] == "vote":
+        return Vote()
+    if meta["rule"] == "weighted":
+        return Weighted(array("G", (sites, C, C) if meta["stacked"] else (sites, C)))
+    members, softness = array("nearest/members", (None,)).astype(np.int64), float(meta["softness"])
+    if members.min() < 0 or members.max() >= (sites or 0) or not softness > 0:
+        raise ValueError("its centroids do not fit its modules")
+    return Nearest(members, array("nearest/centroids", (len(members), d)), softness)

@@ -7,30 +7,45 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.targets import Classes, Labels, Target
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Scaled features X (n, d), class codes y (n,), each class's weight, and the sampled rows' indices."""
+    """Scaled features X (n, d), labels y (n,), what the labels stand for, and the sampled rows' indices."""
 
     X: Floats
-    y: Ints
-    class_weights: Floats
+    y: Labels
+    target: Target
     sample: Ints
+
+    def __post_init__(self) -> None:
+        if isinstance(self.target, np.ndarray):
+            object.__setattr__(self, "target", Classes(self.target))
 
     def __len__(self) -> int:
         return len(self.y)
 
     @property
-    def classes(self) -> int:
-        return len(self.class_weights)
+    def outputs(self) -> int:
+        return self.target.outputs
+
+    classes = outputs
+
+    @property
+    def class_weights(self) -> Floats:
+        return self.target.class_weights if isinstance(self.target, Classes) else np.ones(1)
+
+    @property
+    def weighted(self) -> bool:
+        return self.target.weighted
 
     def targets(self, which: Ints | slice = slice(None)) -> Floats:
-        """One-hot labels."""
-        return (self.y[which, None] == np.arange(self.classes)).astype(np.float64)
+        """One-hot labels, or the standardised number: (n, outputs)."""
+        return self.target.encode(self.y[which])
 
     def weights(self, which: Ints | slice = slice(None)) -> Floats:
-        return self.class_weights[self.y[which]]
+        return self.target.weights(self.y[which])
 
     def sampled(self) -> Rows:
         """The sampled rows alone."""
@@ -49,5 +64,5 @@ class Rows:
             return replace(self, sample=np.arange(n))
         size = min(n, max(1, int(share * n + rng.random())))
         lengths = np.einsum("ij,ij->i", self.X, self.X).round(6)
-        order = np.argsort(self.y + lengths / (2 * lengths.max() + 1), kind="stable")
+        order = np.lexsort([lengths, self.y])
         return replace(self, sample=np.sort(order[((np.arange(size) + rng.random()) * n / size).astype(int)]))

@@ -9,9 +9,10 @@ import numpy as np
 
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.classifier import Classifier, Nearest, Rule, Vote, Weighted
-from ppdm_mpi.maths.kernel import KernelModel
-from ppdm_mpi.maths.scaling import Scaler
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.classifier import Classifier, Weighted
+from ppdm_mpi.maths.predictor import Predictor
+from ppdm_mpi.maths.targets import Labels
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.scoring import Assessment
 from ppdm_mpi.protocols.supervised.settings import Settings
@@ -19,12 +20,15 @@ from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.hdf5 import FileContents, read_file, write_file
 
 KIND = "model"
-VERSION = 1
+VERSION = 2
+
+#: Every kind of predictor that a model file can hold.
+PREDICTORS: tuple[type[Predictor], ...] = (Classifier,)
 
 
 @dataclass(frozen=True)
 class Model:
-    """A classifier with the encoding of its inputs, and the record of its training."""
+    """A predictor with the encoding of its inputs, and the record of its training."""
 
     schema: Schema
     trained: Trained
@@ -32,59 +36,74 @@ class Model:
     disclosure: list[str]
     #: The seed, graph, privacy mode and minimum rows of the run.
     run: dict[str, Any]
+    #: The format version of the file that it was read from.
+    version: int = VERSION
 
     @property
-    def classifier(self) -> Classifier:
+    def predictor(self) -> Predictor:
         assert self.trained.classifier
         return self.trained.classifier
 
+    classifier = predictor
+
+    @property
+    def numeric(self) -> bool:
+        """Whether it predicts a number, and not a class."""
+        return not self.schema.classes
+
     @property
     def marks(self) -> dict[str, bool]:
-        return {"holds_rows": self.trained.settings.exact, "holds_modules": bool(self.classifier.modules)}
+        return {"holds_rows": self.trained.settings.exact, "holds_modules": bool(self.predictor.modules)}
+
+    def scores(self, X: Floats) -> Floats:
+        """The scores (n, classes), or the number (n, 1), for encoded rows in which a gap is NaN."""
+        return self.predictor.scores(self.inputs(X))
+
+    def predictions(self, X: Floats) -> Labels:
+        """Each row's class code or number, (n,)."""
+        if self.numeric:
+            return self.scores(X)[:, 0]
+        return self.predictor.predictions(self.inputs(X), self.trained.settings.mixed)
+
+    def inputs(self, X: Floats) -> Floats:
+        """X as the predictor takes it: a copy with the gaps filled, unless it reads gaps itself."""
+        return X if self.predictor.reads_gaps or not np.isnan(X).any() else self.schema.impute(X.copy())
 
 
 def save_model(path: PathLike, model: Model) -> None:
     """Write atomically. A file that holds rows or modules is readable by its owner only."""
-    trained, classifier, assessment = model.trained, model.classifier, model.trained.assessment
-    rule, modules = classifier.rule, classifier.modules
+    private = any(model.marks.values())
+    write_file(path, KIND, VERSION, *model_contents(model), private=private, marks=model.marks)
+
+
+def load_model(path: PathLike) -> Model:
+    return model_from(read_file(path, KIND, VERSION))
+
+
+def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The JSON values and the arrays of the model's file."""
+    trained, assessment = model.trained, model.trained.assessment
+    predictor, arrays = model.predictor.stored()
     meta = {
         "schema": model.schema.to_json(),
         "settings": asdict(trained.settings),
+        "predictor": {"kind": model.predictor.kind, **predictor},
         "sites": trained.sites,
-        "sharpness": classifier.sharpness,
-        "vote_error": assessment.vote_error,
-        "site_rates": assessment.site_rates,
-        "softness": rule.softness if isinstance(rule, Nearest) else None,
+        "assessed": assessment is not None,
+        "vote_error": assessment and assessment.vote_error,
+        "site_rates": assessment and assessment.site_rates,
         "form": trained.form,
         "seconds": model.seconds,
         "disclosure": model.disclosure,
         "run": model.run,
         **model.marks,
     }
-    arrays: dict[str, Any] = {
-        "scaling/shift": classifier.scaler.shift,
-        "scaling/scale": classifier.scaler.scale,
-        "class_counts": trained.class_counts,
-        "confusion": assessment.confusion,
-        "S": trained.S,
-        "G": rule.weights if isinstance(rule, Weighted) else None,
-    }
-    if trained.settings.exact:
-        arrays["modules/rows"] = np.concatenate([module.centres for module in modules])
-    else:
-        arrays["landmarks"] = (classifier.network or modules[0]).centres
-        arrays["weights"] = classifier.network.weights if classifier.network else None
-    if modules:
-        arrays["modules/weights"] = np.concatenate([module.weights for module in modules])
-        arrays["modules/sizes"] = np.array([len(module.weights) for module in modules])
-    if isinstance(rule, Nearest):
-        arrays |= {"nearest/members": rule.members, "nearest/centroids": rule.centroids}
-    present = {name: array for name, array in arrays.items() if array is not None}
-    write_file(path, KIND, VERSION, meta, present, private=bool(modules), marks=model.marks)
+    record = {"class_counts": trained.class_counts, "confusion": assessment and assessment.confusion}
+    return meta, {name: a for name, a in {**arrays, **record, "S": trained.S}.items() if a is not None}
 
 
-def load_model(path: PathLike) -> Model:
-    file = read_file(path, KIND, VERSION)
+def model_from(file: FileContents) -> Model:
+    """The inverse of `model_contents`."""
     try:
         return _model_in(file)
     except InputError as error:
@@ -94,62 +113,45 @@ def load_model(path: PathLike) -> Model:
 
 
 def _model_in(file: FileContents) -> Model:
-    meta = file.meta
-    schema, settings, sites = (
-        Schema.from_json(meta["schema"]),
-        Settings(**meta["settings"]),
-        int(meta["sites"]),
-    )
-    C = len(schema.classes)
-    classifier = _classifier_in(file, settings, sites, len(schema.features), C)
-    rates = meta["site_rates"] and [[_optional(a), _optional(b)] for a, b in meta["site_rates"]]
-    confusion = file.array("confusion", (C, C)).astype(np.int64)
-    if confusion.sum() < 1 or (rates and len(rates) != sites):
-        raise ValueError("its record of training is incomplete")
-    assessment = Assessment(confusion, classifier.sharpness, _optional(meta["vote_error"]), rates)
+    meta = _from_version_1(file.meta) if file.version == 1 else file.meta
+    schema, settings = Schema.from_json(meta["schema"]), Settings(**meta["settings"])
+    sites, outputs = int(meta["sites"]), len(schema.classes) or 1
+    kind = {kind.kind: kind for kind in PREDICTORS}[meta["predictor"]["kind"]]
+    predictor = kind.restored(meta["predictor"], file.array, len(schema.features), outputs)
+    rule = getattr(predictor, "rule", None)
+    if isinstance(rule, Weighted) and len(rule.weights) != sites:
+        raise ValueError("its weights do not fit its sites")
+    assessment = None
+    if meta["assessed"]:
+        rates = meta["site_rates"] and [[_optional(a), _optional(b)] for a, b in meta["site_rates"]]
+        confusion = file.array("confusion", (outputs, outputs)).astype(np.int64)
+        if confusion.sum() < 1 or (rates and len(rates) != sites):
+            raise ValueError("its record of training is incomplete")
+        assessment = Assessment(confusion, 1.0, _optional(meta["vote_error"]), rates)
     S = file.array("S", (sites, sites)) if "S" in file.arrays else None
-    counts = file.array("class_counts", (C,)).astype(np.int64)
-    trained = Trained(classifier, settings, sites, counts, assessment, S, meta["form"])
+    counts = file.array("class_counts", (outputs,)).astype(np.int64)
+    trained = Trained(predictor, settings, sites, counts, assessment, S, meta["form"])
     seconds = {str(phase): float(spent) for phase, spent in meta["seconds"].items()}
-    return Model(schema, trained, seconds, list(map(str, meta["disclosure"])), dict(meta["run"]))
+    return Model(
+        schema, trained, seconds, list(map(str, meta["disclosure"])), dict(meta["run"]), file.version
+    )
 
 
-def _classifier_in(file: FileContents, settings: Settings, sites: int, d: int, C: int) -> Classifier:
-    scaler = Scaler(file.array("scaling/shift", (d,)), file.array("scaling/scale", (d,)))
-    sigma, sharpness = settings.sigma, float(file.meta["sharpness"])
-    if not (sigma and settings.ridge and (scaler.scale > 0).all() and 0 < sharpness < np.inf):
-        raise ValueError("a scale is not positive")
-    centres = file.array("modules/rows" if settings.exact else "landmarks", (None, d))
-    rule = None if settings.method == "pooled" else _rule_in(file, settings, sites, d, C)
-
-    modules = []
-    if settings.exact or settings.keep_modules:
-        sizes = file.array("modules/sizes", (sites,)).astype(np.int64)
-        if sizes.min() < 1 or (
-            sizes.sum() != len(centres) if settings.exact else (sizes != len(centres)).any()
-        ):
-            raise ValueError("its modules' sizes are wrong")
-        weights = file.array("modules/weights", (int(sizes.sum()), C))
-        for part in map(slice, sizes.cumsum() - sizes, sizes.cumsum()):
-            modules.append(KernelModel(centres[part] if settings.exact else centres, weights[part], sigma))
-
-    network = None
-    if isinstance(rule, Weighted) and settings.exact:
-        network = rule.merged(modules)
-    elif rule is None or isinstance(rule, Weighted):
-        network = KernelModel(centres, file.array("weights", (len(centres), C)), sigma)
-    return Classifier(scaler, network, rule, tuple(modules), sharpness)
-
-
-def _rule_in(file: FileContents, settings: Settings, sites: int, d: int, C: int) -> Rule:
-    if settings.combiner == "vote":
-        return Vote()
-    if settings.combiner != "nearest":
-        return Weighted(file.array("G", (sites, C, C) if settings.combiner == "stacking" else (sites, C)))
-    members, softness = file.array("nearest/members", (None,)).astype(np.int64), float(file.meta["softness"])
-    if members.min() < 0 or members.max() >= sites or not softness > 0:
-        raise ValueError("its centroids do not fit its modules")
-    return Nearest(members, file.array("nearest/centroids", (len(members), d)), softness)
+def _from_version_1(meta: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 held Gaussian kernel classifiers only, and left their description to the settings."""
+    settings = meta["settings"]
+    combiner, kept = settings["combiner"], settings["modules"] == "exact" or settings["keep_modules"]
+    rule = combiner if combiner in ("vote", "nearest") else "weighted"
+    predictor = {
+        "kind": Classifier.kind,
+        "sigma": settings["sigma"],
+        "sharpness": meta["sharpness"],
+        "rule": None if settings["method"] == "pooled" else rule,
+        "modules": settings["modules"] if kept else None,
+        "stacked": combiner == "stacking",
+        "softness": meta["softness"],
+    }
+    return meta | {"predictor": predictor, "assessed": True}
 
 
 def _optional(value: Any) -> float | None:

@@ -8,7 +8,7 @@ from ppdm_mpi import api
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.protocols.supervised.settings import CHOICES, Settings
 from ppdm_mpi.storage.hdf5 import read_file, write_file
-from ppdm_mpi.storage.model import load_model
+from ppdm_mpi.storage.model import VERSION, load_model
 from tests.classifiers import EXACT, blobs, dealt, write_sites
 
 X, Y = blobs(60)
@@ -34,15 +34,15 @@ def test_a_model_comes_back_whole(tmp_path, chosen):
 @pytest.mark.parametrize("chosen", KINDS[:4])
 def test_any_missing_or_misshapen_part_is_reported(tmp_path, chosen):
     trained(tmp_path, **chosen)
-    file, path = read_file(tmp_path / "model.h5", "model", 1), tmp_path / "changed.h5"
-    needed = [key for key in file.meta if key not in ("holds_rows", "holds_modules", "softness")]
+    file, path = read_file(tmp_path / "model.h5", "model", VERSION), tmp_path / "changed.h5"
+    needed = [key for key in file.meta if key not in ("holds_rows", "holds_modules")]
     versions = [({k: v for k, v in file.meta.items() if k != key}, file.arrays) for key in needed]
     versions += [(file.meta, file.arrays | {name: array[1:]}) for name, array in file.arrays.items()]
     versions += [
-        (file.meta | {"settings": file.meta["settings"] | {"sigma": s}}, file.arrays) for s in (-1, None)
+        (file.meta | {"predictor": file.meta["predictor"] | {"sigma": s}}, file.arrays) for s in (-1, None)
     ]
     for meta, arrays in [*versions, ([], {})]:
-        write_file(path, "model", 1, meta, arrays)
+        write_file(path, "model", VERSION, meta, arrays)
         with pytest.raises(InputError, match=r"changed\.h5: the file is damaged"):
             load_model(path)
 
@@ -66,7 +66,7 @@ def virtual(file):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda file: file.attrs.modify("format_version", 2), "install a newer"),
+        (lambda file: file.attrs.modify("format_version", VERSION + 1), "install a newer"),
         (lambda file: file.attrs.pop("format"), "not a ppdm model"),
         (
             lambda file: file.__setitem__("extra", h5py.ExternalLink("other.h5", "/")),
