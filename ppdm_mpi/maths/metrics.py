@@ -9,6 +9,9 @@ import numpy as np
 
 from ppdm_mpi.maths.arrays import Floats, Ints
 
+#: The range of asinh(log-odds / 2) that the histograms cover: probabilities from 1e-16 to 1 - 1e-16.
+_SPAN = 7.3
+
 
 def confusion(y: Ints, predicted: Ints, classes: int) -> Ints:
     """Rows counted by true class and prediction. A last row of the matrix counts unknown labels, coded -1."""
@@ -21,43 +24,56 @@ def histograms(y: Ints, probabilities: Floats) -> Ints:
     classes = probabilities.shape[1]
     bins = max(256, min(8192, (1 << 18) // classes))
     counts = np.empty((classes, 2, bins), np.int64)
-    for c, p in enumerate(np.clip(probabilities, 1e-16, 1 - 1e-16).T):
-        place = np.arcsinh(np.log(p / (1 - p)) / 2) / 7.3 + 0.5
-        cells = (place * bins).astype(np.int64) + bins * (y == c)
-        counts[c] = np.bincount(cells, minlength=2 * bins).reshape(2, bins)
+    for c, p in enumerate(probabilities.T):
+        counts[c] = np.bincount(bin_of(p, bins) + bins * (y == c), minlength=2 * bins).reshape(2, bins)
     return counts
+
+
+def bin_of(probabilities: Floats, bins: int) -> Ints:
+    """Each probability's bin. Bins are even in asinh(log-odds / 2), so the tails keep their detail."""
+    p = np.clip(probabilities, 1e-16, 1 - 1e-16)
+    return ((np.arcsinh(np.log(p / (1 - p)) / 2) / _SPAN + 0.5) * bins).astype(np.int64)
+
+
+def log_odds_at(places: Floats | Ints, bins: int) -> Floats:
+    """The inverse of `bin_of`, as log-odds: bin b begins at the place b, and its middle is at b + ½."""
+    return 2 * np.sinh((places / bins - 0.5) * _SPAN)
 
 
 def areas_under_curve(counts: Ints) -> Floats:
     """Each class's AUC against the rest, NaN if either has no rows. Rows in one bin count as ties."""
     others, own = counts[:, 0].astype(np.float64), counts[:, 1]
     wins = (own * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
-    return _ratio(wins, own.sum(axis=1) * others.sum(axis=1))
+    return ratio(wins, own.sum(axis=1) * others.sum(axis=1))
 
 
 def measures(matrix: Ints, classes: Sequence[str], counts: Ints | None = None) -> dict[str, Any]:
     """JSON values from a confusion matrix and perhaps histograms. What the rows cannot tell is None."""
     known = matrix[: len(classes)]
-    recall = _ratio(known.diagonal(), known.sum(axis=1))
+    recall = ratio(known.diagonal(), known.sum(axis=1))
     found = {
         "rows": int(matrix.sum()),
-        "accuracy": _number(_ratio(known.trace(), matrix.sum())),
+        "accuracy": number_or_none(ratio(known.trace(), matrix.sum())),
         "balanced_accuracy": _mean(recall),
-        "recall": dict(zip(classes, map(_number, recall), strict=True)),
+        "recall": dict(zip(classes, map(number_or_none, recall), strict=True)),
         "confusion": known.tolist(),
         "unknown_labels": int(matrix.sum() - known.sum()),
     }
     if counts is not None:
         areas = areas_under_curve(counts)
-        found |= {"auc": _mean(areas), "class_auc": dict(zip(classes, map(_number, areas), strict=True))}
+        found |= {
+            "auc": _mean(areas),
+            "class_auc": dict(zip(classes, map(number_or_none, areas), strict=True)),
+        }
     return found
 
 
-def _ratio(part: Any, whole: Any) -> Floats:
+def ratio(part: Any, whole: Any) -> Floats:
+    """The quotient of counts, and NaN where the whole is 0."""
     return np.where(whole > 0, part / np.maximum(whole, 1), np.nan)
 
 
-def _number(value: Any) -> float | None:
+def number_or_none(value: Any) -> float | None:
     return None if np.isnan(value) else float(value)
 
 
