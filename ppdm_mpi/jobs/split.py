@@ -19,8 +19,10 @@ from ppdm_mpi.data.table import Table, row_batches
 from ppdm_mpi.data.writing import csv_line, csv_lines
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.console import print_warning
+from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.sources import MAX_SITES, deal
 from ppdm_mpi.storage.atomic import PathLike, replacing
+from ppdm_mpi.storage.ownership import mark_table
 
 _OUTPUT = re.compile(r"(site-[0-9]{3,}|test)\.csv")
 
@@ -46,7 +48,10 @@ def split(
         raise InputError(f"the number of sites must be between 1 and {MAX_SITES:,}")
     digits = max(3, len(str(sites - 1)))  # so that a shell's site-*.csv is in site order
     names = [f"site-{site:0{digits}}.csv" for site in range(sites)] + ["test.csv"] * (test_fraction > 0)
-    _check_folder(Path(folder), names, file)
+    guard = Guard(file, columns)
+    for name in names:
+        guard.in_folder(Path(folder, name), "table")
+    _check_for_leftovers(Path(folder), names)
     table, lines = _read(file, columns)
     for note in table.notes:
         warn(f"{table.file}: {note}")
@@ -63,16 +68,16 @@ def split(
     files = {os.path.join(folder, name): rows for name, rows in zip(names, [*parts, test], strict=False)}
     with ExitStack() as stack:  # no earlier file is replaced until all the new ones are written
         for path, rows in files.items():
-            with open(stack.enter_context(replacing(path)), "w", encoding="utf-8", newline="") as stream:
+            temporary = stack.enter_context(replacing(path))
+            with open(temporary, "w", encoding="utf-8", newline="") as stream:
                 stream.write(header)
                 stream.writelines(map(lines.__getitem__, rows.tolist()))
+            mark_table(temporary, path)
     return {path: len(rows) for path, rows in files.items()}
 
 
-def _check_folder(folder: Path, names: Collection[str], source: PathLike) -> None:
+def _check_for_leftovers(folder: Path, names: Collection[str]) -> None:
     present = {path.name for path in folder.glob("*.csv") if _OUTPUT.fullmatch(path.name)}
-    if os.path.realpath(source) in {os.path.realpath(folder / name) for name in present}:
-        raise InputError("the split would overwrite its own input; choose another folder", file=source)
     if stale := sorted(present - set(names)):
         raise InputError(
             f"an earlier split left {listing(stale)}, which would be mixed up with the new files; "
