@@ -75,10 +75,12 @@ class Ledger:
         self._write(site, entry)
         self.entries[site].append(entry)
 
-    def warning(self, site: int, text: str) -> None:
+    def warning(self, site: int, text: str, shared: bool = True) -> None:
+        """A warning that is not `shared` is for the site's own officer, and stays out of the statement."""
         entry = {"warning": text}
         self._write(site, entry)
-        self.entries[site].append(entry)
+        if shared:
+            self.entries[site].append(entry)
 
     def disclose(self, site: int, text: str) -> None:
         said = self.disclosure.setdefault(site, [])
