@@ -36,11 +36,14 @@ if [[ -z ${SLURM_MPI_TYPE:-} ]]; then
 fi
 
 requeue() {
+    # The last task of an array has the array's own number, which would name all of its tasks.
+    local job=$SLURM_JOB_ID
+    [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
     if ((${SLURM_RESTART_COUNT:-0} < MOST_REQUEUES)); then
-        echo "Requeueing job $SLURM_JOB_ID" >&2
-        scontrol requeue "$SLURM_JOB_ID"
+        echo "Requeueing job $job" >&2
+        scontrol requeue "$job"
     else
-        echo "Error: job $SLURM_JOB_ID was requeued $MOST_REQUEUES times; give it more --time" >&2
+        echo "Error: job $job was requeued $MOST_REQUEUES times; give it more --time" >&2
     fi
     exit 75
 }
@@ -75,7 +78,8 @@ resumable() {
     done
     step "$ppdm" "${words[@]}" --threads "$threads" --checkpoint "$checkpoint" "${@:2}"
     # It holds the sites' private states, and a finished job has no more use for them.
-    rm -rf "$checkpoint"
+    rm -f "$checkpoint"/site-*/{identity.h5,position.json,*-0[0-9][0-9][0-9][0-9][0-9].h5}
+    rmdir "$checkpoint"/site-* "$checkpoint" 2>/dev/null || true
 }
 
 # sweep strong|weak [ARGUMENT...]: the scaling benchmark on 1, 2, 4, ... and all of the job's tasks.
