@@ -13,6 +13,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.checkpoints import Checkpoint, State
+from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.storage.atomic import PathLike, check_writable, is_temporary, replacing
 from ppdm_mpi.storage.hdf5 import FileContents, read_file, stored_kind, write_file
 
@@ -67,12 +69,12 @@ class FolderCheckpoint(Checkpoint):
             if array is not None:
                 digest.update(f"{array.dtype.str} {array.shape}".encode())
                 digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        settings = settings if isinstance(settings, dict) else {"settings": settings}
-        identity = json.loads(json.dumps({**self._run_settings, **settings, "data": digest.hexdigest()}))
+        identity = _plain(self._run_settings) | _plain(settings) | {"data": digest.hexdigest()}
         path = self._folder / "identity.h5"
         if self.exists:
-            earlier = _read(path).meta
-            if changed := [key for key in {**earlier, **identity} if earlier.get(key) != identity.get(key)]:
+            # An option that was added since the checkpoint was written counts as having had its default.
+            earlier = _defaults(Terms()) | _defaults(settings) | _read(path).meta
+            if changed := [key for key in earlier | identity if earlier.get(key) != identity.get(key)]:
                 raise InputError(
                     f"this checkpoint belongs to another run; changed since: {', '.join(changed)}. "
                     "Restore that, or name an empty folder with --checkpoint",
@@ -87,6 +89,9 @@ class FolderCheckpoint(Checkpoint):
             unfinished.unlink()
         self._bound = True
         self.note_phase(self._phase)
+
+    def predates(self, option: str) -> bool:
+        return self.exists and self.complete and option not in _read(self._folder / "identity.h5").meta
 
     def save(self, name: str, state: State, step: int = 0) -> None:
         self._write(name, state, step)
@@ -134,6 +139,16 @@ class FolderCheckpoint(Checkpoint):
 
     def _path(self, name: str, step: int) -> Path:
         return self._folder / f"{name}-{step:06d}.h5"
+
+
+def _plain(settings: Any) -> dict[str, Any]:
+    """A dataclass or a mapping, as it comes back from JSON."""
+    given = asdict(settings) if is_dataclass(settings) and not isinstance(settings, type) else settings
+    return dict(json.loads(json.dumps(given)))
+
+
+def _defaults(settings: Any) -> dict[str, Any]:
+    return _plain(type(settings)()) if is_dataclass(settings) and not isinstance(settings, type) else {}
 
 
 def _is_ours(path: Path) -> bool:

@@ -1,11 +1,13 @@
 import shutil
 import stat
+from dataclasses import asdict, make_dataclass
 
 import numpy as np
 import pytest
 
 from ppdm_mpi.errors import InputError, PpdmError, Stopped
 from ppdm_mpi.federation.checkpoints import resume
+from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.storage.checkpoints import FolderCheckpoint
 
@@ -65,6 +67,19 @@ def test_changes_are_refused_and_cost_no_progress(tmp_path, change, named):
     with pytest.raises(InputError, match=f"another run; changed since: {named}"):
         run(tmp_path, **change)
     assert run(tmp_path) == 10
+
+
+def test_an_option_that_was_added_later_counts_as_having_had_its_default(tmp_path):
+    old = make_dataclass("Settings", [("ridge", float, 1.0)])
+    new = make_dataclass("Settings", [("ridge", float, 1.0), ("solver", str, "auto")])
+    FolderCheckpoint(tmp_path, 0, asdict(Terms())).bind(old(2.0))
+    checkpoint = FolderCheckpoint(tmp_path, 0, asdict(Terms()))
+    checkpoint.bind(new(2.0))
+    assert checkpoint.predates("solver") and not checkpoint.predates("ridge")
+    with pytest.raises(InputError, match=r"changed since: solver\."):
+        checkpoint.bind(new(2.0, "direct"))
+    with pytest.raises(InputError, match=r"changed since: ridge\."):
+        checkpoint.bind(new())
 
 
 def test_a_lost_folder_discards_every_site_s_states(tmp_path):
