@@ -2,6 +2,7 @@
 
 import sys
 
+from ppdm_mpi.cli import streams
 from ppdm_mpi.network import stop
 from ppdm_mpi.network.mpi.launchers import launcher
 
@@ -9,6 +10,7 @@ from ppdm_mpi.network.mpi.launchers import launcher
 def main() -> None:
     # Before the slow imports: a scheduler's warning signal can come at any moment.
     stop.listen()
+    streams.replace_closed()
     from ppdm_mpi.cli.main import run
 
     status = run(sys.argv[1:])

@@ -94,6 +94,7 @@ if __name__ == "__main__":
     meeting.leave = lambda status: (reach("shutdown"), leave(status))
     atexit.register(reach, "exit")
     main.COMMANDS["faulty"] = "faulty"
+    main.FEDERATED.append(("faulty",))
     sys.modules["ppdm_mpi.cli.faulty"] = sys.modules[__name__]
     sys.argv[1:] = ["faulty", "--quiet", *FLAGS]
     __main__.main()

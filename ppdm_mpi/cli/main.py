@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import click
 
 from ppdm_mpi import __version__
+from ppdm_mpi.cli import streams
 from ppdm_mpi.errors import InputError, PpdmError, Stopped, explained
 from ppdm_mpi.network.mpi.launchers import launcher
 
@@ -30,18 +31,17 @@ COMMANDS: dict[str, str] = {
     "reproduce": "reproduce",
 }
 
-#: Commands that involve no other site. Under a launcher, rank 0 alone runs them.
-SOLO = (
-    ("split",),
-    ("predict",),
-    ("inspect",),
-    ("audit",),
-    ("report",),
-    ("dictionary", "score"),
-    ("dictionary", "join"),
-    ("dictionary", "show"),
-    ("dictionary", "demo"),
-)
+#: Commands for which the ranks of a launcher meet. Any other does its work in whichever process runs it.
+FEDERATED = [
+    ("demo",),
+    ("check",),
+    ("stats",),
+    ("train",),
+    ("evaluate",),
+    ("validate",),
+    ("dictionary", "fit"),
+    ("reproduce",),
+]
 
 
 class _Commands(click.Group):
@@ -71,15 +71,33 @@ def ppdm() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit status."""
-    solo = any(tuple(arguments[: len(words)]) == words for words in SOLO)
-    solo = solo or bool({"-h", "--help", "--version"} & set(arguments))
-    if solo and launcher().rank != 0:
-        return 0
+    if launcher().size == 1:
+        return _conclude(*_attempt(arguments))
+    if _needs_no_mpi(arguments):
+        from ppdm_mpi.network.mpi import twins
+
+        if twins.lower_rank_does_it():
+            return 0
+        status = _conclude(*_attempt(arguments))
+        twins.wait_for_twins()
+        return status
     status, failure = _attempt(arguments)
-    if not solo and launcher().size != 1 and (failure is None or failure.prints_here is None):
+    if failure is None or failure.prints_here is None:
         from ppdm_mpi.network.mpi.meeting import end_command
 
         failure = end_command(failure)
+    return _conclude(status, failure)
+
+
+def _needs_no_mpi(arguments: Sequence[str]) -> bool:
+    if {"-h", "--help", "--version", "--broker"} & {word.partition("=")[0] for word in arguments}:
+        return True
+    # A mistyped command meets the other ranks too, which may be waiting for it.
+    known = bool(arguments) and arguments[0] in COMMANDS
+    return known and not any(tuple(arguments[: len(words)]) == words for words in FEDERATED)
+
+
+def _conclude(status: int, failure: PpdmError | None) -> int:
     if failure is None:
         return status
     if failure.prints_here is not False:
@@ -100,12 +118,12 @@ def _attempt(arguments: Sequence[str]) -> tuple[int, PpdmError | None]:
         # click exits by itself when the reader has gone, as after `| head`.
         return end.code if isinstance(end.code, int) else 1, None
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        streams.discard_output()
         return 1, None
     except (click.Abort, KeyboardInterrupt):
         return 1, PpdmError("interrupted")
     except Exception as error:
-        return 1, explained(error)
+        return 1, streams.output_failure() or explained(error)
 
 
 def _report(error: PpdmError) -> None:

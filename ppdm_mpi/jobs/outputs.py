@@ -7,6 +7,7 @@ is no site's data.
 from __future__ import annotations
 
 import dataclasses
+import errno
 import glob
 import os
 import re
@@ -20,7 +21,7 @@ from typing import Any, TextIO
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import read_batches
 from ppdm_mpi.data.table import Header
-from ppdm_mpi.errors import InputError
+from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.network.ledger import ledger_path
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
 from ppdm_mpi.storage.checkpoints import checkpoint_folder, foreign_files
@@ -160,7 +161,12 @@ class Guard:
 def writing_text(output: PathLike | None) -> Iterator[TextIO]:
     """A stream to a file that appears only if the block succeeds, or standard output for None."""
     if output is None:
-        yield sys.stdout
+        try:
+            yield sys.stdout
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EBADF):
+                raise
+            raise PpdmError(f"cannot write to standard output: {error.strerror}") from error
         return
     with replacing(output) as temporary, open(temporary, "w", encoding="utf-8", newline="") as stream:
         yield stream
