@@ -129,16 +129,10 @@ def normal_sums(basis: Basis, rows: Rows, form: SumForm, progress: Progress | No
 def residual_sums(basis: Basis, rows: Rows, form: SumForm, weights: Floats) -> Floats:
     """Σ w·k·(y - kᵀ·weights)ᵀ, of shape (M, C). It costs one pass over the kernel, and no M × M product."""
     kernel = basis.kernel_for(form)
-    alpha = weights.astype(kernel.dtype)
 
     def part(start: int, stop: int) -> Floats:
-        total, step = np.zeros(weights.shape), max(64, kernel.tile_rows)
-        for top in range(start, stop, step):
-            some = slice(top, min(top + step, stop))
-            K = kernel.matrix(rows.X[some])
-            errors = (rows.targets(some) - K @ alpha) * rows.weights(some)[:, None]
-            total += K.T @ errors.astype(kernel.dtype)
-        return total
+        some = slice(start, stop)
+        return kernel.residual_sums(rows.X[some], weights, rows.targets(some), rows.weights(some))
 
     return sum(map_tiles(part, len(rows), TASK_ROWS // 4), np.zeros(weights.shape))
 

@@ -1,7 +1,7 @@
-"""The Gaussian kernel exp(-|x - z|²/2σ²) and the Laplace kernel exp(-|x - z|/σ), in tiles that stay in cache.
+"""The Gaussian kernel exp(-|x - z|²/2σ²) and the Laplace kernel exp(-|x - z|/σ), and models made of them.
 
-With u = x/σ and v = z/σ, -|u - v|²/2 is [u, -|u|²/2, 1]·[v, 1, -|v|²/2], so a tile is one matrix product and
-then one `exp` in place. A `KernelSpec` may map x and z by a metric first, and add features of other kinds.
+A `KernelSpec` may map x and z by a metric first, and add features of other kinds. The values themselves come
+from `fused` where it is compiled, and else from `tiles`.
 """
 
 from __future__ import annotations
@@ -15,19 +15,16 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.fused import tiles_for
 from ppdm_mpi.maths.threads import map_tiles
+from ppdm_mpi.maths.tiles import NEAR, spans
 
 FAMILIES = ("gaussian", "laplace")
 
-#: Kernel values in a tile, and the most centres that one spans.
-TILE_VALUES = 1 << 16
-TILE_CENTRES = 512
-
 #: A coordinate beyond this many σ has kernel 0 with every centre, and its square must not overflow.
 _FAR = 1e15
-#: The product loses the digits of a short distance, and the Laplace kernel's square root would magnify that.
-#: So where |u - v|² is under this share of |u|², it is summed again from the differences.
-_NEAR = 1 / 256
+#: Rows are scaled and handed on so many at a time.
+_BATCH_ROWS = 1024
 
 
 class Additive(Protocol):
@@ -71,21 +68,17 @@ class Kernel:
     ) -> None:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.spec, self._sigma, self._laplace = spec, sigma, spec.family == "laplace"
-        self._right = self._lifted(centres)
-        self._right[:, -2:] = self._right[:, [-1, -2]]
-        count, depth = self._right.shape
-        # With many features the product outweighs the cache misses, and runs best on large tiles.
-        growth = max(1, depth // 64)
-        self._width = min(max(count, 1), TILE_CENTRES * growth)
-        self.tile_rows = min(TILE_VALUES * growth**2 // self._width, 4096)
+        self._tiles = tiles_for(self._points(centres), self._laplace)
+        self._count, self.tile_rows = len(centres), self._tiles.height
+        self._batch = self.tile_rows * max(1, _BATCH_ROWS // self.tile_rows)
 
     def __len__(self) -> int:
-        return len(self._right) + self.spec.extra
+        return self._count + self.spec.extra
 
     @cached_property
     def rounding(self) -> float:
         """The relative error of a kernel value, which grows with the centres' distance from the origin."""
-        return float(self._rounding(-2.0 * self._right[:, -1].min()))
+        return float(self._rounding(-2.0 * self._tiles.centres[:, -1].min()))
 
     def rounding_at(self, X: Floats) -> Floats:
         """What each row's own distance from the origin adds to `rounding`."""
@@ -94,47 +87,17 @@ class Kernel:
             return self._rounding(np.einsum("ij,ij->i", mapped, mapped) / self._sigma**2)
 
     def _rounding(self, squares: Any) -> Floats:
-        exponent = np.sqrt(squares / _NEAR) if self._laplace else squares
+        exponent = np.sqrt(squares / NEAR) if self._laplace else squares
         return np.asarray(np.finfo(self.dtype).eps * (1 + exponent), np.float64)
 
     def tiles(self, X: Floats, centres: int | None = None) -> Iterator[tuple[slice, slice, NDArray[Any]]]:
         """Yield (rows, columns, their features) in one buffer: all, or the first `centres` centres'."""
-        count = len(self._right) if centres is None else centres
-        buffer = np.empty(min(len(X), self.tile_rows) * self._width, self.dtype)
-        block = self.tile_rows * max(1, 1024 // self.tile_rows)
-        for top in range(0, len(X), self.tile_rows):
-            if top % block == 0:
-                lifted = self._lifted(X[top : top + block])
-            left = lifted[top % block :][: self.tile_rows]
-            rows = slice(top, top + len(left))
-            for first in range(0, count, self._width):
-                right = self._right[first : min(first + self._width, count)]
-                tile = buffer[: len(left) * len(right)].reshape(len(left), len(right))
-                self._fill(tile, left, right)
-                yield rows, slice(first, first + len(right)), tile
+        for batch in spans(len(X), self._batch):
+            top, count = batch.start, self._count if centres is None else centres
+            for rows, columns, tile in self._tiles.of(self._points(X[batch]), count):
+                yield slice(top + rows.start, top + rows.stop), columns, tile
             if centres is None and self.spec.additive:
-                yield (
-                    rows,
-                    slice(count, len(self)),
-                    self.spec.additive(X[rows]).astype(self.dtype, copy=False),
-                )
-
-    def _fill(self, tile: NDArray[Any], left: NDArray[Any], right: NDArray[Any]) -> None:
-        np.matmul(left, right.T, out=tile)
-        if self._laplace:
-            tile *= -2
-            limits = -2 * _NEAR * left[:, -2]
-            close = np.flatnonzero(tile.min(axis=1) <= limits)
-            i, j = np.nonzero(tile[close] <= limits[close, None])
-            step = max(1, TILE_VALUES // left.shape[1])
-            for first in range(0, len(i), step):
-                rows, columns = close[i[first : first + step]], j[first : first + step]
-                gaps = left[rows, :-2] - right[columns, :-2]
-                tile[rows, columns] = np.einsum("ij,ij->i", gaps, gaps)
-            np.negative(np.sqrt(tile, out=tile), out=tile)
-        elif self.rounding > 1e-3:  # σ is so small that rounding could make an exponent noticeably positive
-            np.minimum(tile, 0, out=tile)
-        np.exp(tile, out=tile)
+                yield batch, slice(count, len(self)), self.spec.additive(X[batch])
 
     def matrix(self, X: Floats) -> NDArray[Any]:
         """All features of the rows X, whole."""
@@ -158,30 +121,46 @@ class Kernel:
 
     def times(self, X: Floats, weights: NDArray[Any]) -> Floats:
         """matrix(X)·weights, on this thread."""
-        product, weights = np.zeros((len(X), weights.shape[1])), weights.astype(self.dtype, copy=False)
-        for rows, columns, tile in self.tiles(X):
-            product[rows] += tile @ weights[columns]
+        product, M = np.empty((len(X), weights.shape[1])), self._count
+        for rows in spans(len(X), self._batch):
+            product[rows] = self._tiles.times(self._points(X[rows]), weights[:M])
+            if self.spec.additive:
+                product[rows] += self.spec.additive(X[rows]) @ weights[M:]
         return product
 
     def transposed_times(self, X: Floats, values: NDArray[Any]) -> Floats:
         """matrix(X)ᵀ·values, on this thread."""
-        product, values = np.zeros((len(self), values.shape[1])), values.astype(self.dtype, copy=False)
-        for rows, columns, tile in self.tiles(X):
-            product[columns] += tile.T @ values[rows]
+        product, M = np.zeros((len(self), values.shape[1])), self._count
+        for rows in spans(len(X), self._batch):
+            product[:M] += self._tiles.transposed_times(self._points(X[rows]), values[rows])
+            if self.spec.additive:
+                product[M:] += self.spec.additive(X[rows]).T @ values[rows]
         return product
 
-    def _lifted(self, X: Floats) -> NDArray[Any]:
+    def residual_sums(self, X: Floats, weights: Floats, targets: Floats, row_weights: Floats) -> Floats:
+        """Kᵀ·diag(row_weights)·(targets - K·weights) for K = matrix(X), which is evaluated once."""
+        total, M = np.zeros(weights.shape), self._count
+        for rows in spans(len(X), self._batch):
+            additive = self.spec.additive(X[rows]) if self.spec.additive else np.empty((len(X[rows]), 0))
+            left = targets[rows] - additive @ weights[M:]
+            errors, part = self._tiles.residuals(self._points(X[rows]), weights[:M], left, row_weights[rows])
+            total[:M] += part
+            total[M:] += additive.T @ errors
+        return total
+
+    def _points(self, X: Floats) -> NDArray[Any]:
+        """Each row u, mapped and in units of σ, followed by -|u|²/2."""
         X = self.spec.mapped(X)
-        lifted = np.empty((len(X), X.shape[1] + 2), self.dtype)
-        scaled = lifted[:, :-2]
+        points = np.empty((len(X), X.shape[1] + 1), self.dtype)
+        scaled = points[:, :-1]
         with np.errstate(over="ignore"):
             np.multiply(X, 1 / self._sigma, out=scaled, casting="same_kind")
             squares = np.einsum("ij,ij->i", scaled, scaled)
         if squares.max(initial=0) > _FAR**2:
             np.clip(scaled, -_FAR, _FAR, out=scaled)
             squares = np.einsum("ij,ij->i", scaled, scaled)
-        lifted[:, -2], lifted[:, -1] = -0.5 * squares, 1
-        return lifted
+        points[:, -1] = -0.5 * squares
+        return points
 
 
 @dataclass(frozen=True)
@@ -214,4 +193,4 @@ class KernelModel:
 
 def rows_per_task(kernel: Kernel, centres: int) -> int:
     """Whole tiles of rows that make a few milliseconds of work for one thread."""
-    return kernel.tile_rows * max(1, (1 << 21) // (kernel.tile_rows * max(centres, 64)))
+    return kernel.tile_rows * max(1, (1 << 22) // (kernel.tile_rows * max(centres, 64)))
