@@ -35,8 +35,8 @@ from ppdm_mpi.maths.classifier import module_winners
 from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.mixture import Mixture
 from ppdm_mpi.maths.threads import core_share, use_threads
-from ppdm_mpi.network import world
 from ppdm_mpi.network.message import Message
+from ppdm_mpi.network.mpi import world
 from ppdm_mpi.protocols.dictionary.em import em_step
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.protocols.supervised.training import train_classifier
