@@ -1,4 +1,5 @@
 from ppdm_mpi.data.options import ColumnOptions as ColumnOptions
+from ppdm_mpi.federation.consent import DryRun as DryRun
 from ppdm_mpi.jobs.audit import audit as audit
 from ppdm_mpi.jobs.check import check as check
 from ppdm_mpi.jobs.demo import demo as demo
@@ -10,15 +11,16 @@ from ppdm_mpi.jobs.evaluate import evaluate as evaluate
 from ppdm_mpi.jobs.experiment import Experiment as Experiment
 from ppdm_mpi.jobs.inspect import inspect as inspect
 from ppdm_mpi.jobs.inspect import summarise as summarise
+from ppdm_mpi.jobs.options import RunOptions as RunOptions
 from ppdm_mpi.jobs.predict import predict as predict
 from ppdm_mpi.jobs.report import report as report
 from ppdm_mpi.jobs.reproduce import reproduce as reproduce
-from ppdm_mpi.jobs.run import RunOptions as RunOptions
 from ppdm_mpi.jobs.sources import Sources as Sources
 from ppdm_mpi.jobs.split import split as split
 from ppdm_mpi.jobs.stats import stats as stats
 from ppdm_mpi.jobs.train import train as train
 from ppdm_mpi.maths.mixture import Prior as Prior
 from ppdm_mpi.protocols.dictionary import DictionarySettings as DictionarySettings
+from ppdm_mpi.protocols.supervised.settings import Settings as Settings
 from ppdm_mpi.storage.dictionary import load_dictionary as load_dictionary
 from ppdm_mpi.storage.dictionary import load_profile as load_profile

@@ -44,7 +44,9 @@ class Number:
     below: float = math.inf
 
     def checked(self, value: Any) -> float:
-        if isinstance(value, bool) or not (isinstance(value, Real) and self.above < float(value) < self.below):
+        if isinstance(value, bool) or not (
+            isinstance(value, Real) and self.above < float(value) < self.below
+        ):
             lower = "above zero" if self.above == 0 else f"above {self.above:g}"
             raise ValueError(f"a number {lower}" + (f" and below {self.below:g}" * (self.below < math.inf)))
         return float(value)
@@ -58,7 +60,9 @@ class Whole:
     automatic: str | None = None
 
     def checked(self, value: Any) -> int:
-        if isinstance(value, bool) or not (isinstance(value, Integral) and self.least <= int(value) < 1 << 64):
+        if isinstance(value, bool) or not (
+            isinstance(value, Integral) and self.least <= int(value) < 1 << 64
+        ):
             raise ValueError(f"a whole number from {self.least} up")
         return int(value)
 
@@ -156,7 +160,9 @@ def declared(options: Any) -> dict[str, Option]:
 
 def changed(options: Any) -> dict[str, Any]:
     """The fields of a dataclass that differ from their defaults."""
-    return {each.name: value for each in fields(options) if (value := getattr(options, each.name)) != each.default}
+    return {
+        each.name: value for each in fields(options) if (value := getattr(options, each.name)) != each.default
+    }
 
 
 def all_declared(base: type = Options) -> list[Option]:

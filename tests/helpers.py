@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths.threads import use_threads
@@ -27,6 +28,11 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
+
+
+def declare(topic="x", kind="masked"):
+    """A release for a test's own program."""
+    return Release(topic, f"The sites learned {topic}.", kind)
 
 
 def federate(count, program, *, on_send=None, on_warning=lambda text: None, shuffle=None, **terms):

@@ -9,8 +9,9 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import SCHEME, column_options, source_options
-from ppdm_mpi.cli.options import Positive, json_option, run_options
+from ppdm_mpi.cli.options import Numeric, Sectioned, json_option, run_options
 from ppdm_mpi.cli.output import emit, printable, statement, table
+from ppdm_mpi.options import Number
 
 if TYPE_CHECKING:
     from ppdm_mpi.data.options import ColumnOptions
@@ -35,7 +36,10 @@ no_label_option = click.option(
     "--test-fraction", type=float, default=0.0, metavar="F", help="Hold out this share as test.csv."
 )
 @click.option(
-    "--alpha", type=Positive(), default=0.5, help="For dirichlet: smaller is more skewed (default 0.5)."
+    "--alpha",
+    type=Numeric(Number()),
+    default=0.5,
+    help="For dirichlet: smaller is more skewed (default 0.5).",
 )
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed (default 0).")
 @click.option("--quiet", is_flag=True, help="Print nothing but warnings.")
@@ -59,7 +63,7 @@ def split(
         emit({"sites": sites, "rows": sum(dealt), "test_rows": test, "files": files}, text, as_json)
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @source_options
 @no_label_option
 @run_options
@@ -97,7 +101,7 @@ def _stats_text(found: Stats, min_rows: int) -> str:
     return "\n\n".join([*parts, statement(found.disclosure)])
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @source_options
 @no_label_option
 @click.option(

@@ -9,37 +9,18 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import reading_options, source_options
-from ppdm_mpi.cli.options import Positive, json_option, run_options
+from ppdm_mpi.cli.options import Numeric, Sectioned, json_option, run_options, with_flags
 from ppdm_mpi.cli.output import emit, percent, statement, table
+from ppdm_mpi.federation.terms import Terms
+from ppdm_mpi.options import Number
+from ppdm_mpi.protocols.dictionary import DictionarySettings
 
 if TYPE_CHECKING:
     from ppdm_mpi.protocols.dictionary import Profile
     from ppdm_mpi.storage.dictionary import StoredDictionary
 
-FAMILIES = ("gaussian", "diagonal", "sparse", "poisson", "bernoulli", "categorical")
+GAUSSIAN_FAMILIES = ("gaussian", "diagonal", "sparse")
 MOST_FEATURES_SHOWN, MOST_SITES_SHOWN = 7, 20
-
-
-class AtomCount(click.ParamType):
-    name = "K|auto"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int | None:
-        if value == "auto":
-            return None
-        if not (value.isdecimal() and len(value) < 10 and int(value) > 0):
-            self.fail(f"{value!r} is neither a whole number from 1 up nor 'auto'", param, ctx)
-        return int(value)
-
-
-adapt_option = click.option(
-    "--adapt", is_flag=True, help="Score with a private copy of the atoms, moved towards the site's own rows."
-)
-compare_option = click.option(
-    "--compare/--no-compare",
-    default=True,
-    help="Also fit alone, to tell whether collaborating paid (default: compare).",
-)
-seed_option = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed (default 0).")
 
 
 @click.group()
@@ -50,31 +31,21 @@ def dictionary() -> None:
     """
 
 
-@dictionary.command()
+@dictionary.command(cls=Sectioned)
 @click.option("-o", "--output", required=True, metavar="DIR", help="Folder for the shared and private files.")
-@click.option(
-    "--atoms", type=AtomCount(), default="auto", metavar="K|auto", help="Number of regimes (default: auto)."
-)
-@click.option(
-    "--family",
-    type=click.Choice(FAMILIES),
-    default="gaussian",
-    help="Kind of atom: Gaussian with full (default), diagonal or sparse precision; counts; flags; codes.",
-)
+@with_flags(DictionarySettings)
 @click.option(
     "--prior-variance",
-    type=Positive(),
+    type=Numeric(Number()),
     metavar="SHARE",
     help="A Gaussian atom's prior variance, as a share of the column's (default 0.1).",
 )
 @click.option(
     "--sparsity",
-    type=Positive(),
+    type=Numeric(Number()),
     metavar="RHO",
     help="The sparse family's penalty on precisions (default 2).",
 )
-@adapt_option
-@compare_option
 @source_options
 @run_options
 @json_option
@@ -86,7 +57,7 @@ def fit(output: str, sources: Any, run: Any, as_json: bool, **settings: Any) -> 
     strengths = {"variance": settings.pop("prior_variance"), "sparsity": settings.pop("sparsity")}
     if strengths["sparsity"] and settings["family"] != "sparse":
         raise click.UsageError("--sparsity needs --family sparse")
-    if strengths["variance"] and settings["family"] not in FAMILIES[:3]:
+    if strengths["variance"] and settings["family"] not in GAUSSIAN_FAMILIES:
         raise click.UsageError("--prior-variance needs a Gaussian family")
     prior = api.Prior(**{name: strength for name, strength in strengths.items() if strength})
     fitted = api.fit_dictionary(sources, output, api.DictionarySettings(prior=prior, **settings), run)
@@ -151,9 +122,8 @@ def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: 
 @click.argument("file")
 @click.option("--site", type=click.IntRange(0), metavar="I", help="Its number (default: the next free one).")
 @click.option("--overwrite", is_flag=True, help="Replace the private file that this site already has.")
-@adapt_option
-@compare_option
-@seed_option
+@with_flags(DictionarySettings, "adapt", "compare")
+@with_flags(Terms, "seed")
 @click.option("--quiet", is_flag=True, help="Show no progress. Warnings still appear.")
 @reading_options
 @json_option
@@ -185,7 +155,7 @@ def show(folder: str, site: int | None, as_json: bool) -> None:
 
 @dictionary.command()
 @click.option("-o", "--output", metavar="DIR", help="Keep the files in this new folder.")
-@seed_option
+@with_flags(Terms, "seed")
 @json_option
 def demo(output: str | None, seed: int, as_json: bool) -> None:
     """Monitor a made-up fleet of six pumps with planted faults."""

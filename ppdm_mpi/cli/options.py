@@ -1,99 +1,132 @@
-"""Flags that many commands share."""
+"""Flags, generated from the declarations of the options, and their sections in `--help`."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
-from ppdm_mpi import api
+from ppdm_mpi.cli.output import emit
+from ppdm_mpi.cli.plan import plan_text
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.federation.consent import DryRun
+from ppdm_mpi.jobs.options import RunOptions
+from ppdm_mpi.options import Choice, Number, Option, Switch, Whole, declared
 
 Command = Callable[..., Any]
 
 
-class Positive(click.ParamType):
-    """A finite number above zero. `click.FloatRange` lets NaN through."""
+class Flag(click.Option):
+    """A flag that stands under a heading in `--help`."""
+
+    def __init__(self, *declarations: Any, section: str | None = None, **details: Any) -> None:
+        super().__init__(*declarations, **details)
+        self.section = section
+
+
+class Sectioned(click.Command):
+    """A command whose help groups its flags."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(getattr(parameter, "section", None) or "Options", []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+class Numeric(click.ParamType):
+    """A number among the declared values. `click.FloatRange` would let NaN through."""
 
     name = "number"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number: float = click.FLOAT.convert(value, param, ctx)
-        if not 0 < number < math.inf:
-            self.fail(f"{value} is not a number above zero", param, ctx)
-        return number
+    def __init__(self, values: Number | Whole) -> None:
+        self.values = values
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float | None:
+        whole = isinstance(self.values, Whole)
+        if value == getattr(self.values, "automatic", None):
+            return None
+        number = (click.INT if whole else click.FLOAT).convert(value, param, ctx)
+        try:
+            return self.values.checked(number)
+        except ValueError as allowed:
+            self.fail(f"{value} is not {allowed}", param, ctx)
+
+
+def flag(option: Option) -> Flag:
+    """The flag of a declared option."""
+    values, default, name = option.values, option.default, option.flag_name
+    details: dict[str, Any] = {"default": default, "multiple": option.repeatable}
+    shown = f"{default:g}" if isinstance(default, float) else default
+    if isinstance(values, Switch):
+        details["is_flag"], shown = True, "yes" if default else None
+        name += f"/--no-{name[2:]}" * (default is not False)
+    elif isinstance(values, Choice):
+        details["type"] = click.Choice(values.words)
+    else:
+        details["type"] = Numeric(values) if isinstance(values, Number | Whole) else click.STRING
+    text = (
+        option.help
+        + ("." if shown in (None, ()) else f" (default: {shown}).")
+        + " Repeatable." * option.repeatable
+    )
+    return Flag([name, option.name], help=text, metavar=option.metavar, section=option.section, **details)
+
+
+def flags(options: Any, *names: str) -> list[click.Parameter]:
+    """The flags of an `Options` class: those with these names, or else all."""
+    return [flag(option) for name, option in declared(options).items() if name in names or not names]
+
+
+def with_flags(options: Any, *names: str) -> Callable[[Command], Command]:
+    """A decorator that adds declared flags to a command, which gets each value as an argument."""
+    return lambda command: _adding(command, command, flags(options, *names))
 
 
 def bundle(
-    name: str, build: Callable[..., Any], flags: Sequence[click.Option]
+    name: str, build: Callable[..., Any], added: Sequence[click.Parameter]
 ) -> Callable[[Command], Command]:
-    """A decorator that adds `flags` to a command, and passes it `name=build(**their values)`."""
+    """A decorator that adds flags to a command, and passes it `name=build(**their values)`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def bundled(**values: Any) -> Any:
-            built = build(**{flag.name: values.pop(flag.name) for flag in flags if flag.name})
+            built = build(**{each.name: values.pop(each.name) for each in added if each.name})
             return command(**values, **{name: built})
 
-        bundled.__dict__["__click_params__"] = [*getattr(command, "__click_params__", ()), *reversed(flags)]
-        return bundled
+        return _adding(bundled, command, added)
 
     return decorate
 
 
-RUN_FLAGS = [
-    click.Option(["--seed"], type=click.IntRange(0), default=0, metavar="N", help="Public seed (default 0)."),
-    click.Option(
-        ["--graph"],
-        metavar="NAME|FILE",
-        help="Who talks to whom in a sum: hypercube (default), inverse-chord, cycle, random-regular, "
-        "or a file of edges.",
-    ),
-    click.Option(
-        ["--privacy"],
-        type=click.Choice(["masks", "chunks", "none"]),
-        default="masks",
-        help="How a site's part of a sum is hidden (default: masks).",
-    ),
-    click.Option(
-        ["--step"],
-        type=click.Choice(["chebyshev", "plain"]),
-        default="chebyshev",
-        help="The consensus step on graphs other than the hypercube (default: chebyshev).",
-    ),
-    click.Option(
-        ["--breach"],
-        type=Positive(),
-        default=1e-6,
-        metavar="P",
-        help="With chunks, the highest chance that one neighbour gets all of a site's (default 1e-6).",
-    ),
-    click.Option(
-        ["--min-rows"],
-        type=click.IntRange(1),
-        default=5,
-        metavar="N",
-        help="Fewest rows behind any released mean, covariance or atom (default 5).",
-    ),
-    click.Option(["--ledger"], metavar="DIR", help="Have each site record here all that it sends."),
-    click.Option(["--checkpoint"], metavar="DIR", help="Save progress here, and resume from it."),
-    click.Option(
-        ["--timeout"],
-        type=Positive(),
-        default=300.0,
-        metavar="SECONDS",
-        help="End the job if a rank gives no sign of life for this long (default 300).",
-    ),
-    click.Option(
-        ["--threads"],
-        type=click.IntRange(1),
-        metavar="N",
-        help="Threads for each rank (default: its share of the cores).",
-    ),
-    click.Option(["--quiet"], is_flag=True, help="Show no progress. Warnings still appear."),
-]
+def _adding(wrapper: Command, command: Command, added: Sequence[click.Parameter]) -> Command:
+    wrapper.__dict__["__click_params__"] = [*getattr(command, "__click_params__", ()), *reversed(added)]
+    return wrapper
 
-run_options = bundle("run", lambda **values: api.RunOptions(**values), RUN_FLAGS)
+
+def run_options(command: Command) -> Command:
+    """Adds the flags of a federated command, and passes `run`. It also prints the plan of a dry run."""
+
+    @functools.wraps(command)
+    def running(**values: Any) -> Any:
+        try:
+            return command(**values)
+        except DryRun as ended:
+            review = ended.review.to_json()
+            if ended.leads:
+                emit(review, plan_text(review), values["as_json"])
+            return 0 if review["allowed"] else InputError.status
+
+    quiet = Flag(
+        ["--quiet"], is_flag=True, help="Show no progress. Warnings still appear.", section="Running"
+    )
+    return bundle("run", RunOptions, [*flags(RunOptions), quiet])(running)
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+model_argument = click.argument("model", metavar="MODEL.h5")

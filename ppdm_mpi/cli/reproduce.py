@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from ppdm_mpi import api
-from ppdm_mpi.cli.options import json_option, run_options
+from ppdm_mpi.cli.options import json_option, run_options, with_flags
 from ppdm_mpi.cli.output import emit, table
-from ppdm_mpi.cli.train import choice
 from ppdm_mpi.data.paper_tables import TABLES
+from ppdm_mpi.protocols.supervised.settings import Settings
 
 
 @click.command()
@@ -30,8 +30,7 @@ from ppdm_mpi.data.paper_tables import TABLES
     "--modules", type=click.Choice(["exact", "basis"]), default="exact", help="Default: the paper's, exact."
 )
 @click.option("--combiners", is_flag=True, help="Also compare the other combiners, and bagging.")
-@choice("scaling", "As in ppdm train")
-@choice("divisor", "As in ppdm train")
+@with_flags(Settings, "scaling", "divisor")
 @run_options
 @json_option
 def reproduce(

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +17,16 @@ from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.table import Header, Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.messages import python_errors, warn
-from ppdm_mpi.estimators.running import run_options, whole_number
+from ppdm_mpi.estimators.parameters import given_options, with_parameters
+from ppdm_mpi.estimators.running import run, run_options
 from ppdm_mpi.estimators.tables import deal_rows, declared_categories, like_training, table_of
-from ppdm_mpi.jobs.run import RunOptions
+from ppdm_mpi.federation.consent import DryRun
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.jobs.run import Outcome, RunOptions
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.network.watchdog import TIMEOUT
 from ppdm_mpi.storage.atomic import PathLike
 
+T = TypeVar("T")
 ColumnNames = str | int | Sequence[str | int]
 
 
@@ -45,7 +47,7 @@ class Placement:
         return table if self.parts is None else table.take(self.parts[site])
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_parameters(RunOptions)
 class FederatedEstimator(BaseEstimator):
     """The parameters of every estimator. Each is the flag of that name; docs/python.md lists them."""
 
@@ -53,14 +55,6 @@ class FederatedEstimator(BaseEstimator):
     categorical: ColumnNames = ()
     missing: str | float | Sequence[str | float] = ()
     schema: PathLike | None = None
-    privacy: str = "masks"
-    graph: PathLike | None = None
-    min_rows: int = 5
-    random_state: int | np.random.RandomState | None = 0
-    ledger: PathLike | None = None
-    checkpoint: PathLike | None = None
-    timeout: float = TIMEOUT
-    threads: int | None = None
     verbose: bool = False
 
     def __sklearn_tags__(self) -> Tags:
@@ -69,26 +63,26 @@ class FederatedEstimator(BaseEstimator):
         return tags
 
     def _place(self, rows: int, sites: Any, comm: Any) -> Placement:
-        seed: Any = self.random_state
-        if seed is None or isinstance(seed, np.random.RandomState):
-            seed = check_random_state(seed).randint(2**31)
-        options = run_options(
-            comm,
-            seed=whole_number("random_state", seed, least=0),
-            graph=self.graph and os.fspath(self.graph),
-            privacy=self.privacy,
-            min_rows=self.min_rows,
-            ledger=self.ledger,
-            checkpoint=self.checkpoint,
-            timeout=self.timeout,
-            threads=self.threads,
-            quiet=not self.verbose,
-        )
+        given = given_options(self, RunOptions)
+        if given["seed"] is None or isinstance(given["seed"], np.random.RandomState):
+            given["seed"] = check_random_state(given["seed"]).randint(2**31)
+        options = run_options(comm, quiet=not self.verbose, **given)
         if sites is None:
             return Placement(np.arange(1 if comm is None else comm.size), None, options)
         if comm is not None:
             raise InputError("give sites or comm, not both: with comm, each rank is one site")
         return Placement(*deal_rows(sites, rows, options.seed), options)
+
+    def _run(self, place: Placement, program: Callable[[Federation], Awaitable[T]]) -> Outcome[T] | None:
+        """Run a fit. A dry run gives None, and leaves the reviewed plan in `plan_`."""
+        try:
+            return run(len(place.names), program, place.options)
+        except DryRun as ended:
+            self.plan_ = ended.review.to_json()
+            return None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_features_in_")
 
     def _column_options(self, X: Any, labelled: bool) -> ColumnOptions:
         def columns(given: Any) -> list[str | int]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -13,9 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
-from ppdm_mpi.estimators.labels import Labels, typed_classes, with_label_type
+from ppdm_mpi.estimators.labels import Labels, typed_classes
 from ppdm_mpi.estimators.messages import for_python
-from ppdm_mpi.estimators.running import preparing, run
+from ppdm_mpi.estimators.parameters import given_options, with_parameters
+from ppdm_mpi.estimators.running import preparing
 from ppdm_mpi.estimators.tables import table_of
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.inspect import summarise
@@ -23,31 +25,23 @@ from ppdm_mpi.jobs.train import dictionary_gaussians, model_of
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Weighted
 from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.protocols.agreement import agree
+from ppdm_mpi.programs.train import train
+from ppdm_mpi.protocols.label_types import LabelType
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_classifier
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import Model, save_model
 
 Self = TypeVar("Self", bound="KernelClassifier")
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_parameters(Settings, where=lambda option: not option.only_for)
 class KernelClassifier(ClassifierMixin, FederatedEstimator):
     """What the two methods share."""
 
     _method: ClassVar[str]
 
-    sigma: float | None = None
-    ridge: float | None = None
-    basis_size: int | None = None
     basis: PathLike | None = None
-    class_weight: str | None = None
-    scaling: str = "standard"
-    precision: str = "mixed"
-    allow_row_sharing: bool = False
-    per_site: bool = True
 
     def fit(self: Self, X: Any, y: Any, sites: Any = None, comm: Any = None) -> Self:
         """Train on the rows X (n, d), an array or a DataFrame, and their labels y (n,).
@@ -63,24 +57,19 @@ class KernelClassifier(ClassifierMixin, FederatedEstimator):
             place, columns = self._place(len(table), sites, comm), self._column_options(X, labelled=True)
 
         async def program(fed: Federation) -> tuple[Schema, Trained]:
-            fed.site.enter("agreeing on columns")
-            own = place.rows_of(table, fed.site.index)
-            schema, rows, codes = await agree(fed, own, columns, one_source=place.simulated, consume=True)
-            assert codes is not None
-            schema = await with_label_type(fed, schema, labels, bool(columns.declared.classes))
-            mixture = dictionary_gaussians(self.basis, schema) if self.basis and fed.site.index == 0 else None
-            return schema, await train_classifier(
+            return await train(
                 fed,
-                rows,
-                codes,
-                len(schema.classes),
+                place.rows_of(table, fed.site.index),
+                columns,
                 settings,
-                mixture=mixture,
-                overwrite=True,
+                one_source=place.simulated,
+                label_type=LabelType(labels.type, labels.irregular),
+                mixture_for=partial(dictionary_gaussians, self.basis) if self.basis else None,
                 everywhere=not place.simulated,
             )
 
-        outcome = run(len(place.names), program, place.options, {"call": "fit", **asdict(settings)})
+        if (outcome := self._run(place, program)) is None:
+            return self
         self._adopt(model_of(outcome, place.options))
         self._remember_columns(header)
         self.sites_ = place.names
@@ -118,11 +107,7 @@ class KernelClassifier(ClassifierMixin, FederatedEstimator):
         return estimator
 
     def _settings(self) -> Settings:
-        given = {f.name: getattr(self, f.name) for f in fields(Settings) if hasattr(self, f.name)}
-        plain = {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()
-        }
-        settings = Settings(method=self._method, **plain)
+        settings = Settings(method=self._method, **given_options(self, Settings))
         if self.basis is not None and settings.exact:
             raise InputError("basis does not apply to modules='exact', whose centres are the rows")
         return settings
@@ -147,7 +132,7 @@ class KernelClassifier(ClassifierMixin, FederatedEstimator):
             return self._model.classifier.scores(rows)
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_parameters(Settings, where=lambda option: "committee" in option.only_for)
 class CommitteeClassifier(KernelClassifier):
     """A committee of the sites' own regularization networks, weighted by how they do at each other's sites.
 
@@ -160,12 +145,6 @@ class CommitteeClassifier(KernelClassifier):
 
     _method: ClassVar[str] = "committee"
 
-    modules: str = "basis"
-    combiner: str = "rn"
-    meta_ridge: float | None = None
-    divisor: str = "class"
-    keep_modules: bool = False
-
     def _adopt(self, model: Model) -> None:
         super()._adopt(model)
         rule, order = model.classifier.rule, self._order
@@ -174,7 +153,7 @@ class CommitteeClassifier(KernelClassifier):
         self.G_ = G[:, :, order] if G is not None and G.ndim == 3 else G
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_parameters(Settings, where=lambda option: "pooled" in option.only_for)
 class PooledRidgeClassifier(KernelClassifier):
     """Kernel ridge on a shared basis from summed statistics: the model that pooling the rows would give.
 

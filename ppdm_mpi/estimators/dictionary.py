@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +14,28 @@ from sklearn.utils.validation import check_is_fitted
 
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
+from ppdm_mpi.estimators.parameters import given_options, with_parameters
 from ppdm_mpi.estimators.running import preparing, run, whole_number
 from ppdm_mpi.estimators.tables import deal_rows, table_of
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.jobs.dictionary.fitting import agree_on_features, check_folder_for
+from ppdm_mpi.jobs.dictionary.fitting import check_folder_for
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import Mixture, Prior
 from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores
 from ppdm_mpi.maths.threads import use_threads
+from ppdm_mpi.programs.dictionary import fit
 from ppdm_mpi.protocols.dictionary import (
     DictionarySettings,
     Profile,
     first_unsupported,
     join_dictionary,
-    learn_dictionary,
 )
 from ppdm_mpi.storage import dictionary as storage
 from ppdm_mpi.storage.atomic import PathLike, replacing
 from ppdm_mpi.storage.dictionary import StoredDictionary
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
+@with_parameters(DictionarySettings)
 class CollaborativeDictionary(DensityMixin, FederatedEstimator):
     """A mixture whose atoms the sites share, and whose weights each site keeps to itself.
 
@@ -46,10 +47,6 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
     used, which give densities and regimes but no alarms.
     """
 
-    atoms: int | None = None
-    family: str = "gaussian"
-    adapt: bool = False
-    compare: bool = True
     prior_variance: float = Prior.variance
     sparsity: float = Prior.sparsity
 
@@ -62,20 +59,17 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         """
         with preparing(comm):
             prior = Prior(variance=float(self.prior_variance), sparsity=float(self.sparsity))
-            settings = DictionarySettings(
-                self.atoms, self.family, bool(self.adapt), bool(self.compare), prior
-            )
+            settings = DictionarySettings(prior=prior, **given_options(self, DictionarySettings))
             table = table_of(X, fewest=2 if comm is None else 1)
             place, columns = self._place(len(table), sites, comm), self._column_options(X, labelled=False)
 
         async def program(fed: Federation) -> tuple[StoredDictionary, Profile]:
             own = place.rows_of(table, fed.site.index)
-            schema, rows = await agree_on_features(fed, own, columns, self.family, place.simulated)
-            learned = await learn_dictionary(fed, rows, settings, schema.features, storage.variables(schema))
-            return StoredDictionary(learned[0], schema), learned[1]
+            schema, dictionary, profile = await fit(fed, own, columns, settings, place.simulated)
+            return StoredDictionary(dictionary, schema), profile
 
-        call = {"call": "dictionary fit", **asdict(settings), "adapt": None, "compare": None}
-        outcome = run(len(place.names), program, place.options, call)
+        if (outcome := self._run(place, program)) is None:
+            return self
         stored = next(iter(outcome.results.values()))[0]
         stored = replace(stored, seconds=outcome.seconds, disclosure=outcome.disclosure)
         names = place.names.tolist()
@@ -107,7 +101,7 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         options = replace(
             self._place(len(rows), None, None).options, ledger=None, checkpoint=None, graph=None
         )
-        profile = run(1, program, replace(options, privacy="masks"), {}).results[0]
+        profile = run(1, program, replace(options, privacy="masks")).results[0]
         self._adopt(self._stored, {**self._held, site: (number, profile)})
         return self
 

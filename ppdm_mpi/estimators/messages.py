@@ -10,25 +10,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ppdm_mpi.errors import PpdmError
+from ppdm_mpi.federation.terms import GRAPHS
+from ppdm_mpi.options import Switch, all_declared
 
 _PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]
 
+#: Flags that are no declared option, or whose counterpart in Python is not a parameter.
 _PHRASES = {
     "--method pooled": "PooledRidgeClassifier",
-    "--allow-row-sharing": "allow_row_sharing=True",
-    "--keep-modules": "keep_modules=True",
-    "--no-per-site": "per_site=False",
     "--label": "y",
-    "--schema": "schema",
-    "--sites": "sites",
 }
+_UNDECLARED = ("basis", "sites", "schema", "drop", "categorical", "missing")
 _QUOTED = r"'[^']*'|\"[^\"]*\""
-_FLAG = re.compile(
-    rf"(?<!\w)(?:{_QUOTED})|(?P<phrase>{'|'.join(_PHRASES)})"
-    r"|--(?P<choice>modules|combiner|privacy|graph) (?P<word>[a-z]+(?:-[a-z]+)?)"
-    r"|--(?P<name>basis-size|meta-ridge|min-rows|drop|categorical|missing|basis|checkpoint|timeout)\b"
-    rf"(?:[ =](?P<value>{_QUOTED}|-?inf|-?\d+(?:\.\d+)?(?:e[-+]\d+)?))?"
-)
+_NUMBER = r"-?inf|-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
 
 
 class PpdmWarning(UserWarning):
@@ -37,17 +31,27 @@ class PpdmWarning(UserWarning):
 
 def for_python(text: str) -> str:
     """The message, with each flag spelled as a parameter. Quoted text is the user's own, and stays."""
+    spellings = _PHRASES.copy()
+    names = {f"--{name}": name for name in _UNDECLARED}
+    for option in all_declared():
+        if not (name := option.parameter_name):
+            continue
+        names[flag := option.flag_name] = name
+        if isinstance(option.values, Switch):
+            spellings |= {flag: f"{name}=True", f"--no-{flag[2:]}": f"{name}=False"}
+        for word in GRAPHS if name == "graph" else getattr(option.values, "words", ()):
+            spellings[f"{flag} {word}"] = f"{name}={word!r}"
 
     def parameter(found: re.Match[str]) -> str:
         if found["phrase"]:
-            return _PHRASES[found["phrase"]]
-        if found["choice"]:
-            return f"{found['choice']}={found['word']!r}"
-        if found["name"]:
-            return found["name"].replace("-", "_") + (f"={found['value']}" if found["value"] else "")
+            return spellings[found["phrase"]]
+        if found["flag"] in names:
+            return names[found["flag"]] + (f"={found['value']}" if found["value"] else "")
         return found[0]
 
-    return _FLAG.sub(parameter, text)
+    phrases = "|".join(map(re.escape, spellings))
+    flags = rf"(?P<phrase>{phrases})(?![\w-])|(?P<flag>--[a-z-]+)(?:[ =](?P<value>{_QUOTED}|{_NUMBER}))?"
+    return re.sub(rf"(?<!\w)(?:{_QUOTED})|{flags}", parameter, text)
 
 
 def warn(text: str) -> None:

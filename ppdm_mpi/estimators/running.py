@@ -2,36 +2,30 @@
 
 from __future__ import annotations
 
-import json
-import math
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import os
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
-from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.estimators.messages import python_errors, warn
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
+from ppdm_mpi.options import Option, Whole
 
 T = TypeVar("T")
 
 
 def run_options(comm: Any, **options: Any) -> RunOptions:
     """Without a communicator all sites stay in this process, even under a launcher."""
-    for name in ("min_rows", "threads"):
-        if options.get(name) is not None:
-            options[name] = whole_number(name, options[name])
-    if not (isinstance(timeout := options["timeout"], Real) and 0 < float(timeout) < math.inf):
-        raise InputError(f"timeout must be a number of seconds above zero, not {timeout!r}")
-    return RunOptions(comm=comm, alone=comm is None, on_warning=warn, **options)
+    graph = options.pop("graph")
+    return RunOptions(
+        comm=comm, alone=comm is None, on_warning=warn, graph=graph and os.fspath(graph), **options
+    )
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number from {least} up, not {value!r}")
-    return int(value)
+    return int(Option(least, "", Whole(least), name=name).checked(value))
 
 
 @contextmanager
@@ -57,31 +51,6 @@ def preparing(comm: Any) -> Iterator[None]:
         raise failure from error
 
 
-def run(
-    count: int, program: Callable[[Federation], Awaitable[T]], options: RunOptions, call: Mapping[str, Any]
-) -> Outcome[T]:
-    """Run `program`. `call` holds what all ranks must have been given alike, apart from the terms."""
-
-    async def checked(fed: Federation) -> T:
-        if options.comm is not None:
-            await _check_alike(fed, {**call, **asdict(fed.terms)})
-        return await program(fed)
-
+def run(count: int, program: Callable[[Federation], Awaitable[T]], options: RunOptions) -> Outcome[T]:
     with python_errors():
-        return run_sites(count, checked, options)
-
-
-async def _check_alike(fed: Federation, call: Mapping[str, Any]) -> None:
-    """A script can give its ranks different settings, which would give a wrong sum or a deadlock."""
-    own, site = json.loads(json.dumps(call)), fed.site
-    # Straight from site 0, since the ranks may not even agree on the graph.
-    if site.index == 0:
-        for other in range(1, site.count):
-            site.send(other, "settings", "public", header=own)
-        return
-    first = (await site.receive(0, "settings")).header
-    for name, value in own.items():
-        if first.get(name) != value:
-            raise InputError(
-                f"the {name} is {value!r} here, but {first.get(name)!r} at site 0; all ranks need the same"
-            )
+        return run_sites(count, program, options)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.running import preparing, run, run_options
+from ppdm_mpi.federation.consent import consent
+from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.network.watchdog import TIMEOUT
 from ppdm_mpi.storage.atomic import PathLike
+
+FLOATS = Release("sites with floats", "All sites learned how many of them passed floats.")
+VALUES = Release("values", "All sites learned the sum of the caller's arrays.")
 
 
 def masked_sum(
@@ -34,19 +38,21 @@ def masked_sum(
     two above that magnitude. With `exact`, each entry is correctly rounded, for 67 times the traffic.
     """
     with preparing(comm):
-        options = run_options(comm, graph=graph and os.fspath(graph), ledger=ledger, timeout=timeout)
+        options = run_options(comm, graph=graph, ledger=ledger, timeout=timeout)
         array = _numbers(values)
         if comm is None and not (array.ndim and len(array)):
             raise InputError("give one array for each site, or this rank's own array and comm")
 
     async def program(fed: Federation) -> NDArray[Any]:
         own = array[fed.site.index] if comm is None else array
-        if not await fed.sum_counts("sites with floats", own.dtype.kind == "f"):
-            return await fed.sum_counts("values", own)
-        return await (fed.sum_exact if exact else fed.sum)("values", own)
+        await consent(
+            fed, Plan("masked_sum", [FLOATS, VALUES], {"shape": array.shape, "exact flag": bool(exact)}), 0
+        )
+        if not await fed.sum_counts(FLOATS, own.dtype.kind == "f"):
+            return await fed.sum_counts(VALUES, own)
+        return await (fed.sum_exact if exact else fed.sum)(VALUES, own)
 
-    call = {"call": "masked_sum", "shape": array.shape, "exact flag": bool(exact)}
-    outcome = run(len(array) if comm is None else comm.size, program, options, call)
+    outcome = run(len(array) if comm is None else comm.size, program, options)
     return next(iter(outcome.results.values()))
 
 

@@ -1,4 +1,6 @@
-"""One site's handle on the federation: exact sums over all sites, gather and broadcast.
+"""One site's handle on the federation: exact sums, gather, broadcast and direct messages.
+
+Each takes a declared release, and passes it through the site's door before anything is sent.
 
 Every sum is Σ_i x_i in fixed point modulo 2⁶⁴, so its bits are the same at every site, on every graph and in
 every privacy mode. All sites learn the total. What else they can learn depends on the mode: see `masks`,
@@ -13,11 +15,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.errors import FederationError, InputError, PpdmError
 from ppdm_mpi.federation.checkpoints import Checkpoint
-from ppdm_mpi.federation.sums.chunks import Chunks, describe_chunks
+from ppdm_mpi.federation.door import Door
+from ppdm_mpi.federation.policy import Policy
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.sums.chunks import Chunks, chunks_needed, describe_chunks
 from ppdm_mpi.federation.sums.consensus import Consensus
 from ppdm_mpi.federation.sums.hypercube import hypercube_sum
 from ppdm_mpi.federation.sums.masks import Masks, describe_masks, random_words
@@ -26,6 +31,7 @@ from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths import fixed_point
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
 from ppdm_mpi.maths.graphs import Graph
+from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.site import Site
 
 # The exponents that the first scale round asks about: each usual one, and every 64th of the rest.
@@ -35,25 +41,33 @@ _THRESHOLDS = np.union1d(
 
 
 class Federation:
-    """All sites must call the same methods in the same order, with arrays of the same shapes.
+    """All sites must make the same sums, gathers and broadcasts in the same order, with the same shapes."""
 
-    A `topic` names the quantity in the ledger, and may be used any number of times.
-    """
-
-    def __init__(self, site: Site, terms: Terms, checkpoint: Checkpoint | None = None) -> None:
+    def __init__(
+        self,
+        site: Site,
+        terms: Terms,
+        checkpoint: Checkpoint | None = None,
+        policy: Policy | None = None,
+        dry_run: bool = False,
+    ) -> None:
         self.site = site
         self.terms = terms
         self.seed = terms.seed
         self.min_rows = terms.min_rows
         self.checkpoint = Checkpoint() if checkpoint is None else checkpoint
+        self.door = Door(site, terms, policy or Policy())
+        self.dry_run = dry_run
         self._add: Callable[[str, Words], Awaitable[Words]] | None = None
 
-    async def sum(self, topic: str, values: ArrayLike, bound: ArrayLike | None = None) -> Floats:
+    async def sum(self, release: Release, values: ArrayLike, bound: ArrayLike | None = None) -> Floats:
         """The sum over sites. With n sites, each term is rounded by at most n·2⁻⁶² of the bound.
 
         `bound` is a public bound on the magnitude of every site's entries: a scalar, or an array that
         broadcasts. Without it, one more round finds the power of two above the largest entry at any site.
         """
+        self.door.admit(release)
+        topic = release.topic
         array = np.asarray(values, np.float64)
         flat = array.reshape(-1)
         largest = _largest(topic, flat)
@@ -70,8 +84,10 @@ class Federation:
         except FloatingPointError:
             raise _overflow(topic) from None
 
-    async def sum_counts(self, topic: str, values: ArrayLike) -> Ints:
+    async def sum_counts(self, release: Release, values: ArrayLike) -> Ints:
         """The exact sum of integers."""
+        self.door.admit(release)
+        topic = release.topic
         array = np.asarray(values)
         if array.size == 0:
             return array.astype(np.int64)
@@ -86,11 +102,13 @@ class Federation:
         words = await self._sum_words(topic, counts.reshape(-1).view(np.uint64))
         return words.astype(np.int64).reshape(array.shape)
 
-    async def sum_exact(self, topic: str, values: ArrayLike) -> Floats:
+    async def sum_exact(self, release: Release, values: ArrayLike) -> Floats:
         """The correctly rounded sum, whatever the magnitudes. It sends 67 words for each entry.
 
         Sites learn the total before it is rounded, whose last digits are those of the smallest term.
         """
+        self.door.admit(release)
+        topic = release.topic
         array = np.asarray(values, np.float64)
         flat = array.reshape(-1)
         _largest(topic, flat)
@@ -103,13 +121,44 @@ class Federation:
         except OverflowError:
             raise _overflow(topic) from None
 
-    async def gather(self, topic: str, value: Any, kind: str = "public") -> list[Any] | None:
+    async def gather(self, release: Release, value: Any) -> list[Any] | None:
         """Every site's value (JSON or one array) at site 0, and None elsewhere. Sites on the way see it."""
-        return await self._tree.gather(topic, value, kind)
+        self.door.admit(_readable(release))
+        return await self._tree.gather(release.topic, value, release.kind)
 
-    async def broadcast(self, topic: str, value: Any, kind: str = "public") -> Any:
+    async def broadcast(self, release: Release, value: Any) -> Any:
         """Site 0's value (JSON or one array), at every site."""
-        return await self._tree.broadcast(topic, value, kind)
+        self.door.admit(_readable(release))
+        return await self._tree.broadcast(release.topic, value, release.kind)
+
+    def send(self, release: Release, to: int, *arrays: NDArray[Any], header: Any = None) -> None:
+        """Post a message to one site, without waiting. The arrays become read-only."""
+        self.door.check(_readable(release))
+        self.door.record_once(release)
+        self.site.send(to, release.topic, release.kind, *arrays, header=header)
+
+    async def receive(self, release: Release, sender: int | None) -> Message:
+        """The oldest unread message on the release's topic from `sender`, or from anyone if that is None."""
+        return await self.site.receive(sender, release.topic)
+
+    def record(self, release: Release) -> None:
+        """Check and log a release that is no message of its own, such as what the model file holds."""
+        self.door.check(release)
+        self.door.record_once(release)
+
+    def allows(self, release: Release) -> bool:
+        """Whether an optional release may be made. Once the sites have consented, all get the same answer."""
+        planned = self.door.planned
+        return self.door.objection(release) is None if planned is None else release.key in planned
+
+    def expose(self, risk: str, remedy: str) -> None:
+        """Warn of a grave risk that all sites know of. It leads the closing statement and the audit."""
+        self.site.announce(f"{risk}. {remedy}")
+        self.site.ledger.warning(self.site.index, f"{risk[0].upper()}{risk[1:]}.")
+
+    def expose_own(self, risk: str) -> None:
+        """Note a grave risk to this site in its own ledger. No other site learns of it."""
+        self.site.ledger.warning(self.site.index, f"Site {self.site.index} {risk}.", shared=False)
 
     async def _largest_exponent(self, topic: str, largest: float) -> int:
         """The least e with every site's `largest` below 2^e, by an OR over sites for each threshold.
@@ -118,10 +167,11 @@ class Federation:
         and neither which nor how many. A site can take its own words out, and so learns e for the others.
         """
         own = math.frexp(largest)[1] if largest else fixed_point.LOWEST_EXPONENT
-        thresholds = _THRESHOLDS
+        thresholds, scale = _THRESHOLDS, Release(f"{topic} (scale)", _MAGNITUDES)
+        self.door.record_once(scale)
         while True:
             votes = random_words(thresholds.size) * (thresholds < own)
-            passed = np.count_nonzero(await self._sum_words(f"{topic} (scale)", votes))
+            passed = np.count_nonzero(await self._sum_words(scale.topic, votes))
             if passed == 0 or thresholds[passed] - thresholds[passed - 1] == 1:
                 return int(thresholds[passed])
             thresholds = np.arange(thresholds[passed - 1], thresholds[passed] + 1)
@@ -138,19 +188,24 @@ class Federation:
         # block, faulting the buffers in again triples the time of each sum of 100,000 values.
         np.empty(1 << 20)
         if site.count == 2:
-            site.announce(
-                "with only two sites, each can subtract its own part from a total and learn the other's. "
-                "Bring in a third site, or go on only if the two may see each other's statistics"
+            self.expose(
+                "with only two sites, each can subtract its own part from a total and learn the other's",
+                "Bring in a third site, or go on only if the two may see each other's statistics",
             )
         if graph is not None:
+            self.record(_SCHEDULE)
             consensus = await Consensus.agree(tree, graph, terms.step == "chebyshev")
             if terms.privacy == "chunks":
-                chunks = await Chunks.agree(tree, graph, consensus, terms.breach)
-                site.disclose(describe_chunks(graph, len(chunks.neighbours)))
-                return chunks.sum
-        masks = await Masks.agree(tree) if terms.privacy == "masks" else None
+                sentence = describe_chunks(graph, chunks_needed(graph, terms.breach))
+                self.record(Release("chunk shuffles", sentence, "public", rows="none"))
+                return (await Chunks.agree(tree, graph, consensus, terms.breach)).sum
+        masks = None
+        if terms.privacy == "masks":
+            self.record(Release("public keys", describe_masks(site.count), "public", rows="none"))
+            masks = await Masks.agree(tree)
+        else:
+            site.ledger.warning(site.index, _IN_THE_CLEAR)
         kind = "unmasked" if masks is None else "masked"
-        site.disclose(_IN_THE_CLEAR if masks is None else describe_masks(site.count))
 
         def add(topic: str, words: Words) -> Awaitable[Words]:
             if masks is not None:
@@ -177,10 +232,21 @@ class Federation:
         return Tree.spanning(self.site, graph, self.site.shared(("tree", self.terms), graph.parents))
 
 
+_SCHEDULE = Release(
+    "consensus schedule", "Site 0 planned the consensus rounds for all.", "public", rows="none"
+)
+_MAGNITUDES = "For sums without a public bound, all sites learned the power of two above the largest part."
 _IN_THE_CLEAR = (
     "Sums were not masked: other sites saw each site's own counts and statistics, and a statistic of a "
     "single row is that row."
 )
+
+
+def _readable(release: Release) -> Release:
+    """Only a sum can be masked, and the ledger must not say so of anything else."""
+    if getattr(release, "kind", None) in ("masked", "chunk"):
+        raise PpdmError(f"{release.topic!r} is declared as a sum, but would be sent as it is")
+    return release
 
 
 def _largest(topic: str, flat: Floats) -> float:

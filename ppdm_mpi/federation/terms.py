@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.maths import graphs
 from ppdm_mpi.maths.graphs import Edge, Graph
+from ppdm_mpi.options import Choice, Number, Options, Unchecked, Whole, option
 
 PRIVACY_MODES = ("masks", "chunks", "none")
 GRAPHS = ("hypercube", "inverse-chord", "cycle", "random-regular")
@@ -14,20 +15,26 @@ STEPS = ("chebyshev", "plain")
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What all sites agree on before a run.
+class Terms(Options):
+    """How the sites sum. All must have the same terms, whatever the task."""
 
-    `graph` is one of GRAPHS, a tuple of edges, or None for the privacy mode's default. `step` is the
-    iteration on any graph but the hypercube. `breach` is the wanted bound on the probability that one
-    neighbour receives all of a site's chunks. `min_rows` is the fewest rows behind a released statistic.
-    """
+    section = "Privacy and sums"
 
-    privacy: str = "masks"
-    graph: str | tuple[Edge, ...] | None = None
-    seed: int = 0
-    min_rows: int = 5
-    step: str = "chebyshev"
-    breach: float = 1e-6
+    seed: int = option(0, "Public seed", Whole(0), "N", parameter="random_state", section="Running")
+    #: One of GRAPHS, a tuple of edges, or None for the privacy mode's default.
+    graph: str | tuple[Edge, ...] | None = option(
+        None,
+        "Who talks to whom in a sum: hypercube (default), inverse-chord, cycle, random-regular, or a file of "
+        "edges",
+        Unchecked(),
+        "NAME|FILE",
+    )
+    privacy: str = option("masks", "How a site's part of a sum is hidden", Choice(*PRIVACY_MODES))
+    min_rows: int = option(5, "Fewest rows behind any released mean, covariance or atom", Whole(), "N")
+    step: str = option("chebyshev", "The consensus step on graphs other than the hypercube", Choice(*STEPS))
+    breach: float = option(
+        1e-6, "With chunks, the highest chance that one neighbour gets all of a site's", Number(0, 1), "P"
+    )
 
     @property
     def graph_in_use(self) -> str | tuple[Edge, ...]:
@@ -48,16 +55,8 @@ class Terms:
 
     def check(self, count: int) -> None:
         """Refuse settings that cannot work with `count` sites."""
-        _check_choice("privacy", self.privacy, PRIVACY_MODES)
-        _check_choice("step", self.step, STEPS)
-        if isinstance(self.graph, str):
-            _check_choice("graph", self.graph, GRAPHS)
-        if self.seed < 0:
-            raise FederationError(f"the seed must not be negative, and is {self.seed}")
-        if self.min_rows < 1:
-            raise FederationError(f"the minimum number of rows must be at least 1, and is {self.min_rows}")
-        if not 0 < self.breach < 1:
-            raise FederationError(f"the breach probability must lie between 0 and 1, and is {self.breach}")
+        if isinstance(self.graph, str) and self.graph not in GRAPHS:
+            raise FederationError(f"graph must be one of {', '.join(GRAPHS)}, not {self.graph!r}")
         graph = self.build_graph(count)
         if self.privacy == "chunks":
             self._check_chunks(graph)
@@ -79,11 +78,6 @@ class Terms:
                 f"--privacy chunks hides nothing here: the {self.graph_in_use} graph on {graph.count} sites "
                 "is complete, so every site would receive every chunk of every other. Use --privacy masks"
             )
-
-
-def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise FederationError(f"{name} must be one of {', '.join(choices)}, and is {value!r}")
 
 
 def _listed_graph(count: int, edges: tuple[Edge, ...]) -> Graph:

@@ -13,17 +13,32 @@ from typing import Any
 from ppdm_mpi import __version__
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.consent import consent
+from ppdm_mpi.federation.releases import SITE_ZERO, Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.maths.memory import available_bytes, basis_bytes, exact_module_bytes
 from ppdm_mpi.network.mpi import world
+from ppdm_mpi.protocols import agreement
 from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
 from ppdm_mpi.protocols.supervised.census import default_basis_size
 
 _PACKAGES = ("numpy", "scipy", "pyarrow", "mpi4py", "cryptography", "h5py")
 #: A rank's need follows from its rows, so only a power of two above it is told, and at least this.
 _LEAST_TOLD = 16 << 20
+
+_FOUND = "All sites learned the federation's number of problems, and whether the check passed."
+PROBLEMS = Release("problems", _FOUND)
+VERDICT = Release("verdict", _FOUND, "public")
+RANKS = Release(
+    "problem counts, versions and memory",
+    "Site 0 learned how many problems each site has, and each rank's node name, software versions, free "
+    "memory and memory needed. The need is rounded up to a power of two, and so gives a rough size of "
+    "large sites.",
+    "public",
+    SITE_ZERO,
+)
 
 
 @dataclass(frozen=True)
@@ -85,19 +100,18 @@ def check(
             elif site.index == 0:
                 found.append(error)
 
-        site.enter("checking the files")
+        settings = {"labelled": labelled, **agreement.shared_settings(sources.columns)}
+        await consent(fed, Plan("check", [*agreement.RELEASES, PROBLEMS, RANKS, VERDICT], settings), 0)
         agreed, held[site.index] = await _agree(fed, sources, labelled, report)
         found.extend(own)
         # No site passes this sum before all have entered it, so `held` is then complete.
-        faults = await fed.sum_counts("problems", [len(own)])
+        faults = await fed.sum_counts(PROBLEMS, [len(own)])
         mine = None
         if site.index == min(held):
             shape = (agreed.rows, len(agreed.data.schema.features)) if agreed else (0, 0)
             landmarks = basis_size or default_basis_size(*shape, site.count, "committee")
             mine = _describe_rank(rank, described["mpi"], free, list(held.values()), landmarks)
-        told = await fed.gather("problem counts, versions and memory", [len(own), mine])
-        if site.count > 1:
-            site.disclose(_DISCLOSURE)
+        told = await fed.gather(RANKS, [len(own), mine])
         if told is not None:
             by_rank = [about for _, about in told if about]
             found.extend(map(FederationError, _rank_problems(by_rank, site.announce)))
@@ -107,19 +121,12 @@ def check(
             checked.findings = Findings(
                 site.count, described, by_rank, counts, agreed.rows if agreed else None, schema, classes
             )
-        checked.ok = await fed.broadcast("verdict", not (faults[0] or found))
+        checked.ok = await fed.broadcast(VERDICT, not (faults[0] or found))
 
     sources.columns.declared  # noqa: B018 - without its schema file, nothing can be checked
-    checked.disclosure = run_sites(sources.count, program, run).disclosure
+    checked.disclosure = run_sites(sources, program, run).disclosure
     checked.problems = _in_order(found)
     return checked
-
-
-_DISCLOSURE = (
-    "Site 0 learned how many problems each site has, and each rank's node name, software versions, free "
-    "memory and memory needed. The need is rounded up to a power of two, and so gives a rough size of "
-    "large sites."
-)
 
 
 async def _agree(
@@ -131,6 +138,7 @@ async def _agree(
     except InputError as error:
         table = None
         report(FederationError(str(error)) if sources.simulated else error)
+    fed.site.enter("checking the files")
     agreed = await Negotiation(fed, sources.columns, labelled, sources.simulated, report).run(table)
     if agreed and not agreed.data.schema.columns:
         report(no_features(fed))

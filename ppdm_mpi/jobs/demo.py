@@ -33,7 +33,7 @@ def demo(
             kept = output if settings.method == "committee" else None
             checkpoint = options.checkpoint and Path(options.checkpoint) / settings.method
             models[settings.method] = train(
-                Sources(files), kept, settings, replace(options, checkpoint=checkpoint)
+                Sources(files, copied=True), kept, settings, replace(options, checkpoint=checkpoint)
             )
         tested: dict[str, dict[str, Any]] = {}
         path = Path(folder) / "model.h5"

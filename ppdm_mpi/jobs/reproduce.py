@@ -12,6 +12,8 @@ import numpy as np
 from ppdm_mpi.data.datasets import BUNDLED, bundled_path
 from ppdm_mpi.data.paper_tables import DIABETES_SHAPE, TABLES
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.consent import consent
+from ppdm_mpi.federation.releases import SITE_ZERO, Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import GRAPHS, Terms
 from ppdm_mpi.jobs.experiment import Experiment
@@ -22,6 +24,10 @@ from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.storage.atomic import PathLike
 
 _NO_DIABETES = "Diabetes is not bundled; name a folder that holds diabetes.csv with --data"
+
+TEST_ERRORS = Release(
+    "test errors", "Each repeat's test errors on public data went to rank 0.", "public", SITE_ZERO, "none"
+)
 
 
 def reproduce(
@@ -41,6 +47,7 @@ def reproduce(
 
     async def program(fed: Federation) -> list[Any] | None:
         site = fed.site
+        await consent(fed, Plan("reproduce", [TEST_ERRORS], {"rows": rows, **asdict(design)}), 0)
         if names != wanted:
             site.announce(f"skipping a table: {_NO_DIABETES}")
         sets = site.shared("sets", lambda: {name: _load(name, data) for name in names})
@@ -54,7 +61,7 @@ def reproduce(
             rng = np.random.default_rng([fed.seed, list(TABLES).index(name), sites, site.index])
             errors.append(design.errors(*sets[name], sites, options.terms(sites), rng))
             fed.checkpoint.save("errors", {"errors": errors})
-        return await fed.gather("test errors", errors)
+        return await fed.gather(TEST_ERRORS, errors)
 
     # Each repeat stands in as a site, and simulates its own federations in its rank's memory.
     outcome = run_sites(repeats, program, replace(options, graph=None, privacy="masks"))

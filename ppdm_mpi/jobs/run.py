@@ -2,59 +2,32 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, TypeVar
 
-from ppdm_mpi.errors import FederationError, Stopped, explained
-from ppdm_mpi.federation.checkpoints import agree_on_resume_point
+from ppdm_mpi.errors import Stopped, explained
+from ppdm_mpi.federation.consent import DryRun
+from ppdm_mpi.federation.resuming import agree_on_resume_point
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.federation.terms import GRAPHS, Terms
-from ppdm_mpi.jobs.console import print_warning, showing_progress, without_repeats
-from ppdm_mpi.jobs.edges import read_edges
+from ppdm_mpi.federation.statement import statement
+from ppdm_mpi.jobs.console import showing_progress, without_repeats
+from ppdm_mpi.jobs.options import RunOptions
+from ppdm_mpi.jobs.policies import read_policy
+from ppdm_mpi.jobs.ranks import compare_ranks
+from ppdm_mpi.jobs.sources import Sources
 from ppdm_mpi.maths.threads import core_share, use_threads
 from ppdm_mpi.network import stop
 from ppdm_mpi.network.ledger import Ledger
-from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.mpi import meeting
 from ppdm_mpi.network.scheduler import Scheduler
 from ppdm_mpi.network.site import Site
-from ppdm_mpi.network.transport import Alone, Connection, Traffic
-from ppdm_mpi.network.watchdog import TIMEOUT, StallWatchdog, Whereabouts
-from ppdm_mpi.storage.atomic import PathLike
+from ppdm_mpi.network.transport import Alone, Connection, Traffic, Transport
+from ppdm_mpi.network.watchdog import StallWatchdog, Whereabouts
 from ppdm_mpi.storage.checkpoints import FolderCheckpoint
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """How a job runs, whatever it computes."""
-
-    seed: int = 0
-    graph: str | None = None
-    privacy: str = "masks"
-    min_rows: int = 5
-    step: str = "chebyshev"
-    breach: float = 1e-6
-    ledger: PathLike | None = None
-    checkpoint: PathLike | None = None
-    timeout: float = TIMEOUT
-    threads: int | None = None
-    quiet: bool = True
-    #: An mpi4py communicator. By default, the launcher's world, if a launcher started the process.
-    comm: Any = None
-    #: Run all sites in this process, even under a launcher.
-    alone: bool = False
-    on_warning: Callable[[str], None] = print_warning
-    on_send: Callable[[Message], None] | None = None
-
-    def terms(self, count: int) -> Terms:
-        """The terms for `count` sites. A graph that is not one of the built-in names is a file of edges."""
-        graph = self.graph if self.graph is None or self.graph in GRAPHS else read_edges(self.graph, count)
-        return Terms(self.privacy, graph, self.seed, self.min_rows, self.step, self.breach)
 
 
 @dataclass
@@ -74,14 +47,14 @@ class Outcome(Generic[T]):
 
 
 def run_sites(
-    count: int, program: Callable[[Federation], Awaitable[T]], options: RunOptions | None = None
+    sites: int | Sources, program: Callable[[Federation], Awaitable[T]], options: RunOptions | None = None
 ) -> Outcome[T]:
-    """Run `program` at `count` sites. Every rank must call this; if it raises on one, it raises on all."""
+    """Run `program` at every site. Every rank must call this; if it raises on one, it raises on all.
+
+    `sites` is their number, or their files. A dry run ends by raising `DryRun`.
+    """
     options = options or RunOptions()
-    if not 0 < options.timeout < math.inf:
-        raise FederationError(
-            f"the time-out must be a number of seconds above zero, and is {options.timeout}"
-        )
+    count, sources = (sites.count, sites) if isinstance(sites, Sources) else (sites, None)
     ledger = Ledger(options.ledger)
     warn = without_repeats(options.on_warning)
     scheduler: Scheduler | None = None
@@ -99,7 +72,7 @@ def run_sites(
         on_send=options.on_send,
         must_stop=lambda: options.checkpoint is not None and stop.requested(),
     )
-    results: dict[int, T] = {}
+    results: dict[int, Any] = {}
     failure = None
     try:
         with ExitStack() as stack:
@@ -108,7 +81,7 @@ def run_sites(
             if not options.quiet and 0 in scheduler.sites:
                 layout = connection.description and f"{connection.description}, threads each: {threads}"
                 stack.enter_context(showing_progress(lambda: scheduler.current, layout))
-            results = _run_hosted(scheduler, count, program, options)
+            results = _run_hosted(scheduler, transport, count, sources, program, options)
     except (Exception, KeyboardInterrupt, SystemExit) as error:
         if transport.size == 1 and not isinstance(error, Exception):
             transport.finish(None, whereabouts()[1])
@@ -119,8 +92,11 @@ def run_sites(
     ledger.end(failure.status if failure else 0)
     if failure:
         raise failure
+    for result in results.values():
+        if isinstance(result, DryRun):
+            raise DryRun(result.review, leads=0 in results)
     seconds = {phase: spent for phase, spent in scheduler.seconds.items() if phase != "starting"}
-    disclosure = ledger.disclosure.get(min(results, default=0), [])
+    disclosure = statement(ledger.entries[min(results, default=0)])
     return Outcome(results, seconds, disclosure, connection.traffic)
 
 
@@ -135,23 +111,35 @@ def _connect(count: int, options: RunOptions, ledger: Ledger, whereabouts: Where
 
 
 def _run_hosted(
-    scheduler: Scheduler, count: int, program: Callable[[Federation], Awaitable[T]], options: RunOptions
-) -> dict[int, T]:
+    scheduler: Scheduler,
+    transport: Transport,
+    count: int,
+    sources: Sources | None,
+    program: Callable[[Federation], Awaitable[T]],
+    options: RunOptions,
+) -> dict[int, T | DryRun]:
     terms = options.terms(count)
     terms.check(count)
     settings = {"sites": count, **asdict(terms)}
     scheduler.ledger.begin(list(scheduler.sites), count, settings)
+    folder = None if options.dry_run else options.checkpoint
+    alike = {**settings, "dry_run": options.dry_run, "use of a checkpoint": folder is not None}
+    for message in compare_ranks(transport, scheduler.ledger, alike, sources):
+        scheduler.sites[message.to].deliver(message)
     checkpoints = []
 
-    async def at_site(site: Site) -> T:
-        if options.checkpoint is None:
-            return await program(Federation(site, terms))
-        checkpoint = FolderCheckpoint(options.checkpoint, site.index, settings)
-        checkpoints.append(checkpoint)
-        site.on_enter = checkpoint.note_phase
-        fed = Federation(site, terms, checkpoint)
-        await agree_on_resume_point(fed)
-        return await program(fed)
+    async def at_site(site: Site) -> T | DryRun:
+        policy = read_policy(options.policy_file, site.index)
+        checkpoint = None if folder is None else FolderCheckpoint(folder, site.index, settings)
+        fed = Federation(site, terms, checkpoint, policy, options.dry_run)
+        if checkpoint:
+            checkpoints.append(checkpoint)
+            site.on_enter = checkpoint.note_phase
+            await agree_on_resume_point(fed)
+        try:
+            return await program(fed)
+        except DryRun as ended:
+            return ended
 
     try:
         return scheduler.run(at_site)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -41,6 +42,10 @@ class Sources:
     columns: ColumnOptions = field(default_factory=ColumnOptions)
     #: How one file is split.
     scheme: str = "iid"
+    #: This process is that one of the `sites`, and names only its own file.
+    site: int | None = None
+    #: Each rank has made its own copy of the files, under names of its own.
+    copied: bool = False
 
     def __post_init__(self) -> None:
         given = [self.files] if isinstance(self.files, str | os.PathLike) else self.files
@@ -50,6 +55,10 @@ class Sources:
             raise InputError("give one file for each site")
         if not 1 <= self.count <= MAX_SITES:
             raise InputError(f"the number of sites must be between 1 and {MAX_SITES:,}")
+        if self.site is not None and (self.sites is None or len(files) > 1):
+            raise InputError("--site I takes that site's own file only, and needs --sites N")
+        if self.site is not None and not 0 <= self.site < self.count:
+            raise InputError(f"there is no site {self.site}: the sites are numbered 0 to {self.count - 1}")
         if any(_PATTERN in file for file in files) and (len(files) > 1 or self.sites is None):
             raise InputError(f"a pattern with {_PATTERN} must be the only file, and needs --sites N")
         if len(files) > 1 and self.count != len(files):
@@ -62,22 +71,34 @@ class Sources:
     @property
     def simulated(self) -> bool:
         """Whether one file is split in memory."""
-        return len(self.files) < self.count and _PATTERN not in str(self.files[0])
+        return self.site is None and len(self.files) < self.count and _PATTERN not in str(self.files[0])
+
+    @property
+    def fingerprint(self) -> str | None:
+        """A digest of what all ranks must have been told alike. None if each names its own file."""
+        if self.site is not None or self.copied:
+            return None
+        return hashlib.sha256(repr((self.files, self.count, self.scheme)).encode()).hexdigest()[:16]
 
     def path(self, site: int) -> str:
-        """The site's file. In a pattern, its number may have leading zeros."""
-        name = str(self.files[site if len(self.files) > 1 else 0])
-        if _PATTERN not in name:
-            return name
-        spellings = dict.fromkeys(name.replace(_PATTERN, f"{site:0{width}}") for width in range(1, 7))
-        found = [path for path in spellings if os.path.exists(path)]
-        if len(found) > 1:
-            raise InputError(f"the pattern fits both {found[0]} and {found[1]}; remove or rename one")
-        return (found or list(spellings))[0]
+        return path_for_site(str(self.files[site if len(self.files) > 1 else 0]), site)
+
+
+def path_for_site(name: str, site: int) -> str:
+    """The name, with the site's number in place of {site}. The number may have leading zeros."""
+    if _PATTERN not in name:
+        return name
+    spellings = dict.fromkeys(name.replace(_PATTERN, f"{site:0{width}}") for width in range(1, 7))
+    found = [path for path in spellings if os.path.exists(path)]
+    if len(found) > 1:
+        raise InputError(f"the pattern fits both {found[0]} and {found[1]}; remove or rename one")
+    return (found or list(spellings))[0]
 
 
 def read_site(sources: Sources, site: Site, seed: int = 0) -> Table:
     """The site's own table."""
+    site.enter("reading the files")
+    sources.columns.declared  # noqa: B018 - a bad schema file is reported before a long read
     if sources.simulated:
         table, parts = site.shared(("split file", sources, seed), lambda: _split_file(sources, seed))
         for note in table.notes:
@@ -100,7 +121,6 @@ async def load_site(
     fed: Federation, sources: Sources, labelled: bool = True, *, impute: bool = True
 ) -> SiteData:
     """Read this site's file, and agree with the others on its encoding. See `agree` for the flags."""
-    sources.columns.declared  # noqa: B018 - a bad schema file is reported before a long read
     table = read_site(sources, fed.site, fed.seed)
     return await agree(
         fed, table, sources.columns, labelled, impute=impute, one_source=sources.simulated, consume=True

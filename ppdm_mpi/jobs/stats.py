@@ -8,7 +8,8 @@ from typing import Any
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.protocols.agreement import Agreed, Negotiation
+from ppdm_mpi.programs.stats import describe
+from ppdm_mpi.protocols.agreement import Agreed
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,11 @@ def stats(sources: Sources, run: RunOptions | None = None, labelled: bool = True
     """The federation's statistics, on the rank that hosts site 0. Other ranks get None."""
 
     async def program(fed: Federation) -> Agreed | None:
-        fed.site.enter("reading the files")
-        negotiation = Negotiation(fed, sources.columns, labelled, sources.simulated)
-        agreed = await negotiation.run(read_site(sources, fed.site, fed.seed))
+        table = read_site(sources, fed.site, fed.seed)
+        agreed = await describe(fed, table, sources.columns, labelled, sources.simulated)
         return agreed if fed.site.index == 0 else None
 
-    outcome = run_sites(sources.count, program, run)
+    outcome = run_sites(sources, program, run)
     if (agreed := outcome.results.get(0)) is None:
         return None
     label = agreed.data.schema.label if labelled else None

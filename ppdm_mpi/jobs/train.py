@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,11 @@ from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.outputs import check_output
 from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
-from ppdm_mpi.jobs.sources import Sources, load_site
+from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.maths.landmarks import Gaussians
+from ppdm_mpi.programs.train import train as train_program
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_classifier
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.dictionary import load_mixture, shared_path
 from ppdm_mpi.storage.model import Model, load_model, save_model
@@ -41,16 +42,16 @@ def train(
         leads = fed.site.index == 0
         if leads and output is not None:
             _check_output(output, sources, [options.graph, basis and shared_path(basis)])
-        fed.site.enter("reading the files")
-        schema, X, y = await load_site(fed, sources)
-        assert y is not None
-        mixture = dictionary_gaussians(basis, schema) if leads and basis is not None else None
-        trained = await train_classifier(
-            fed, X, y, len(schema.classes), chosen, mixture=mixture, overwrite=True
+        return await train_program(
+            fed,
+            read_site(sources, fed.site, fed.seed),
+            sources.columns,
+            chosen,
+            one_source=sources.simulated,
+            mixture_for=None if basis is None else partial(dictionary_gaussians, basis),
         )
-        return schema, trained
 
-    outcome = run_sites(sources.count, program, options)
+    outcome = run_sites(sources, program, options)
     if not outcome.leads:
         return None
     model = model_of(outcome, options)

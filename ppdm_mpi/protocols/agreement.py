@@ -13,8 +13,10 @@ sites learn their union, and the totals. Any message that quotes a site's cells 
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +28,41 @@ from ppdm_mpi.data.schema import Column, Schema, SiteData, indicators
 from ppdm_mpi.data.table import Header, Table, TextCells
 from ppdm_mpi.data.vocabulary import ABSENT, Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.scaling import Moments
+from ppdm_mpi.protocols import vocabularies
+from ppdm_mpi.protocols.moments import RELEASES as MOMENTS
 from ppdm_mpi.protocols.moments import column_moments
 from ppdm_mpi.protocols.vocabularies import Candidate, agree_on_values
 
 # What step 2 sums for each column: its values present, then how many sites find each of the rest.
 _PRESENT, _NUMBERS, _WORDS, _EMPTY, _COUNTER, _UNFIT, _FAULTY = range(7)
+
+_NAMED = "Each site's column names went to site 0, through other sites. All sites learned their union."
+OWN_COLUMNS = Release("column names", _NAMED, "public", SITE_ZERO)
+AGREED_COLUMNS = Release("agreed columns", _NAMED, "public")
+KINDS = Release(
+    "values present and kinds of column",
+    "All sites learned the federation's number of rows and of values in each column, and how many sites "
+    "hold numbers, text or nothing in it.",
+)
+RELEASES = (OWN_COLUMNS, AGREED_COLUMNS, KINDS, *vocabularies.RELEASES, *MOMENTS)
+
+
+def shared_settings(options: ColumnOptions) -> dict[str, Any]:
+    """What all sites must have been told alike about the columns. Reading flags may differ between sites."""
+    declared = options.declared
+    listed = [
+        [name, getattr(values, "levels", values)] for name, values in sorted(declared.columns.items())
+    ] + [declared.classes and declared.classes.levels]
+    return {
+        "label": options.label,
+        "drop": sorted(map(str, options.drop)),
+        # An estimator adds the positions of a DataFrame's categories, which may differ between sites.
+        "categorical": sorted(name for name in options.categorical if isinstance(name, str)),
+        "digest of the schema file": hashlib.sha256(repr(listed).encode()).hexdigest()[:12],
+    }
 
 
 async def agree(
@@ -115,7 +145,6 @@ class Negotiation:
         label = plan.label if self.labelled else None
         table = self._own_rows(table, plan, label)
         rows, present, numeric, candidates = await self._agree_on_kinds(table, plan, label)
-        self._disclose(candidates)
         values = await agree_on_values(self.fed, candidates, self.one_source, self.labelled, self.report)
         if not self.sound:
             return None
@@ -134,17 +163,13 @@ class Negotiation:
         X = schema.matrix(table, self.places, consume=consume)
         y = next((classes.encode(c.cells) for c in candidates if c.is_label), None)
         moments = await column_moments(self.fed, X)
-        if self.site.count > 1:
-            self.site.disclose(
-                "All sites learned each feature's mean and deviation over the whole federation."
-            )
         means = iter(moments.mean.tolist())
         columns = [replace(column, fill=tuple(next(means) for _ in column.fill)) for column in columns]
         counts = {name: agreed.counts for name, agreed in values.items()}
         return Agreed(SiteData(replace(schema, columns=tuple(columns)), X, y), rows, moments, present, counts)
 
     async def _agree_on_columns(self, table: Table | None) -> ColumnPlan | None:
-        headers = await self.fed.gather("column names", None if table is None else table.header)
+        headers = await self.fed.gather(OWN_COLUMNS, None if table is None else table.header)
         holders: dict[Header, list[int]] = {}
         for site, header in enumerate(headers or ()):
             if header is not None:
@@ -152,7 +177,7 @@ class Negotiation:
         chosen = (
             asdict(plan_columns(holders, self.options, self.declared, self.labelled)) if holders else None
         )
-        if (chosen := await self.fed.broadcast("column names", chosen)) is None:
+        if (chosen := await self.fed.broadcast(AGREED_COLUMNS, chosen)) is None:
             return None
         plan = ColumnPlan(**{**chosen, "layout": _header(chosen["layout"])})
         for problem in plan.problems:
@@ -211,7 +236,7 @@ class Negotiation:
                 if column is not None:
                     cells[name] = column
         own[-1, [_PRESENT, _FAULTY]] = len(table), not self.sound
-        total = await self.fed.sum_counts("values present and kinds of column", own)
+        total = await self.fed.sum_counts(KINDS, own)
         self.sound = not total[-1, _FAULTY]
 
         numeric, candidates, scarce = set(), [], []
@@ -283,27 +308,6 @@ class Negotiation:
     def _announce(self, names: list[str], what: str) -> None:
         if names:
             self.site.announce(f"{what}: column{'s' * (len(names) > 1)} {listing(names)}")
-
-    def _disclose(self, candidates: list[Candidate]) -> None:
-        if self.site.count == 1:
-            return
-        kinds = {candidate.is_label for candidate in candidates if candidate.fixed is None}
-        named = [
-            "column names",
-            *["class labels"] * (True in kinds),
-            *["common categories"] * (False in kinds),
-        ]
-        named[-2:] = [" and ".join(named[-2:])]
-        self.site.disclose(
-            f"Each site's {', '.join(named)} went to site 0, through other sites. All sites learned their "
-            "union and, for the whole federation, the number of rows and of values in each column"
-            + (", and the rows of each class or category" if candidates else "")
-            + (
-                "; rare categories were counted by hash, so a guess at one can be tested."
-                if False in kinds
-                else "."
-            )
-        )
 
 
 def _header(value: list) -> Header:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.scaling import Moments
@@ -21,18 +22,24 @@ from ppdm_mpi.maths.scaling import Moments
 TILE_VALUES = 1 << 16
 TILE_ROWS = 1 << 11
 
+_SENTENCE = "All sites learned each feature's count, mean and deviation over the whole federation."
+COUNTS = Release("column counts", _SENTENCE)
+SUMS = Release("column sums", _SENTENCE, rows="min-rows")
+DEVIATIONS = Release("column deviations", _SENTENCE, rows="min-rows")
+RELEASES = (COUNTS, SUMS, DEVIATIONS)
+
 
 async def column_moments(fed: Federation, X: Floats) -> Moments:
     """The moments of all sites' rows X (rows, columns), in which NaN is a missing value."""
     own_count, own_sum = _counts_and_sums(X)
-    count = await fed.sum_counts("column counts", own_count.astype(np.int64))
+    count = await fed.sum_counts(COUNTS, own_count.astype(np.int64))
     released = count >= max(fed.min_rows, 1)
     rows = count[released]
 
     mean = np.zeros(X.shape[1])
-    mean[released] = await fed.sum_exact("column sums", _finite(own_sum, released)) / rows
+    mean[released] = await fed.sum_exact(SUMS, _finite(own_sum, released)) / rows
     own_powers = _finite(_centred_powers(X, mean), released)
-    offset, square = await fed.sum_exact("column deviations", own_powers) / rows
+    offset, square = await fed.sum_exact(DEVIATIONS, own_powers) / rows
 
     mean[released] += offset
     mean[~released] = np.nan

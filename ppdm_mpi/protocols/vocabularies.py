@@ -25,10 +25,27 @@ from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES
 from ppdm_mpi.data.table import TextCells
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Ints
 
 _BUCKETS = 2048
+
+HASH_COUNTS = Release(
+    "counts of labels and categories by hash",
+    "All sites learned the federation's counts of labels and categories by hash, so a guess at a rare one "
+    "can be tested.",
+)
+_NAMED = (
+    "Each site's class labels and common categories went to site 0, through other sites. All sites learned "
+    "their union."
+)
+OWN_VALUES = Release("labels and categories", _NAMED, "public", SITE_ZERO)
+ALL_VALUES = Release("agreed labels and categories", _NAMED, "public")
+VALUE_COUNTS = Release(
+    "class and category counts", "All sites learned the federation's rows of each class and common category."
+)
+RELEASES = (HASH_COUNTS, OWN_VALUES, ALL_VALUES, VALUE_COUNTS)
 
 
 class Candidate(NamedTuple):
@@ -60,9 +77,9 @@ async def agree_on_values(
     """The values of each usable column. Unless `strict`, identifiers are set aside and not reported."""
     vocabularies = {c.name: c.fixed for c in candidates if c.fixed is not None}
     if unlisted := [c for c in candidates if c.fixed is None]:
-        offers = await fed.gather("labels and categories", await _offer(fed, unlisted, strict, report))
+        offers = await fed.gather(OWN_VALUES, await _offer(fed, unlisted, strict, report))
         union = None if offers is None else _union(offers, unlisted, one_source)
-        union = await fed.broadcast("labels and categories", union)
+        union = await fed.broadcast(ALL_VALUES, union)
         for problem in union["problems"]:
             report(FederationError(problem))
         for warning in union["warnings"]:
@@ -71,9 +88,7 @@ async def agree_on_values(
 
     usable = [(c, vocabularies[c.name]) for c in candidates if c.name in vocabularies]
     own = [_count(vocabulary.encode(c.cells), len(vocabulary.levels)) for c, vocabulary in usable]
-    totals = iter(
-        (await fed.sum_counts("class and category counts", np.concatenate(own))).tolist() if own else ()
-    )
+    totals = iter((await fed.sum_counts(VALUE_COUNTS, np.concatenate(own))).tolist() if own else ())
     result = {}
     for c, vocabulary in usable:
         least = 1 if c.is_label else fed.min_rows
@@ -105,7 +120,7 @@ async def _offer(
     for c, buckets, counts in zip(candidates, hashes, own, strict=True):
         np.add.at(counts, buckets, _count(c.cells.codes.astype(np.int64), len(buckets)))
         counts[-1] = c.is_label and screening.has_fractions(c.cells.levels)
-    total = await fed.sum_counts("counts of labels and categories by hash", own)
+    total = await fed.sum_counts(HASH_COUNTS, own)
 
     offer = {}
     for c, buckets, counts in zip(candidates, hashes, total, strict=True):

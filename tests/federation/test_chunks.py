@@ -8,6 +8,7 @@ from ppdm_mpi.federation.sums.chunks import breach_bound, chunks_needed, shuffle
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths import graphs
 from ppdm_mpi.network.scheduler import Scheduler
+from tests.helpers import declare
 
 
 @pytest.mark.parametrize(("count", "chunks"), [(10, 4), (13, 3), (31, 3)])
@@ -43,13 +44,13 @@ def test_each_chunk_has_its_own_neighbours_and_the_run_states_its_bound():
                 heard[message.arrays[0].tobytes()].append(message.to)
 
         scheduler = Scheduler(count, on_send=listen)
-        terms = Terms("chunks", breach=breach)
-        totals = scheduler.run(lambda site: Federation(site, terms).sum_counts("x", np.ones(4, int)))
+        terms = Terms(privacy="chunks", breach=breach)
+        totals = scheduler.run(lambda site: Federation(site, terms).sum_counts(declare("x"), np.ones(4, int)))
         assert all((total == count).all() for total in totals.values())
-        return heard, scheduler.ledger.disclosure[0]
+        return heard, statement(scheduler.ledger.entries[0])
 
-    (heard, (statement,)), (again, _) = run(), run()
+    (heard, (_, sentence, _)), (again, _) = run(), run()
     assert 1 < len({frozenset(sites) for sites in heard.values()}) <= chunks
     assert not heard.keys() & again.keys()
-    assert f"{chunks} random chunks" in statement and f"{breach_bound(graph, chunks):.2g}" in statement
-    assert "leaves out" in statement
+    assert f"{chunks} random chunks" in sentence and f"{breach_bound(graph, chunks):.2g}" in sentence
+    assert "leaves out" in sentence

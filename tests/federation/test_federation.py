@@ -12,7 +12,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.sums.hypercube import LONG
 from ppdm_mpi.federation.terms import GRAPHS, Terms
 from ppdm_mpi.network.scheduler import simulate
-from tests.helpers import federate
+from tests.helpers import declare, federate
 
 MODES = [{}, {"graph": "cycle"}, {"privacy": "none"}, {"privacy": "chunks", "breach": 0.1}]
 
@@ -27,7 +27,7 @@ def fixed_point_sum(parts, bound=None):
 
 
 def sums(parts, bound=None, **terms):
-    return federate(len(parts), lambda fed: fed.sum("parts", parts[fed.site.index], bound), **terms)
+    return federate(len(parts), lambda fed: fed.sum(declare("parts"), parts[fed.site.index], bound), **terms)
 
 
 def assert_all_are(results, expected):
@@ -51,8 +51,10 @@ def test_masked_sums_are_the_fixed_point_sum_at_every_site(graph):
 def test_any_values_in_any_order_of_steps(count, graph, privacy, data):
     row = st.lists(st.floats(-1e300, 1e300), min_size=3, max_size=3)
     parts = np.array(data.draw(st.lists(row, min_size=count, max_size=count)))
-    terms = Terms(privacy, graph)
-    results = simulate(count, lambda site: Federation(site, terms).sum("x", parts[site.index]), shuffle=count)
+    terms = Terms(privacy=privacy, graph=graph)
+    results = simulate(
+        count, lambda site: Federation(site, terms).sum(declare("x"), parts[site.index]), shuffle=count
+    )
     assert_all_are(results, fixed_point_sum(parts))
 
 
@@ -74,7 +76,7 @@ def test_long_and_short_sums_in_turn(count, graph):
     sizes = [3, 2 * LONG + 1, 1000, 1000, 1000, LONG, 1025, 1]
 
     async def program(fed):
-        return [await fed.sum("ramp", np.arange(size) * (fed.site.index + 1.0)) for size in sizes]
+        return [await fed.sum(declare("ramp"), np.arange(size) * (fed.site.index + 1.0)) for size in sizes]
 
     for result in federate(count, program, graph=graph):
         for size, total in zip(sizes, result, strict=True):
@@ -87,7 +89,7 @@ def test_the_scale_follows_the_largest_site_over_the_whole_range():
     cases.append(np.zeros((3, 1)))
 
     async def program(fed):
-        return [await fed.sum("x", parts[fed.site.index]) for parts in cases]
+        return [await fed.sum(declare("x"), parts[fed.site.index]) for parts in cases]
 
     for parts, total in zip(cases, federate(3, program)[0], strict=True):
         assert total == fixed_point_sum(parts)
@@ -113,7 +115,9 @@ def test_shapes_are_kept_and_inputs_left_alone(method, count):
 
 @pytest.mark.parametrize("terms", MODES)
 def test_counts_of_a_million_from_32_sites(terms):
-    results = federate(32, lambda fed: fed.sum_counts("rows", [10**6, 2**56 + 1, -fed.site.index]), **terms)
+    results = federate(
+        32, lambda fed: fed.sum_counts(declare("rows"), [10**6, 2**56 + 1, -fed.site.index]), **terms
+    )
     assert_all_are(results, np.array([32 * 10**6, 2**61 + 32, -496]))
 
 
@@ -122,7 +126,7 @@ def test_exact_sums_are_correctly_rounded(terms):
     rng = np.random.default_rng(0)
     parts = rng.normal(size=(5, 8)) * 10.0 ** rng.integers(-300, 300, (5, 8))
     parts[:, 0] = 1e300, 1e-300, -1e300, 0.0, 1e-310
-    results = federate(5, lambda fed: fed.sum_exact("x", parts[fed.site.index]), **terms)
+    results = federate(5, lambda fed: fed.sum_exact(declare("x"), parts[fed.site.index]), **terms)
     assert_all_are(results, np.array([math.fsum(column) for column in parts.T]))
 
 
@@ -156,14 +160,14 @@ def test_a_total_beyond_float64_is_refused(method):
 
 def test_fractions_are_not_counts():
     with pytest.raises(Exception, match="counts must be integers"):
-        federate(2, lambda fed: fed.sum_counts("x", [0.5]))
+        federate(2, lambda fed: fed.sum_counts(declare("x"), [0.5]))
 
 
 @pytest.mark.parametrize("graph", ["hypercube", "cycle"])
 @pytest.mark.parametrize("sizes", [(4, 1), (4, 4, 1), (1, 4, 4, 4), (LONG, 5, 5, 5)])
 def test_sites_that_disagree_on_the_length_are_told_so(sizes, graph):
     with pytest.raises(InputError, match="different lengths"):
-        federate(len(sizes), lambda fed: fed.sum("x", np.ones(sizes[fed.site.index])), graph=graph)
+        federate(len(sizes), lambda fed: fed.sum(declare("x"), np.ones(sizes[fed.site.index])), graph=graph)
 
 
 @pytest.mark.parametrize("graph", GRAPHS)
@@ -176,8 +180,11 @@ def test_gather_and_broadcast(graph, count):
 
     async def program(fed):
         own = fed.site.index
-        told = [await fed.broadcast("x", None if own else value) for value in (np.eye(2), ["é"], None)]
-        return await fed.gather("x", values[own]), told
+        told = [
+            await fed.broadcast(declare("x", "public"), None if own else value)
+            for value in (np.eye(2), ["é"], None)
+        ]
+        return await fed.gather(declare("x", "public"), values[own]), told
 
     gathered, told = zip(*federate(count, program, graph=graph), strict=True)
     np.testing.assert_equal(gathered, (values, *[None] * (count - 1)))
@@ -189,10 +196,12 @@ def record(count, terms):
 
     async def program(site):
         fed = Federation(site, terms)
-        await fed.sum("values", np.ones(100))
-        await fed.sum_counts("values", [1])
-        await fed.sum_exact("values", [1.0])
-        await fed.broadcast("names", await fed.gather("names", site.index))
+        await fed.sum(declare("values"), np.ones(100))
+        await fed.sum_counts(declare("values"), [1])
+        await fed.sum_exact(declare("values"), [1.0])
+        await fed.broadcast(
+            declare("names", "public"), await fed.gather(declare("names", "public"), site.index)
+        )
 
     sent, warned = [], []
     simulate(count, program, on_send=lambda message: sent.append(message[:4]), on_warning=warned.append)
@@ -209,7 +218,7 @@ def test_every_message_keeps_to_the_edge_list():
     ("privacy", "kind"), [("masks", "masked"), ("chunks", "chunk"), ("none", "unmasked")]
 )
 def test_the_kind_says_how_a_sum_was_protected(privacy, kind):
-    sent, warned = record(4, Terms(privacy, breach=0.9))
+    sent, warned = record(4, Terms(privacy=privacy, breach=0.9))
     assert {message[3] for message in sent} == {kind, "public"}
     assert not warned
 

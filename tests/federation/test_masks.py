@@ -9,6 +9,7 @@ from ppdm_mpi.federation.sums.masks import describe_masks, mask_degree, mask_par
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths.graphs import Graph
 from ppdm_mpi.network.scheduler import simulate
+from tests.helpers import declare
 
 
 def overhear(privacy, size, repeats, count=5):
@@ -20,8 +21,8 @@ def overhear(privacy, size, repeats, count=5):
             heard.append(message.arrays[0].copy())
 
     async def program(site):
-        fed = Federation(site, Terms(privacy))
-        return [await fed.sum("doses", np.full(size, 0.25)) for _ in range(repeats)]
+        fed = Federation(site, Terms(privacy=privacy))
+        return [await fed.sum(declare("doses"), np.full(size, 0.25)) for _ in range(repeats)]
 
     return np.array(simulate(count, program, on_send=listen)), np.concatenate(heard)
 

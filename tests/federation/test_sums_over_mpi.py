@@ -9,7 +9,7 @@ import pytest
 from ppdm_mpi.federation.sums.hypercube import LONG
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.protocols.moments import column_moments
-from tests.helpers import federate
+from tests.helpers import declare, federate
 
 SITES = 6
 
@@ -18,15 +18,17 @@ async def digests(fed):
     values = np.random.default_rng(fed.site.index).normal(size=(100, 2))
     if fed.terms.graph_in_use == "hypercube":
         ramp = np.arange(LONG + 1.0)
-        assert np.array_equal(await fed.sum("ramp", ramp), SITES * ramp)
+        assert np.array_equal(await fed.sum(declare("ramp"), ramp), SITES * ramp)
     moments = await column_moments(fed, values)
     results = [
-        await fed.sum("rows", values),
-        await fed.sum("row", values[0], 10),
+        await fed.sum(declare("rows"), values),
+        await fed.sum(declare("row"), values[0], 10),
         moments.mean,
         moments.std,
     ]
-    return await fed.gather("digests", hashlib.sha256(b"".join(map(np.ndarray.tobytes, results))).hexdigest())
+    return await fed.gather(
+        declare("digests", "public"), hashlib.sha256(b"".join(map(np.ndarray.tobytes, results))).hexdigest()
+    )
 
 
 @pytest.mark.mpi

@@ -10,28 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ppdm_mpi.data.cells import is_number, listing
-from ppdm_mpi.data.matching import find_column
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.schema import Schema
-from ppdm_mpi.data.screening import counts_rows
-from ppdm_mpi.data.table import Table
-from ppdm_mpi.errors import FederationError, InputError, PpdmError
+from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.dictionary.scoring import supported_batches
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.mixture import FAMILIES
-from ppdm_mpi.protocols.agreement import agree
+from ppdm_mpi.programs.dictionary import fit
 from ppdm_mpi.protocols.dictionary import (
     DictionarySettings,
     Profile,
-    first_unsupported,
     join_dictionary,
-    learn_dictionary,
 )
-from ppdm_mpi.protocols.dictionary.markers import site_markers
 from ppdm_mpi.storage import dictionary as storage
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
 from ppdm_mpi.storage.dictionary import StoredDictionary
@@ -62,12 +52,8 @@ def fit_dictionary(
             check_folder_for(path)
             if path.exists() and stored_kind(path) not in (storage.SHARED_KIND, storage.PRIVATE_KIND):
                 raise InputError("ppdm did not write this file, and will not replace it", file=path)
-        site.enter("reading the files")
-        table = read_site(sources, site, fed.seed)
-        schema, X = await agree_on_features(fed, table, sources.columns, settings.family, sources.simulated)
-        del table
-        dictionary, profile = await learn_dictionary(
-            fed, X, settings, schema.features, storage.variables(schema)
+        schema, dictionary, profile = await fit(
+            fed, read_site(sources, site, fed.seed), sources.columns, settings, sources.simulated
         )
         site.enter("writing")
         stored = StoredDictionary(dictionary, schema)
@@ -79,7 +65,7 @@ def fit_dictionary(
 
     # A run ends on all ranks together, so no earlier file is replaced unless every site has written its own.
     with ExitStack() as staged:
-        outcome = run_sites(sources.count, program, run)
+        outcome = run_sites(sources, program, run)
     stored = next((stored for stored, _ in outcome.results.values()), None)
     if stored and outcome.leads:
         stored = replace(stored, seconds=outcome.seconds, disclosure=outcome.disclosure)
@@ -151,54 +137,3 @@ def check_folder_for(path: Path) -> None:
         if first == path or not first.is_dir():
             raise
         check_folder_for(path)  # another rank has made the folder meanwhile
-
-
-async def agree_on_features(
-    fed: Federation, table: Table, given: ColumnOptions, family: str, one_source: bool
-) -> tuple[Schema, Floats]:
-    """This site's rows in the agreed encoding, with NaN for gaps."""
-    options = given
-    if family == "categorical":
-        # Site 0's choice is the one that counts.
-        names = enumerate(table.header.names)
-        codes = [name for j, name in names if _holds_codes(table, j)]
-        options = replace(options, categorical=(*options.categorical, *codes))
-    fed.site.enter("agreeing on columns")
-    schema, X, _ = await agree(fed, table, options, labelled=False, impute=False, one_source=one_source)
-    schema, X = await _without_site_names(fed, schema, X, given)
-    if problem := first_unsupported(FAMILIES[family], X, schema.features):
-        raise table.error(problem[1], problem[0])
-    return schema, X
-
-
-def _holds_codes(table: Table, j: int) -> bool:
-    """Whether column j holds whole numbers, and is no row number."""
-    column = table.numbers[:, j]
-    return j not in table.words and not (np.floor(column) < column).any() and not counts_rows(table, j)
-
-
-async def _without_site_names(
-    fed: Federation, schema: Schema, X: Floats, options: ColumnOptions
-) -> tuple[Schema, Floats]:
-    """Set aside text that only names the site, unless the user asked for it. Warn of numbers that do."""
-    variable, means = storage.variables(schema), np.concatenate([column.fill for column in schema.columns])
-    marks = np.bincount(variable, ~await site_markers(fed, X, means)) == 0
-    asked = {find_column(schema.layout, name) for name in (*options.categorical, *options.declared.columns)}
-    aside: list[str] = []
-    used: list[str] = []
-    for column in (schema.columns[j] for j in np.flatnonzero(marks)):
-        text = column.categories is not None and not all(map(is_number, column.categories.levels))
-        (aside if text and column.name not in asked else used).append(column.name)
-    if used:
-        fed.site.announce(
-            f"constant at each site but not between them: {listing(used)}. The shared atoms will give away "
-            "each site's weights to whoever knows its value; use --drop to prevent that"
-        )
-    if not aside:
-        return schema, X
-    kept = np.array([column.name not in aside for column in schema.columns])
-    if not kept.any():
-        raise FederationError(f"no feature is left: {listing(aside)} only tells the sites apart")
-    fed.site.announce(f"set aside as naming the site: {listing(aside)}")
-    columns = tuple(column for column in schema.columns if column.name not in aside)
-    return replace(schema, columns=columns), X.compress(kept[variable], axis=1)

@@ -14,9 +14,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.mixture import Mixture
+
+COUNTS = Release(
+    "atom counts and objective",
+    "At an EM step, all sites learned the objective and the federation's count of rows behind each atom.",
+)
+MOMENTS = Release(
+    "atom moments",
+    "At an EM step, all sites learned the summed moments of the atoms with at least --min-rows rows. An atom "
+    "with few rows says much about them, and comparing two steps can single out a row that changed atoms.",
+    rows="min-rows",
+)
+RELEASES = (COUNTS, MOMENTS)
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,7 @@ async def em_step(fed: Federation, mixture: Mixture, X: Floats) -> Step:
         # Summing the shared term too gives every site the same bits, whatever its processor, to stop on.
         if fed.site.index == 0:
             objective += family.log_prior(mixture.atoms)
-        scalars = await fed.sum_exact("atom counts and objective", np.append(own[:, 0], objective))
+        scalars = await fed.sum_exact(COUNTS, np.append(own[:, 0], objective))
         counts = scalars[:-1]
         objectives.append((len(mixture), float(scalars[-1])))
         enough = counts >= fewest_rows(fed)
@@ -55,6 +68,6 @@ async def em_step(fed: Federation, mixture: Mixture, X: Floats) -> Step:
 
     # The family's scaling bounds the statistics of values that are present, but not of those filled in.
     bound = 16.0 * family.columns.rows if family.columns.complete else None
-    totals = await fed.sum("atom moments", own, bound)
+    totals = await fed.sum(MOMENTS, own, bound)
     atoms = fed.site.once(lambda: family.estimate(totals))
     return Step(mixture, own, totals, Mixture.from_counts(family, atoms, own[:, 0]), objectives)

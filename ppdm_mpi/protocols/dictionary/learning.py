@@ -1,7 +1,7 @@
 """Learning a dictionary together, and joining one later.
 
 Site s ends with the density Σ_k π_sk·f(x | θ_k), with shared atoms θ and weights π_s of its own.
-What the sites learn on the way is in DISCLOSURE. A site that joins later sends nothing.
+What the sites learn on the way is in RELEASES. A site that joins later sends nothing.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from dataclasses import asdict
 import numpy as np
 
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import FAMILIES, Columns, Family, Mixture
@@ -19,18 +20,18 @@ from ppdm_mpi.maths.mixture.holdout import HeldOut, LastStep
 from ppdm_mpi.protocols.dictionary.alone import compare_with_alone
 from ppdm_mpi.protocols.dictionary.results import Dictionary, DictionarySettings, Profile
 from ppdm_mpi.protocols.dictionary.search import MOST_FINAL_STEPS, Search, search_atoms
+from ppdm_mpi.protocols.dictionary.search import RELEASES as SEARCH
+from ppdm_mpi.protocols.moments import RELEASES as MOMENTS
 from ppdm_mpi.protocols.moments import column_moments
 
-DISCLOSURE = (
-    "All sites learned each feature's mean and deviation over the whole federation.",
-    "At every EM step all sites learned the objective and the federation's count of rows behind each atom, "
-    "and then the summed moments of the atoms with at least {min_rows} rows. An atom with few rows says much "
-    "about them, and comparing two steps can single out a row that changed atoms.",
-    "All sites learned the federation's count of gaps in each feature, its loss of likelihood for each merge "
-    "of atoms that was considered, and its histograms of how unusual held-out rows were.",
-)
 WEIGHT_TOLERANCE = 1e-8
 MOST_STATISTICS = 500_000  # for one atom; a full Gaussian on 1,000 columns has about as many
+
+ROWS = Release("rows", "All sites learned the federation's number of rows.")
+SURPRISES = Release(
+    "held-out surprises", "All sites learned the federation's histograms of how unusual held-out rows were."
+)
+RELEASES = (ROWS, *MOMENTS, *SEARCH, SURPRISES)
 
 
 async def learn_dictionary(
@@ -49,9 +50,6 @@ async def learn_dictionary(
     site.enter("summing column moments")
     fed.checkpoint.bind(asdict(settings), X)
     family = await _agree_on_family(fed, X, settings, names, variable)
-    if site.count > 1:
-        for sentence in DISCLOSURE:
-            site.disclose(sentence.format(min_rows=max(fed.min_rows, 1)))
 
     site.enter("learning atoms")
     search, step = await search_atoms(fed, Search.from_nothing(family), X, settings.atoms, site.progress)
@@ -63,9 +61,9 @@ async def learn_dictionary(
     if not search.settled:
         site.announce(f"EM was still improving when it stopped after {MOST_FINAL_STEPS} final steps")
 
-    order = np.argsort(-step.totals[:, 0].round(6), kind="stable")
+    order = np.argsort(-step.totals[:, 0].round(6))
     held = _hold_out(fed, LastStep(step.before.take(order), step.own[order], step.totals[order]), X)
-    tails = await fed.sum_counts("held-out surprises", held.tails)
+    tails = await fed.sum_counts(SURPRISES, held.tails)
     atoms, counts = step.after.atoms.take(order), step.totals[order, 0]
     dictionary = Dictionary(family, atoms, counts, site.count, np.array(search.history), tails)
     return dictionary, _profile(fed, held, tails, X, settings)
@@ -119,7 +117,7 @@ async def _agree_on_family(
     kind, fewest = FAMILIES[settings.family], max(fed.min_rows, 1)
     if problem := first_unsupported(kind, X, names):
         raise InputError(f"row {problem[0]} (from 0): {problem[1]}")
-    rows = int(await fed.sum_counts("rows", len(X)))
+    rows = int(await fed.sum_counts(ROWS, len(X)))
     if rows < fewest:
         raise FederationError(f"the sites hold {rows} rows in all, and an atom needs at least {fewest}")
     moments = await column_moments(fed, X)

@@ -9,10 +9,15 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 
 FEWEST_ROWS = 5  # with fewer, a column can be constant by chance
+
+VARYING_SITES = Release(
+    "sites at which a column varies", "All sites learned at how many sites each column is constant."
+)
 
 
 async def site_markers(fed: Federation, X: Floats, means: Floats) -> NDArray[np.bool_]:
@@ -21,6 +26,5 @@ async def site_markers(fed: Federation, X: Floats, means: Floats) -> NDArray[np.
         return np.zeros(X.shape[1], bool)
     low, high = np.fmin.reduce(X), np.fmax.reduce(X)
     apart = (low == high) & ~np.isclose(low, means, rtol=1e-12, atol=0) & (len(X) >= FEWEST_ROWS)
-    varying, fixed = await fed.sum_counts("sites at which a column varies", np.stack([low < high, apart]))
-    fed.site.disclose("All sites learned at how many sites each column is constant.")
+    varying, fixed = await fed.sum_counts(VARYING_SITES, np.stack([low < high, apart]))
     return (varying == 0) & (fixed > 0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 
@@ -11,26 +10,32 @@ from ppdm_mpi.errors import FederationError
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import FAMILIES, Atoms, Family, Prior
 from ppdm_mpi.maths.mixture.monitor import Monitor
+from ppdm_mpi.options import Choice, Options, Switch, Whole, option
 
 NEGLIGIBLE = 1e-6  # nats a row
 
 
 @dataclass(frozen=True)
-class DictionarySettings:
-    """The same at every site."""
+class DictionarySettings(Options):
+    """The options of `dictionary fit`."""
 
-    atoms: int | None = None  # None: as many as the Bayesian information criterion pays for
-    family: str = "gaussian"
-    adapt: bool = False  # by default, a site scores with its own copy of the atoms, moved towards its rows
-    compare: bool = True  # each site also fits alone, to see whether collaborating paid
+    section = "Model"
+
+    #: None: as many as the Bayesian information criterion pays for.
+    atoms: int | None = option(None, "Number of regimes (default: auto)", Whole(automatic="auto"), "K|auto")
+    family: str = option(
+        "gaussian",
+        "Kind of atom: Gaussian with full, diagonal or sparse precision; counts; flags; codes",
+        Choice(*FAMILIES),
+    )
+    adapt: bool = option(
+        False, "Score with a private copy of the atoms, moved towards the site's own rows", Switch()
+    )
+    compare: bool = option(True, "Also fit alone, to tell whether collaborating paid", Switch())
     prior: Prior = Prior()  # noqa: RUF009 - frozen
 
     def __post_init__(self) -> None:
-        if self.atoms is not None and not (isinstance(self.atoms, Integral) and self.atoms >= 1):
-            raise FederationError(f"the number of atoms must be a whole number from 1 up, not {self.atoms!r}")
-        object.__setattr__(self, "atoms", self.atoms and int(self.atoms))
-        if self.family not in FAMILIES:
-            raise FederationError(f"unknown family {self.family!r}; choose from {', '.join(FAMILIES)}")
+        super().__post_init__()
         for name, strength in vars(self.prior).items():
             if not 0 <= strength < np.inf:
                 raise FederationError(f"the prior's {name} must be 0 or more, not {strength}")

@@ -19,10 +19,12 @@ from typing import Any
 
 import numpy as np
 
-from ppdm_mpi.federation.checkpoints import resume
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.mixture import Atoms, Family, Mixture, reshaping
+from ppdm_mpi.protocols.dictionary.em import RELEASES as EM_RELEASES
 from ppdm_mpi.protocols.dictionary.em import Step, em_step, fewest_rows
 
 GROWTH = 1.5
@@ -33,6 +35,13 @@ MOST_AUTOMATIC_ATOMS = 64
 TOLERANCE = 1e-4  # nats a row
 MOST_FINAL_STEPS = 200
 SAVE_EVERY = 10  # steps
+
+_MERGES = (
+    "All sites learned which atoms might be merged, and the federation's loss of likelihood for each pair."
+)
+MERGE_CANDIDATES = Release("merge candidates", _MERGES, "public", rows="min-rows")
+MERGE_LOSSES = Release("merge losses", _MERGES, rows="min-rows")
+RELEASES = (*EM_RELEASES, MERGE_CANDIDATES, MERGE_LOSSES)
 
 
 @dataclass
@@ -111,10 +120,10 @@ async def _merge(fed: Federation, search: Search, totals: Floats, X: Floats, aut
         return False
     # Any site could list the pairs, but two kinds of processor might break a near tie differently.
     pairs = await fed.broadcast(
-        "merge candidates", None if fed.site.index else reshaping.likely_pairs(mixture, totals)
+        MERGE_CANDIDATES, None if fed.site.index else reshaping.likely_pairs(mixture, totals)
     )
     merged = fed.site.once(lambda: family.estimate(totals[pairs].sum(axis=1)))
-    losses = await fed.sum_exact("merge losses", reshaping.merge_losses(mixture, pairs, merged, X))
+    losses = await fed.sum_exact(MERGE_LOSSES, reshaping.merge_losses(mixture, pairs, merged, X))
     if automatic:
         surplus = max(surplus, int((losses < _price_of_atom(mixture, fed.site.count)).sum()))
         if surplus == 0:

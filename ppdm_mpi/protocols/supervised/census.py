@@ -8,16 +8,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import memory
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.scaling import Moments, Scaler
-from ppdm_mpi.protocols.moments import column_moments
+from ppdm_mpi.protocols import moments
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 #: Default basis sizes. Only a committee may have more landmarks than half the rows.
 MOST_LANDMARKS = 2000
 FEWEST_LANDMARKS = 256
+
+CLASS_COUNTS = Release("class counts", "All sites learned the federation's rows of each class.")
+SMALL_SITES = Release("small sites", "All sites learned how many sites are small enough to be at risk.")
+CLASS_HOLDERS = Release(
+    "rows behind each class", "All sites learned, for each class, the rows of all the sites that hold it."
+)
+RELEASES = (CLASS_COUNTS, *moments.RELEASES)
+COMMITTEE_RELEASES = (SMALL_SITES, CLASS_HOLDERS)
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class Census:
 
 
 async def take_census(fed: Federation, X: Floats, y: Ints, classes: int) -> Census:
-    counts = await fed.sum_counts("class counts", np.bincount(y, minlength=classes))
+    counts = await fed.sum_counts(CLASS_COUNTS, np.bincount(y, minlength=classes))
     if counts.sum() < max(fed.min_rows, 2):
         raise FederationError(
             f"the sites hold {counts.sum()} rows in all, and a model needs at least {max(fed.min_rows, 2)}, "
@@ -58,7 +67,7 @@ async def take_census(fed: Federation, X: Floats, y: Ints, classes: int) -> Cens
         )
     if np.count_nonzero(counts) < 2:
         raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
-    return Census(counts, await column_moments(fed, X))
+    return Census(counts, await moments.column_moments(fed, X))
 
 
 def default_basis_size(rows: int, features: int, sites: int, method: str) -> int:
@@ -77,21 +86,30 @@ async def basis_size(fed: Federation, settings: Settings, census: Census, y: Int
     check_memory(needed, f"a basis of {M:,} landmarks", "Lower --basis-size")
     if settings.method == "committee":
         exposed = len(y) * census.varying < M * len(census.class_counts)
-        if site.count > 1 and (small := await fed.sum_counts("small sites", int(exposed))):
-            site.announce(
+        if site.count > 1 and exposed:
+            fed.expose_own("is so small that its module may determine its rows")
+        if site.count > 1 and (small := await fed.sum_counts(SMALL_SITES, int(exposed))):
+            fed.expose(
                 f"{small} of the {site.count} sites are so small (under "
                 f"{math.ceil(M * len(census.class_counts) / census.varying):,} rows) that their modules may "
-                "determine their rows. Use --method pooled, which sends no module, or lower --basis-size"
+                "determine their rows",
+                "Use --method pooled, which sends no module, or lower --basis-size",
             )
     elif M >= N and not settings.allow_row_sharing:
         raise FederationError(
             f"with {M:,} landmarks for {N:,} rows, the summed statistics give the rows away. "
             f"Use --basis-size {N // 2} or less, or add --allow-row-sharing"
         )
+    elif M >= N:
+        fed.expose(
+            f"with {M:,} landmarks for {N:,} rows, the summed statistics give the rows away",
+            f"Use --basis-size {N // 2} or less",
+        )
     elif M > N / 2:
-        site.announce(
+        fed.expose(
             f"{M:,} landmarks are more than half of the {N:,} rows, so the summed statistics say much about "
-            f"single rows. Use --basis-size {N // 2} or less"
+            "single rows",
+            f"Use --basis-size {N // 2} or less",
         )
     await _warn_of_small_classes(fed, settings, census, y, M)
     return M
@@ -108,7 +126,7 @@ async def _warn_of_small_classes(
     behind = census.class_counts
     if settings.method == "committee":
         holds = np.bincount(y, minlength=len(behind)) > 0
-        behind = await fed.sum_counts("rows behind each class", holds * len(y))
+        behind = await fed.sum_counts(CLASS_HOLDERS, holds * len(y))
     if not (small := np.count_nonzero((behind > 0) & (behind * census.varying < M))):
         return
     rows = f"under {math.ceil(M / census.varying):,} rows"
@@ -118,8 +136,7 @@ async def _warn_of_small_classes(
         text = f"are held by sites so small ({rows} in all) that the model file may determine those rows"
     text = f"{small} of the {len(behind)} classes {text}"
     enough = int(behind[behind > 0].min()) * census.varying // 2
-    fed.site.announce(f"{text}. Merge or leave out rare classes, or lower --basis-size to {max(enough, 1)}")
-    fed.site.disclose(f"{text}.")
+    fed.expose(text, f"Merge or leave out rare classes, or lower --basis-size to {max(enough, 1)}")
 
 
 def check_memory(needed: int, what: str, remedy: str) -> None:

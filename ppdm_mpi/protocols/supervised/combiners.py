@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Nearest, Rule, Vote, Weighted
@@ -20,6 +21,36 @@ from ppdm_mpi.protocols.supervised.scoring import best, summed_loss
 META_RIDGES = (0.1, 0.3, 1.0, 3.0, 10.0)
 #: Stacking sums the products of all modules' outputs, so it takes at most this many sites × classes.
 MOST_STACKED = 2048
+
+_PROPOSED = (
+    "Site 0 sent all sites the committee's weights for each penalty tried. With the hit rates, they show "
+    "about how many rows of each class each site holds."
+)
+META_PENALTIES = Release("meta penalties", _PROPOSED, "public")
+WEIGHTS = Release("committee weights", _PROPOSED, "rate")
+CLASS_RATES = Release(
+    "rates by class",
+    "The hit rates were given class by class, which shows the classes that each site holds.",
+    "rate",
+    SITE_ZERO,
+    rows="min-rows",
+)
+ERROR_PRODUCTS = Release("error covariance", "All sites learned the summed products of the modules' errors.")
+OUTPUT_PRODUCTS = Release(
+    "stacking products", "All sites learned the summed products of the modules' outputs and the labels."
+)
+_MEANS = "All sites learned the mean of each site that has at least --min-rows rows."
+OWN_CENTROID = Release("site's centroid", _MEANS, "unmasked", SITE_ZERO, rows="min-rows")
+CENTROID_OWNERS = Release("centroid owners", _MEANS, "public")
+CENTROIDS = Release("centroids", _MEANS, "unmasked", rows="min-rows")
+#: By combiner.
+RELEASES = {
+    "rn": (META_PENALTIES, WEIGHTS),
+    "per-class": (CLASS_RATES, META_PENALTIES, WEIGHTS),
+    "constrained": (ERROR_PRODUCTS,),
+    "stacking": (OUTPUT_PRODUCTS,),
+    "nearest": (OWN_CENTROID, CENTROID_OWNERS, CENTROIDS),
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +86,8 @@ async def regularization_network(fed: Federation, evidence: Evidence) -> Combina
 
 async def per_class(fed: Federation, evidence: Evidence) -> Combination:
     """(S_c + λI) G_c = Y_c, where S_c holds the recalls of class c and least squares fills its gaps."""
-    fed.site.disclose("Those rates were given class by class, which shows the classes that each site holds.")
+    if fed.site.count > 1:
+        fed.record(CLASS_RATES)
     if evidence.rates is None or (Y := evidence.Y) is None:
         return await _choose_penalty(fed, evidence, None)
     matrices = completed(evidence.rates[:, :, 1:].transpose(2, 0, 1))
@@ -73,8 +105,7 @@ async def constrained(fed: Federation, evidence: Evidence) -> Combination:
     rows, L = evidence.rows, fed.site.count
     errors = (evidence.outputs - rows.targets()[:, None]) * np.sqrt(rows.weights())[:, None, None]
     flat = errors.transpose(1, 0, 2).reshape(L, -1)
-    covariance = await fed.sum("error covariance", flat @ flat.T)
-    fed.site.disclose("All sites learned the summed products of the modules' errors.")
+    covariance = await fed.sum(ERROR_PRODUCTS, flat @ flat.T)
     shrunk = covariance + np.diag(0.01 * covariance.diagonal() + 1e-9)
     weights = fed.site.once(lambda: convex_weights(shrunk))
     return _applied(Weighted(np.outer(weights, np.ones(rows.classes))), evidence)
@@ -84,8 +115,7 @@ async def stacking(fed: Federation, evidence: Evidence) -> Combination:
     """Ridge regression of the labels on all modules' outputs, from summed products."""
     rows, (n, L, C) = evidence.rows, evidence.outputs.shape
     features, targets, w = evidence.outputs.reshape(n, L * C), rows.targets(), rows.weights()
-    total = await fed.sum("stacking products", (features.T * w) @ np.hstack([features, targets]))
-    fed.site.disclose("All sites learned the summed products of the modules' outputs and the labels.")
+    total = await fed.sum(OUTPUT_PRODUCTS, (features.T * w) @ np.hstack([features, targets]))
     penalties = max(total.trace() / (L * C), 1e-9) * 10.0 ** np.arange(-3, 2.1, 0.5)
     path = fed.site.once(lambda: PrimalPath.of(total[:, :-C], total[:, -C:], penalties))
     weights = fed.site.once(lambda: path.weights().reshape(-1, L, C, C))
@@ -110,14 +140,13 @@ async def vote(fed: Federation, evidence: Evidence) -> Combination:
 async def nearest(fed: Federation, evidence: Evidence) -> Combination:
     """Weights that fall with the distance from each site's centroid. It suits sites that are clusters."""
     X = evidence.X
-    given = await fed.gather("centroids", X.mean(axis=0) if len(X) >= fed.min_rows else None, kind="unmasked")
+    given = await fed.gather(OWN_CENTROID, X.mean(axis=0) if len(X) >= fed.min_rows else None)
     members = await fed.broadcast(
-        "centroid owners", given and [i for i, c in enumerate(given) if c is not None]
+        CENTROID_OWNERS, given and [i for i, c in enumerate(given) if c is not None]
     )
     if not members:
         raise FederationError(f"--combiner nearest needs a site of at least {fed.min_rows} rows (--min-rows)")
-    centroids = await fed.broadcast("centroids", given and np.array([given[i] for i in members]), "unmasked")
-    fed.site.disclose(f"All sites learned the mean of each site that has at least {fed.min_rows} rows.")
+    centroids = await fed.broadcast(CENTROIDS, given and np.array([given[i] for i in members]))
     softnesses = X.shape[1] * np.array([1e-6, 0.03, 0.1, 0.3, 1, 3])
     return await _choose(fed, evidence, [Nearest(np.array(members), centroids, s) for s in softnesses])
 
@@ -163,8 +192,8 @@ async def _choose_penalty(
     if solve:
         wanted = [evidence.meta_ridge] if evidence.meta_ridge else [r * fed.site.count for r in META_RIDGES]
         solved = {penalty: G for penalty in wanted if (G := solve(penalty)) is not None}
-    penalties = await fed.broadcast("meta penalties", list(solved))
+    penalties = await fed.broadcast(META_PENALTIES, list(solved))
     if not penalties:
         raise FederationError(f"S + λI is singular. Raise --meta-ridge to about {fed.site.count}")
-    proposals = await fed.broadcast("committee weights", np.array(list(solved.values())), kind="rate")
+    proposals = await fed.broadcast(WEIGHTS, np.array(list(solved.values())))
     return await _choose(fed, evidence, [Weighted(G) for G in proposals], penalties)

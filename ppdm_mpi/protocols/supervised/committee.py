@@ -14,6 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppdm_mpi.federation.releases import MODEL_FILE, SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.basis import Basis
@@ -21,26 +22,45 @@ from ppdm_mpi.maths.classifier import Classifier, Vote, Weighted
 from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.ridge import fit_on_basis
+from ppdm_mpi.protocols.supervised import census, combiners, validation
 from ppdm_mpi.protocols.supervised.combiners import COMBINERS, Evidence
 from ppdm_mpi.protocols.supervised.results import Problem, Trained
 from ppdm_mpi.protocols.supervised.scoring import assess
+from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.protocols.supervised.validation import module_in, send_module, validate
+
+_RATED = (
+    "Site 0, the sites on the way to it and the model file got every module's hit rate at every site, and "
+    "its hits on each of its own site's classes. These show about how many rows of each class a site holds."
+)
+RATES = Release("validation rates", _RATED, "rate", SITE_ZERO, rows="site")
+OWN_HITS = Release("own hits", _RATED, "rate", SITE_ZERO, rows="site")
+COMMITTEE = Release("committee", "All sites learned the weighted sum of the modules, which is the model.")
+KEPT_MODULE = Release("kept module", "The model file holds each site's module.", "module", MODEL_FILE, "site")
+KEPT_ROWS = Release("kept module", "The model file holds every training row.", "rows", MODEL_FILE)
+
+
+def releases(settings: Settings) -> list[Release]:
+    kept = [KEPT_ROWS] if settings.exact else [COMMITTEE, *[KEPT_MODULE] * settings.keep_modules]
+    return [
+        *(() if settings.exact else census.COMMITTEE_RELEASES),
+        *validation.releases(settings.exact),
+        RATES,
+        OWN_HITS,
+        *combiners.RELEASES.get(settings.combiner, ()),
+        *kept,
+    ]
 
 
 async def train_committee(fed: Federation, problem: Problem) -> Trained:
     site, settings, sample = fed.site, problem.settings, problem.rows.sampled()
     module, left_out = _train_module(fed, problem)
     found = await validate(fed, problem, module)
-    if settings.exact:
-        site.disclose("The model file holds every training row.")
-    if site.count > 1:
-        site.disclose(_EXACT_MODULES if settings.exact else _BASIS_MODULES)
-        site.disclose(_RATES)
 
     site.enter("combining the modules")
     divisor = problem.class_counts if settings.divisor == "class" else problem.class_counts.sum()
-    rates = await fed.gather("validation rates", found.rates, kind="rate")
-    Y = await fed.gather("own hits", found.own_hits / np.maximum(divisor, 1), kind="rate")
+    rates = await fed.gather(RATES, found.rates)
+    Y = await fed.gather(OWN_HITS, found.own_hits / np.maximum(divisor, 1))
     outputs, fitted = found.outputs, found.outputs[:, site.index].copy()
     outputs[:, site.index] = left_out
     evidence = Evidence(
@@ -51,7 +71,7 @@ async def train_committee(fed: Federation, problem: Problem) -> Trained:
     rule, network = combination.rule, None
     modules = await _collect(fed, problem, module) if settings.exact or settings.keep_modules else ()
     if isinstance(rule, Weighted) and not settings.exact:
-        network = replace(module, weights=await fed.sum("committee", rule.term(site.index, module)))
+        network = replace(module, weights=await fed.sum(COMMITTEE, rule.term(site.index, module)))
     elif isinstance(rule, Weighted) and modules:
         network = rule.merged(modules)
 
@@ -87,30 +107,18 @@ async def _collect(fed: Federation, problem: Problem, module: KernelModel) -> tu
     """All modules, at the sites that need the classifier."""
     site, exact = fed.site, problem.settings.exact
     keepers = range(site.count if problem.everywhere else 1)
-    if not exact:
-        site.disclose("The model file holds each site's module.")
+    release = KEPT_ROWS if exact else KEPT_MODULE
+    fed.record(release)
     for keeper in keepers:
         if keeper != site.index:
-            send_module(site, keeper, "kept module", module, exact)
+            send_module(fed, release, keeper, module)
     modules = []
     for other in range(site.count) if site.index in keepers else ():
         modules.append(
-            module if other == site.index else module_in(await site.receive(other, "kept module"), module)
+            module if other == site.index else module_in(await fed.receive(release, other), module)
         )
     return tuple(modules)
 
 
 def _stacked(parts: list[Floats] | None) -> Floats | None:
     return None if parts is None else np.array(parts)
-
-
-_EXACT_MODULES = "Every site's training rows went to every other site."
-_BASIS_MODULES = (
-    "Every site's module went to every other site. A module holds no rows, but a small site's rows can be "
-    "worked out from it."
-)
-_RATES = (
-    "Each site learned its module's hit rate at every site. Site 0, the sites on the way to it and the model "
-    "file got all of these, and with the committee's weights they show about how many rows of each class "
-    "each site holds."
-)

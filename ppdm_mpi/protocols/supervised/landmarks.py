@@ -17,6 +17,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats, Ints
@@ -29,6 +30,19 @@ from ppdm_mpi.maths.rows import Rows
 ROWS_PER_FEATURE = 6
 #: With more products than this in all, every Gaussian is diagonal.
 MOST_PRODUCTS = 1 << 23
+
+_MOMENTS = (
+    "All sites learned each class's means, variances, fourth moments and counts of values over the "
+    "federation. Small classes were merged first."
+)
+VALUE_COUNTS = Release("values in each class", _MOMENTS)
+MEANS = Release("class means", _MOMENTS, rows="min-rows")
+VARIANCES = Release("class variances", _MOMENTS, rows="min-rows")
+FOURTH_MOMENTS = Release("class fourth moments", _MOMENTS, rows="min-rows")
+COVARIANCES = Release(
+    "class covariances", "All sites learned the covariances of a class that is large enough.", rows="min-rows"
+)
+RELEASES = (VALUE_COUNTS, MEANS, VARIANCES, FOURTH_MOMENTS, COVARIANCES)
 
 
 async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Gaussians:
@@ -53,16 +67,16 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
             sums[g] += np.einsum("ij->j", z)
             # A missing value was filled with the mean, which is now 0.
             values[g] += np.count_nonzero(np.abs(z, out=z) > 1e-6, axis=0)
-    values = await fed.sum_counts("values in each class", values)
+    values = await fed.sum_counts(VALUE_COUNTS, values)
     withheld |= ((values > 0) & (values < fed.min_rows)).any(axis=0)
-    means = await fed.sum("class means", sums * ~withheld, bound=2 * counts.sum()) / counts[:, None]
+    means = await fed.sum(MEANS, sums * ~withheld, bound=2 * counts.sum()) / counts[:, None]
 
     powers = np.zeros((2, len(counts), d))
     for g in groups:
         for z in chunks(g, means[g]):
             powers[:, g] += np.square(z, out=z).sum(axis=0), np.einsum("ij,ij->j", z, z)
-    squares = await fed.sum("class variances", powers[0], bound=2 * counts.sum())
-    fourths = await fed.sum("class fourth moments", powers[1])
+    squares = await fed.sum(VARIANCES, powers[0], bound=2 * counts.sum())
+    fourths = await fed.sum(FOURTH_MOMENTS, powers[1])
     spread_out = (squares > 1e-6) & (squares**2 > (fed.min_rows - 1e-3) * fourths)
     spread_out &= (counts >= d + fed.min_rows)[:, None] & (len(counts) * d * d <= 2 * MOST_PRODUCTS)
 
@@ -73,15 +87,9 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
         for z in chunks(g, means[g], min(32 * d, 4096)):
             with lapack.threads_for(len(z) * d * d * 16):
                 lapack.add_gram(products, z if len(columns) == d else z.take(columns, axis=1))
-        lower = lapack.unpack(
-            await fed.sum("class covariances", lapack.pack(products), bound=2 * counts.sum())
-        )
+        lower = lapack.unpack(await fed.sum(COVARIANCES, lapack.pack(products), bound=2 * counts.sum()))
         covariances[g] = np.diag(covariances[g])
         covariances[g][np.ix_(columns, columns)] = (lower + np.tril(lower, -1).T) / counts[g]
 
-    fed.site.disclose(
-        "All sites learned each class's means and covariances over the federation, from which the landmarks "
-        "were drawn. Small classes were merged first."
-    )
     weights = np.bincount(group_of, class_counts * rows.class_weights).astype(np.float64)
     return Gaussians(weights, means, covariances)

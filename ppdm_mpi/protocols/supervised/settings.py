@@ -2,41 +2,72 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from typing import Any
 
 from ppdm_mpi.errors import FederationError
+from ppdm_mpi.options import Choice, Number, Options, Switch, Whole, changed, declared, option
 
-CHOICES = {
-    "method": ("committee", "pooled"),
-    "modules": ("basis", "exact"),
-    "combiner": ("rn", "per-class", "constrained", "stacking", "average", "vote", "nearest"),
-    "divisor": ("class", "total"),
-    "scaling": ("standard", "common", "tuned"),
-    "class_weight": (None, "balanced"),
-    "precision": ("mixed", "double"),
-}
+_SCALE = Number(1e-31, 1e31)
+_COMMITTEE: dict[str, Any] = {"section": "Committee", "only_for": ("committee",)}
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The flags of `ppdm train`. A number that is None is chosen from the data."""
+class Settings(Options):
+    """The options of training. A number that is None is chosen from the data."""
 
-    method: str = "committee"
-    modules: str = "basis"
-    combiner: str = "rn"
-    sigma: float | None = None
-    ridge: float | None = None
-    meta_ridge: float | None = None
-    basis_size: int | None = None
-    divisor: str = "class"
-    scaling: str = "standard"
-    class_weight: str | None = None
-    precision: str = "mixed"
-    keep_modules: bool = False
-    allow_row_sharing: bool = False
-    per_site: bool = True
+    section = "Model"
+
+    method: str = option(
+        "committee",
+        "A committee of the sites' own models (modules), or ridge regression on their summed statistics",
+        Choice("committee", "pooled"),
+        parameter=False,
+    )
+    modules: str = option(
+        "basis",
+        "Modules on the shared synthetic basis, or the paper's, whose centres are the rows",
+        Choice("basis", "exact"),
+        **_COMMITTEE,
+    )
+    combiner: str = option(
+        "rn",
+        "How the modules are joined",
+        Choice("rn", "per-class", "constrained", "stacking", "average", "vote", "nearest"),
+        **_COMMITTEE,
+    )
+    sigma: float | None = option(None, "The kernel's width (default: tuned)", _SCALE, "S")
+    ridge: float | None = option(None, "The penalty γ (default: tuned)", _SCALE, "GAMMA")
+    meta_ridge: float | None = option(
+        None, "The meta network's λ (default: tuned)", _SCALE, "LAMBDA", **_COMMITTEE
+    )
+    basis_size: int | None = option(None, "Landmarks (default: from the row count)", Whole(), "M")
+    divisor: str = option(
+        "class",
+        "Divide a module's own hits by the federation's rows of the class, or of all classes",
+        Choice("class", "total"),
+        **_COMMITTEE,
+    )
+    scaling: str = option(
+        "standard",
+        "Scale each feature to deviation 1, all by one factor, or whichever validates better",
+        Choice("standard", "common", "tuned"),
+    )
+    class_weight: str | None = option(None, "With balanced, every class counts equally", Choice("balanced"))
+    precision: str = option(
+        "mixed",
+        "Use float32 where a check finds it accurate enough, or always float64",
+        Choice("mixed", "double"),
+    )
+    keep_modules: bool = option(
+        False, "Store each site's module, which may betray a small site's rows", Switch(), **_COMMITTEE
+    )
+    allow_row_sharing: bool = option(
+        False, "Permit settings that give training rows away", Switch(), section="Privacy and sums"
+    )
+    per_site: bool = option(
+        True, "Let site 0 learn each site's accuracy", Switch(), section="Privacy and sums"
+    )
 
     @property
     def exact(self) -> bool:
@@ -47,30 +78,11 @@ class Settings:
         return self.precision == "mixed"
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise FederationError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
-        for name in ("sigma", "ridge", "meta_ridge"):
-            if (value := getattr(self, name)) is not None:
-                if not (isinstance(value, Real) and 1e-30 <= float(value) <= 1e30 and math.isfinite(value)):
-                    raise FederationError(f"{name} must be a number from 1e-30 to 1e30, not {value!r}")
-                object.__setattr__(self, name, float(value))
-        if self.basis_size is not None:
-            if not (isinstance(self.basis_size, Integral) and self.basis_size >= 1):
-                raise FederationError(f"basis_size must be a whole number from 1, not {self.basis_size!r}")
-            object.__setattr__(self, "basis_size", int(self.basis_size))
-        self._check_together()
-
-    def _check_together(self) -> None:
-        of_modules = {
-            "--modules exact": self.exact,
-            "--keep-modules": self.keep_modules,
-            "--combiner": self.combiner != "rn",
-            "--meta-ridge": self.meta_ridge is not None,
-            "--divisor": self.divisor != "class",
-        }
-        if self.method == "pooled" and (given := [flag for flag, used in of_modules.items() if used]):
-            raise FederationError(f"--method pooled has no modules, so {given[0]} does not apply to it")
+        super().__post_init__()
+        for name in changed(self):
+            declaration = declared(Settings)[name]
+            if declaration.only_for and self.method not in declaration.only_for:
+                raise FederationError(f"{declaration.flag_name} does not apply to --method {self.method}")
         if self.exact and not self.allow_row_sharing:
             raise FederationError(
                 "--modules exact sends every site's training rows to every other site, and stores them in "

@@ -6,22 +6,42 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from ppdm_mpi.federation.checkpoints import State, resume
+from ppdm_mpi.federation.checkpoints import State
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import memory
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.landmarks import Gaussians, draw_landmarks
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.scaling import Scaler
+from ppdm_mpi.protocols.supervised import committee, pooled, scoring, tuning
+from ppdm_mpi.protocols.supervised.census import RELEASES as CENSUS
 from ppdm_mpi.protocols.supervised.census import Census, basis_size, check_memory, take_census
 from ppdm_mpi.protocols.supervised.combiners import check_combiner
 from ppdm_mpi.protocols.supervised.committee import train_committee
+from ppdm_mpi.protocols.supervised.landmarks import RELEASES as CLASS_MOMENTS
 from ppdm_mpi.protocols.supervised.landmarks import class_gaussians
 from ppdm_mpi.protocols.supervised.own_work import OwnWork
 from ppdm_mpi.protocols.supervised.pooled import train_pooled
 from ppdm_mpi.protocols.supervised.results import Problem, Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.protocols.supervised.tuning import tune
+
+_DRAWN = "Site 0 sent all sites the landmarks, which are random draws and no site's rows."
+BASIS_SOURCE = Release("basis source", _DRAWN, "public", rows="none")
+LANDMARKS = Release("landmarks", _DRAWN, "public", rows="min-rows")
+
+
+def releases(settings: Settings) -> list[Release]:
+    """All that `train_classifier` may release."""
+    return [
+        *CENSUS,
+        *(() if settings.exact else (BASIS_SOURCE, *CLASS_MOMENTS, LANDMARKS)),
+        *tuning.releases(settings),
+        *(pooled.RELEASES if settings.method == "pooled" else committee.releases(settings)),
+        *scoring.releases(settings.per_site),
+    ]
 
 
 async def train_classifier(
@@ -59,8 +79,6 @@ async def train_classifier(
             fed, settings, census, rows, size, mixture and _standardised(mixture, standard)
         )
         fed.checkpoint.save("tuning", chosen)
-    elif size:
-        site.disclose("The earlier run's landmarks, drawn from means and covariances, were used again.")
     sigma, ridge, landmarks = chosen["sigma"], chosen["ridge"], chosen["landmarks"]
     settings = replace(settings, sigma=sigma, ridge=ridge, scaling=chosen["scaling"], basis_size=size or None)
     scaler = census.scaler(settings.scaling)
@@ -84,10 +102,10 @@ async def _choose(
     landmarks = np.empty((0, rows.X.shape[1]))
     if size:
         fed.site.enter("drawing the basis")
-        if not await fed.broadcast("basis source", mixture is not None):
+        if not await fed.broadcast(BASIS_SOURCE, mixture is not None):
             mixture = await class_gaussians(fed, rows, census.class_counts)
         drawn = draw_landmarks(mixture, size, fed.seed) if mixture and fed.site.index == 0 else None
-        landmarks = await fed.broadcast("landmarks", drawn)
+        landmarks = await fed.broadcast(LANDMARKS, drawn)
     choice = await tune(fed, settings, census, rows, landmarks)
     return {"landmarks": landmarks, "sigma": choice.sigma, "ridge": choice.ridge, "scaling": choice.scaling}
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats
@@ -21,6 +22,18 @@ from ppdm_mpi.protocols.supervised.scoring import summed_loss
 
 #: From σ to a loss for each γ.
 Trial = Callable[[float], Awaitable[Floats]]
+
+POOLED_TRIAL = Release(
+    "tuning statistics",
+    "To try a kernel width, all sites learned the federation's totals of products of its kernel features "
+    "and the labels. Each width says more about whether a given row took part.",
+    rows="min-rows",
+)
+COMMITTEE_TRIAL = Release(
+    "tuning committee",
+    "To try a kernel width, all sites learned the weighted sum of the sites' modules at each penalty.",
+    rows="min-rows",
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class PooledTrial:
     async def __call__(self, sigma: float) -> Floats:
         fed, rows, M = self.fed, self.rows, len(self.landmarks)
         features = fed.site.once(lambda: Basis(self.landmarks, sigma)).features(rows.X)
-        total = await fed.sum("tuning statistics", _products(features, rows), bound=2 * self.total_rows)
+        total = await fed.sum(POOLED_TRIAL, _products(features, rows), bound=2 * self.total_rows)
 
         def solve() -> PrimalPath:
             products = lapack.unpack(total)
@@ -80,10 +93,10 @@ class CommitteeTrial:
         hits = (fitted.argmax(axis=2) == rows.y) @ targets
         G = (self.shares * hits / np.maximum(targets.sum(axis=0), 1))[:, None, :]
         if self.own is None:
-            scores = features @ await fed.sum("tuning committee", G * part)
+            scores = features @ await fed.sum(COMMITTEE_TRIAL, G * part)
         else:
             outputs = kernel.times(self.points, np.hstack(list(G * part)))
-            total = await fed.sum("tuning committee", outputs)
+            total = await fed.sum(COMMITTEE_TRIAL, outputs)
             scores = total[self.own].reshape(len(rows), len(part), -1).transpose(1, 0, 2)
         return await summed_loss(fed, scores + G * (left_out - fitted), rows)
 

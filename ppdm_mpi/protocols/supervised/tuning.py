@@ -8,13 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.protocols.supervised.census import Census
 from ppdm_mpi.protocols.supervised.scoring import best
 from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.trials import CommitteeTrial, PooledTrial, Trial
+from ppdm_mpi.protocols.supervised.trials import (
+    COMMITTEE_TRIAL,
+    POOLED_TRIAL,
+    CommitteeTrial,
+    PooledTrial,
+    Trial,
+)
 
 #: N·γ, for the federation's N rows.
 PENALTIES = 10.0 ** np.arange(-5, 3.1, 0.5)
@@ -29,6 +36,19 @@ WIDER_GAIN = 0.01
 #: A committee's sample keeps at least this many rows of an average site, and at most so many of an exact one.
 SITE_ROWS = 200
 EXACT_SITE_ROWS = 1500
+
+_SHARED = "For tuning, a sample of every site's training rows went to every other site."
+OWN_ROWS = Release("site's tuning rows", _SHARED, "rows", SITE_ZERO)
+ROW_COUNTS = Release("tuning row counts", _SHARED, "public")
+ALL_ROWS = Release("tuning rows", _SHARED, "rows")
+
+
+def releases(settings: Settings) -> list[Release]:
+    if settings.sigma and settings.ridge and settings.scaling != "tuned":
+        return []
+    if settings.method == "pooled":
+        return [POOLED_TRIAL]
+    return [*([OWN_ROWS, ROW_COUNTS, ALL_ROWS] if settings.exact else []), COMMITTEE_TRIAL]
 
 
 class Choice(NamedTuple):
@@ -113,8 +133,8 @@ def _trial(task: _Task, sample: Rows, points: Floats, own: slice | None) -> Tria
 
 async def _shared_rows(fed: Federation, X: Floats) -> tuple[Floats, slice]:
     """All sites' tuning rows, and the place of this site's. Exact modules give them away in any case."""
-    parts = await fed.gather("tuning rows", X.copy(), kind="rows")
-    sizes = await fed.broadcast("tuning row counts", parts and [len(part) for part in parts])
-    points = await fed.broadcast("tuning rows", parts and np.concatenate(parts), kind="rows")
+    parts = await fed.gather(OWN_ROWS, X.copy())
+    sizes = await fed.broadcast(ROW_COUNTS, parts and [len(part) for part in parts])
+    points = await fed.broadcast(ALL_ROWS, parts and np.concatenate(parts))
     start = sum(sizes[: fed.site.index])
     return points, slice(start, start + len(X))

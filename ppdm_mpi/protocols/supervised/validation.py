@@ -13,15 +13,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppdm_mpi.federation.releases import ONE_SITE, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import module_outputs, module_winners, row_chunks
 from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.network.message import Message
-from ppdm_mpi.network.site import Site
 from ppdm_mpi.protocols.supervised.results import Problem
 
-TOPIC = "mutual validation"
+# One topic, since a site takes whichever of these messages comes first.
+_TOPIC = "mutual validation"
+REQUEST = Release(_TOPIC, "The sites asked each other for their modules.", "public", ONE_SITE, rows="none")
+BASIS_MODULE = Release(
+    _TOPIC,
+    "Every site's module went to every other site. A module holds no rows, but a small site's rows can be "
+    "worked out from it.",
+    "module",
+    rows="site",
+)
+EXACT_MODULE = Release(_TOPIC, "Every site's training rows went to every other site.", "rows")
+RATE = Release(
+    _TOPIC, "Each site learned its module's hit rate at every site.", "rate", ONE_SITE, rows="site"
+)
 #: Basis modules that share one pass over the kernel, unless they would hold more than BATCH_VALUES numbers.
 BATCH = 32
 BATCH_VALUES = 1 << 21
@@ -38,11 +51,13 @@ class Validation:
     outputs: Floats
 
 
-def send_module(site: Site, to: int, topic: str, module: KernelModel, exact: bool) -> None:
-    if exact:
-        site.send(to, topic, "rows", module.weights, module.centres)
-    else:
-        site.send(to, topic, "module", module.weights)
+def releases(exact: bool) -> tuple[Release, ...]:
+    return EXACT_MODULE if exact else BASIS_MODULE, RATE, REQUEST
+
+
+def send_module(fed: Federation, release: Release, to: int, module: KernelModel) -> None:
+    """A release of rows takes the module's centres along."""
+    fed.send(release, to, module.weights, *[module.centres] * (release.kind == "rows"))
 
 
 def module_in(message: Message, own: KernelModel) -> KernelModel:
@@ -54,11 +69,14 @@ def module_in(message: Message, own: KernelModel) -> KernelModel:
 async def validate(fed: Federation, problem: Problem, module: KernelModel) -> Validation:
     site, me, L, exact = fed.site, fed.site.index, fed.site.count, problem.settings.exact
     site.enter("validating the modules")
+    # Logged in one order, whichever message comes first, and also if a checkpoint spares this site a message.
+    for release in releases(exact) if L > 1 else ():
+        fed.record(release)
     tally = _Tally(fed, problem)
     others = [(me - distance) % L for distance in range(1, L)]
     for other in others:
         if tally.done[other]:
-            site.send(other, TOPIC, "rate", tally.rates([other])[0])
+            fed.send(RATE, other, tally.rates([other])[0])
     unasked = deque(other for other in others if not tally.done[other])
     arrived = {} if tally.done[me] else {me: module}
     batch = 1 if exact else max(1, min(BATCH, BATCH_VALUES // module.weights.size))
@@ -66,21 +84,21 @@ async def validate(fed: Federation, problem: Problem, module: KernelModel) -> Va
 
     while True:
         while unasked and asked + len(arrived) < max(4, 2 * batch):
-            site.send(unasked.popleft(), TOPIC, "public")
+            fed.send(REQUEST, unasked.popleft())
             asked += 1
         # An exact module of its own can wait, so that this site first answers those who have asked for it.
         if arrived and (len(arrived) - (me in arrived) >= batch or not asked):
             tally.count(arrived)
             for other, rate in zip(arrived, tally.rates(list(arrived)), strict=True):
                 if other != me:
-                    site.send(other, TOPIC, "rate", rate)
+                    fed.send(RATE, other, rate)
             arrived = {}
             continue
         if not asked and not unrated:
             break
-        message = await site.receive(None, TOPIC)
+        message = await fed.receive(REQUEST, None)
         if message.kind == "public":
-            send_module(site, message.sender, TOPIC, module, exact)
+            send_module(fed, EXACT_MODULE if exact else BASIS_MODULE, message.sender, module)
         elif message.kind == "rate":
             rates[message.sender] = message.arrays[0]
             unrated -= 1

@@ -1,0 +1,153 @@
+"""Before any statistic leaves: do all sites run the same task, and does every site's policy allow it?
+
+Site 0 sends its settings to all sites, and each compares its own. Each then sends site 0 its policy's limits,
+and site 0 tells all what follows from them. Nothing here depends on rows, with one exception: if the plan has
+a release that rests on one site's rows, a site says whether it has fewer than its policy asks for.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.policy import Policy
+from ppdm_mpi.federation.releases import Plan, Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.terms import Terms
+
+_SENTENCE = "The sites compared their settings and versions, and site 0 learned their policies' limits."
+SETTINGS = Release("settings", _SENTENCE, "public", rows="none")
+CONSENT = Release("consent", _SENTENCE, "public", rows="none")
+
+
+class Refusal(NamedTuple):
+    site: int
+    topic: str
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Review:
+    """A plan, and what the sites' policies say to it. It is the same at all sites."""
+
+    plan: Plan
+    terms: Terms
+    sites: int
+    #: Of optional releases too, which are then withheld at all sites: the others' would betray the last.
+    refusals: Sequence[Refusal]
+    #: The change of flags that gives the nearest run which all policies allow, if there is one.
+    remedy: str | None
+
+    def refusals_of(self, release: Release) -> list[Refusal]:
+        return [each for each in self.refusals if (each.topic, each.kind) == release.key]
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the run cannot go ahead, or None if it can."""
+        needed = [release for release in self.plan.releases if not release.optional]
+        fatal = [each for release in needed for each in self.refusals_of(release)]
+        if not fatal:
+            return None
+        first = fatal[0]
+        others = sorted({each.site for each in fatal} - {first.site})
+        text = f"the policy of site {first.site} refuses the release {first.topic!r}: {first.reason}. "
+        if others:
+            text += (
+                f"Site{'s' * (len(others) > 1)} {', '.join(map(str, others[:8]))} cannot take part either. "
+            )
+        text += "No statistic has left any site. "
+        if self.remedy is None:
+            return text + "No other flags for this command would pass"
+        return text + f"The nearest run that all policies allow: {self.remedy}"
+
+    def to_json(self) -> dict[str, Any]:
+        releases = [
+            {
+                **asdict(release),
+                "kind": release.kind_under(self.terms.privacy),
+                "refused_by": [
+                    {"site": each.site, "reason": each.reason} for each in self.refusals_of(release)
+                ],
+            }
+            for release in self.plan.releases
+        ]
+        verdict = {"allowed": self.refusal is None, "refusal": self.refusal, "remedy": self.remedy}
+        return {"task": self.plan.task, "sites": self.sites, **verdict, "releases": releases}
+
+
+class DryRun(Exception):
+    """Ends a dry run, once the plan has been reviewed."""
+
+    def __init__(self, review: Review, leads: bool = True) -> None:
+        super().__init__("this was a dry run, so nothing was computed")
+        self.review = review
+        #: Whether this rank hosts site 0, and so prints the review.
+        self.leads = leads
+
+
+async def consent(fed: Federation, plan: Plan, rows: int) -> None:
+    """Open the door for `plan`, or raise at all sites. `rows` is this site's number of rows.
+
+    A task that is part of a larger one, whose plan covers it, asks nothing again.
+    """
+    door = fed.door
+    if door.planned is not None and all(each.key in door.planned or each.optional for each in plan.releases):
+        return
+    fed.site.enter("agreeing on the plan")
+    # A site that may send nothing at all must say so to its own user.
+    door.check(CONSENT)
+    own = json.loads(json.dumps({"task": plan.task, **plan.settings}))
+    refuse_differences(own, await fed.broadcast(SETTINGS, own), "site 0")
+    door.too_small = rows < door.policy.min_rows and any(each.rows == "site" for each in plan.releases)
+    answers = await fed.gather(
+        CONSENT, None if door.policy == Policy() else [asdict(door.policy), door.too_small]
+    )
+    refusals, remedy = await fed.broadcast(CONSENT, answers and _judge(plan, fed.terms, answers))
+    plan = replace(plan, releases=list({each.key: each for each in plan.releases}.values()))
+    review = Review(plan, fed.terms, fed.site.count, [Refusal(*each) for each in refusals], remedy)
+    if fed.dry_run:
+        raise DryRun(review)
+    if review.refusal:
+        raise FederationError(review.refusal)
+    door.planned = {each.key for each in plan.releases if not review.refusals_of(each)}
+    for each in {refusal.topic: refusal for refusal in review.refusals}.values():
+        fed.site.announce(
+            f"{each.topic!r} is withheld, as the policy of site {each.site} asks: {each.reason}"
+        )
+
+
+def refuse_differences(own: Mapping[str, Any], first: Mapping[str, Any], whose: str) -> None:
+    """Different settings would give a wrong sum or a deadlock."""
+    for name in {**first, **own}:
+        if first.get(name) != own.get(name):
+            raise InputError(
+                f"the {name} is {own.get(name)!r} here, but {first.get(name)!r} at {whose}; all sites need "
+                "the same"
+            )
+
+
+def _judge(plan: Plan, terms: Terms, answers: Sequence[Any]) -> tuple[list[Refusal], str | None]:
+    """Site 0's verdict on the plan: the refusals, and the nearest run without any."""
+    policies = {site: (Policy(**answer[0]), answer[1]) for site, answer in enumerate(answers) if answer}
+
+    def refusals(releases: Sequence[Release], terms: Terms) -> list[Refusal]:
+        return [
+            Refusal(site, *release.key, reason)
+            for release in releases
+            for site, (policy, too_small) in policies.items()
+            if (reason := policy.objection(release, terms, len(answers), too_small))
+        ]
+
+    min_rows = max([terms.min_rows, *(policy.min_rows for policy, _ in policies.values())])
+    more_rows = f"--min-rows {min_rows}" if min_rows > terms.min_rows else ""
+    for flags, releases in {"": plan.releases, **plan.alternatives}.items():
+        for privacy in dict.fromkeys([terms.privacy, "masks"]):
+            needed = [release for release in releases if not release.optional]
+            if not refusals(needed, replace(terms, privacy=privacy, min_rows=min_rows)):
+                changes = (flags, "--privacy masks" * (privacy != terms.privacy), more_rows)
+                return refusals(plan.releases, terms), " ".join(filter(None, changes)) or None
+    return refusals(plan.releases, terms), None

@@ -1,0 +1,1 @@
+"""Kept for programs that import `Settings` from here. The protocols are in `protocols.supervised`."""
