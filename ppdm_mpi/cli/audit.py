@@ -38,10 +38,11 @@ def audit(folder: str, as_json: bool) -> None:
 
 
 def _explanation(found: Audit) -> str:
+    warnings = set(found.warnings)
     sections = {
-        "In short": _bullets([_coverage(found), *found.findings()]),
+        "In short": _bullets([*found.findings(), _coverage(found)]),
         "What was sent, from the least to the most revealing": _kinds(found),
-        "What the runs said they disclosed": _bullets(found.disclosure),
+        "What the runs disclosed": _bullets(text for text in found.disclosure if text not in warnings),
         "Site by site": _sites(found),
         "Bear in mind": _bullets(LIMITS),
     }

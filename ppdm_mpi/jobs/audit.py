@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
-from ppdm_mpi.errors import InputError
-from ppdm_mpi.network.ledger import FORMAT, VERSION
+from ppdm_mpi.federation.statement import statement
 from ppdm_mpi.network.message import KINDS
+from ppdm_mpi.storage.ledgers import Entry, SiteLedger, read_ledgers, spans
 
 MEANINGS = {
     "masked": "Numbers hidden under random masks. One such message says nothing about the sender. The masks "
@@ -29,63 +26,6 @@ MEANINGS = {
     "rows": "Individual records, readable by those who received them.",
 }
 
-# The fields of each sort of line, by the field that marks it.
-_LINES: dict[str, dict[str, type]] = {
-    "format": {"site": int, "sites": int, "started": str, "settings": dict},
-    "release": {"release": str, "kind": str, "sentence": str},
-    "warning": {"warning": str},
-    "to": {"to": int, "kind": str, "topic": str, "bytes": int},
-    "signal": {"signal": str, "bytes": int},
-    "disclosure": {"disclosure": str},
-    "end": {"end": int},
-}
-
-
-@dataclass
-class Run:
-    """`status` is the exit status, or None if the run was killed or is still going."""
-
-    started: str
-    sites: int
-    settings: dict[str, Any]
-    status: int | None = None
-
-
-@dataclass
-class SiteLedger:
-    """What one site sent, over all the runs in its file. The counters are by kind of message."""
-
-    site: int
-    runs: list[Run] = field(default_factory=list)
-    messages: Counter[str] = field(default_factory=Counter)
-    bytes: Counter[str] = field(default_factory=Counter)
-    topics: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    recipients: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
-    signals: int = 0
-    disclosure: list[str] = field(default_factory=list)
-
-    @property
-    def most_revealing(self) -> str | None:
-        return max(self.messages, key=KINDS.index, default=None)
-
-    @property
-    def all_recipients(self) -> str:
-        return _spans(sorted(set().union(*self.recipients.values())))
-
-    def to_json(self) -> dict[str, Any]:
-        kinds = {
-            kind: {
-                "messages": self.messages[kind],
-                "bytes": self.bytes[kind],
-                "to": sorted(self.recipients[kind]),
-                "topics": dict(self.topics[kind]),
-            }
-            for kind in KINDS
-            if self.messages[kind]
-        }
-        runs = [vars(run) for run in self.runs]
-        return {"site": self.site, "runs": runs, "kinds": kinds, "signals": self.signals}
-
 
 @dataclass(frozen=True)
 class Audit:
@@ -100,7 +40,41 @@ class Audit:
 
     @property
     def disclosure(self) -> list[str]:
-        return list(dict.fromkeys(text for ledger in self.ledgers for text in ledger.disclosure))
+        """The runs' closing statements as one, generated from the logged releases and warnings."""
+        warnings = [entry for each in self.ledgers for entry in each.warnings if entry.get("shared", True)]
+        releases = [entry for made in self._releases().values() for entry in max(made.values(), key=len)]
+        older = (text for ledger in self.ledgers for text in ledger.disclosure)
+        return list(dict.fromkeys([*statement(warnings + releases), *older]))
+
+    @property
+    def warnings(self) -> list[str]:
+        """The risks that the runs went ahead with. One that was for a site's own eyes names that site."""
+        whose: dict[str, set[int]] = {}
+        for ledger in self.ledgers:
+            for entry in ledger.warnings:
+                whose.setdefault(entry["warning"], set()).update([] if entry.get("shared", True) else [ledger.site])
+        return [f"At {_name_sites(sorted(sites))}: {text}" if sites else text for text, sites in whose.items()]
+
+    def releases(self) -> list[dict[str, Any]]:
+        """Each release, the sites that logged it, and the most times that any of them did."""
+        return [
+            {
+                "topic": topic,
+                "kind": kind,
+                **{key: next(iter(made.values()))[0].get(key) for key in ("audience", "rows")},
+                "sentence": sentence,
+                "sites": list(made),
+                "times": max(map(len, made.values())),
+            }
+            for (topic, kind, sentence), made in self._releases().items()
+        ]
+
+    def _releases(self) -> dict[tuple[str, str, str], dict[int, list[Entry]]]:
+        made: dict[tuple[str, str, str], dict[int, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+        for ledger in self.ledgers:
+            for entry in ledger.releases:
+                made[entry["release"], entry["kind"], entry["sentence"]][ledger.site].append(entry)
+        return made
 
     def senders(self, kind: str) -> list[int]:
         return [ledger.site for ledger in self.ledgers if ledger.messages[kind]]
@@ -119,7 +93,10 @@ class Audit:
         }
 
     def findings(self) -> list[str]:
-        """The answers to an officer's first questions, and the gaps in the evidence."""
+        """The runs' own warnings, the answers to an officer's first questions, and the gaps in the evidence."""
+        return [*self.warnings, *self._gravest_kinds(), *self._gaps()]
+
+    def _gravest_kinds(self) -> list[str]:
         found = [
             f"{text} {_name_sites(self.senders(kind))}."
             for kind, text in (
@@ -133,7 +110,16 @@ class Audit:
         if not self.kinds():
             found.append("These sites sent no data at all.")
         elif not self.senders("rows"):
-            found.insert(0, "None of these sites sent individual records as such.")
+            found.append("None of these sites sent individual records as such.")
+        return found
+
+    def _gaps(self) -> list[str]:
+        found = [
+            f"Site {ledger.site}'s ledger has a gap: a record is cut short at line "
+            f"{spans(ledger.gaps)}. The whole records before and after it are counted."
+            for ledger in self.ledgers
+            if ledger.gaps
+        ]
         if len(self.ledgers) < self.sites:
             found.append(
                 f"The folder holds the ledgers of {len(self.ledgers)} of the {self.sites} sites, and says "
@@ -153,7 +139,9 @@ class Audit:
             "sites": self.sites,
             "rows_sent": bool(self.senders("rows")),
             "findings": self.findings(),
+            "warnings": self.warnings,
             "kinds": self.kinds(),
+            "releases": self.releases(),
             "disclosure": self.disclosure,
             "ledgers": [ledger.to_json() for ledger in self.ledgers],
         }
@@ -161,95 +149,8 @@ class Audit:
 
 def audit(folder: str | os.PathLike[str]) -> Audit:
     """Read the ledgers that `--ledger` wrote to `folder`, or one site's ledger file."""
-    root = Path(folder)
-    if not root.exists():
-        raise InputError("no such folder", file=root)
-    paths = sorted(root.glob("site-*.jsonl")) if root.is_dir() else [root]
-    if not paths:
-        raise InputError("the folder holds no site-NNN.jsonl; a run with --ledger writes them", file=root)
-    ledgers: dict[int, SiteLedger] = {}
-    for path in paths:
-        ledger = _read_ledger(path)
-        if ledgers.setdefault(ledger.site, ledger) is not ledger:
-            raise InputError(f"the folder holds a second ledger of site {ledger.site}", file=path)
-    return Audit([ledgers[site] for site in sorted(ledgers)])
-
-
-def _spans(sites: list[int]) -> str:
-    """Ascending numbers in short: '0-3, 7'."""
-    present = set(sites)
-    firsts = [site for site in sites if site - 1 not in present]
-    lasts = [site for site in sites if site + 1 not in present]
-    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
+    return Audit(read_ledgers(folder))
 
 
 def _name_sites(sites: list[int]) -> str:
-    return f"site{'s' * (len(sites) > 1)} {_spans(sites)}"
-
-
-def _read_ledger(path: Path) -> SiteLedger:
-    ledger = None
-    for number, sort, entry in _entries(path):
-        ledger = ledger or SiteLedger(entry["site"])
-        fault = _enter(ledger, sort, entry)
-        if fault:
-            raise InputError(f"the ledger is damaged: {fault}", file=path, line=number)
-    if ledger is None:
-        raise InputError("the ledger is empty", file=path)
-    return ledger
-
-
-def _enter(ledger: SiteLedger, sort: str, entry: dict[str, Any]) -> str | None:
-    """Add one line to the totals, or say what is wrong with it."""
-    if sort == "format":
-        if entry["site"] != ledger.site or entry["site"] >= entry["sites"]:
-            return f"a run of site {entry['site']} of {entry['sites']} in the ledger of site {ledger.site}"
-        ledger.runs.append(Run(entry["started"], entry["sites"], entry["settings"]))
-    elif sort == "to":
-        kind = entry["kind"]
-        if kind not in KINDS or entry["to"] >= ledger.runs[-1].sites:
-            return f"there can be no message of kind {kind[:40]!r} to site {entry['to']}"
-        ledger.messages[kind] += 1
-        ledger.bytes[kind] += entry["bytes"]
-        ledger.topics[kind][entry["topic"]] += 1
-        ledger.recipients[kind].add(entry["to"])
-    elif sort == "signal":
-        ledger.signals += 1
-    elif sort in ("disclosure", "warning", "release"):
-        ledger.disclosure.append(entry["sentence" if sort == "release" else sort])
-    else:
-        ledger.runs[-1].status = entry["end"]
-    return None
-
-
-def _entries(path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
-    """Each line's number, sort and checked fields. The first is the start of a run."""
-    try:
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                yield number, *_parse(line, path, number)
-    except OSError as error:
-        raise InputError(f"cannot read the ledger: {error.strerror}", file=path) from None
-
-
-def _parse(line: bytes, path: Path, number: int) -> tuple[str, dict[str, Any]]:
-    try:
-        entry = json.loads(line)
-    except (ValueError, RecursionError):
-        entry = None
-    entry = entry if isinstance(entry, dict) else {}
-    sort = next((mark for mark in _LINES if mark in entry), None)
-    if number == 1 or sort == "format":
-        version = entry.get("version")
-        if entry.get("format") != FORMAT or type(version) is not int:
-            raise InputError("this is not a ppdm ledger", file=path, line=number)
-        if version > VERSION:
-            cause = f"the ledger has format {version}, and this ppdm reads up to {VERSION}; upgrade ppdm"
-            raise InputError(cause, file=path, line=number)
-    if sort is None:
-        raise InputError("the ledger is damaged: the line is cut short or altered", file=path, line=number)
-    for name, expected in _LINES[sort].items():
-        value: Any = entry.get(name)
-        if type(value) is not expected or (isinstance(value, int) and not 0 <= value < 1 << 63):
-            raise InputError(f"the ledger is damaged: {name!r} is missing or wrong", file=path, line=number)
-    return sort, entry
+    return f"site{'s' * (len(sites) > 1)} {spans(sites)}"

@@ -5,7 +5,7 @@ A line is written before its message is sent, and a later run adds to the file:
 
     {"format": "ppdm-ledger", "version": 2, "site", "sites", "started", "settings"}   a run begins
     {"release", "kind", "audience", "sentence", ...}    information is about to leave; its messages follow
-    {"warning"}                         a grave risk that the run went ahead with
+    {"warning", "shared"}               a grave risk that the run went ahead with, and whether all sites know
     {"to", "kind", "topic", "phase", "bytes"}           a message
     {"signal", "to_rank", "bytes"}      a sign of life or a notice of failure: site number, phase and status
     {"end"}                             the run's exit status; a killed run has no such line
@@ -21,6 +21,7 @@ import os
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,7 @@ class Ledger:
     def warning(self, site: int, text: str, shared: bool = True) -> None:
         """A warning that is not `shared` is for the site's own officer, and stays out of the statement."""
         entry = {"warning": text}
-        self._write(site, entry)
+        self._write(site, {**entry, "shared": shared})
         if shared:
             self.entries[site].append(entry)
 
@@ -104,10 +105,20 @@ class Ledger:
             return
         path = ledger_path(self._folder, site)
         try:
+            line = json.dumps({"run": self._run, **entry}) + "\n"
             if "format" in entry:
                 self._folder.mkdir(parents=True, exist_ok=True)
+                line = "\n" * _ends_in_mid_line(path) + line
             # Opened for each line, since a rank may host more sites than it may keep files open.
             with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(json.dumps({"run": self._run, **entry}) + "\n")
+                file.write(line)
         except OSError as error:
             raise InputError(f"cannot write the ledger: {error.strerror}", file=path, site=site) from error
+
+
+def _ends_in_mid_line(path: Path) -> bool:
+    """Whether an earlier write was cut short."""
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() != b"\n"
+    return False
