@@ -21,6 +21,7 @@ from ppdm_mpi.jobs.run import run_sites
 from ppdm_mpi.maths.lapack import cholesky
 from ppdm_mpi.network.mpi import deadline, meeting
 from ppdm_mpi.network.mpi.launchers import launcher
+from tests.helpers import declare
 
 SITES, STEPS = 4, 12
 ACTION, RANK, MOMENT, *FLAGS = sys.argv[1:]
@@ -71,7 +72,7 @@ async def count_up(fed):
             if ACTION == "wait" and str(launcher().rank) == RANK:
                 await fed.site.receive(None, "what nobody sends")
             fed.site.progress(step, STEPS)
-        total = await fed.sum_counts("x", state["x"] + fed.site.index)
+        total = await fed.sum_counts(declare("x"), state["x"] + fed.site.index)
         state = {"step": step + 1, "x": int(total) % 1000}
     return state["x"], first
 
@@ -82,7 +83,7 @@ def faulty(run):
     reach("before")
     outcome = run_sites(SITES, count_up, run)
     reach("between")
-    run_sites(SITES, lambda fed: fed.sum_counts("ones", 1), run)
+    run_sites(SITES, lambda fed: fed.sum_counts(declare("ones"), 1), run)
     reach("after")
     if outcome.leads:
         print(*outcome.results[0])

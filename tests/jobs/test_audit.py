@@ -7,10 +7,11 @@ import pytest
 from ppdm_mpi.jobs.audit import MEANINGS
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.network.message import KINDS
+from tests.helpers import declare
 
 
 async def summing(fed):
-    return await fed.sum("doses", np.ones(10))
+    return await fed.sum(declare("doses"), np.ones(10))
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_a_masked_run_in_words(ppdm, ledger):
 def test_a_later_run_cannot_hide_what_an_earlier_one_sent(ppdm, tmp_path):
     async def leaking(fed):
         await summing(fed)
-        await fed.gather("patients \x1b[2J", np.ones((4, 2)), kind="rows")
+        await fed.gather(declare("patients \x1b[2J", "rows"), np.ones((4, 2)))
 
     run_sites(4, leaking, RunOptions(ledger=tmp_path, privacy="none"))
     run_sites(3, summing, RunOptions(ledger=tmp_path))

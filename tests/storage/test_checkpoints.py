@@ -10,6 +10,7 @@ from ppdm_mpi.federation.checkpoints import resume
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.storage.checkpoints import FolderCheckpoint
+from tests.helpers import declare
 
 
 def run(folder, *, end=None, sites=3, ridge=1.0, changed_site=None, **options):
@@ -25,7 +26,7 @@ def run(folder, *, end=None, sites=3, ridge=1.0, changed_site=None, **options):
             if end and end[:2] == (index, step):
                 raise end[2]
             (fed.checkpoint.hold if step % 5 else fed.checkpoint.save)("steps", state, step)
-            state = {"step": step + 1, "x": await fed.sum("x", state["x"] / sites + 1 / sites)}
+            state = {"step": step + 1, "x": await fed.sum(declare("x"), state["x"] / sites + 1 / sites)}
         np.testing.assert_allclose(state["x"], 20)
         return first
 
