@@ -6,7 +6,7 @@ import json
 import types
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
@@ -16,12 +16,22 @@ from ppdm_mpi.network.message import KINDS, Message, frozen
 T = TypeVar("T")
 
 
+class Setting(NamedTuple):
+    """What the sites are to each other. No model may depend on it."""
+
+    #: The sites' names, if they have a roster. Their messages are then encrypted and authenticated.
+    names: tuple[str, ...] | None = None
+    #: Whether each site runs a command of its own, for a user of its own.
+    separate: bool = False
+
+
 class Host(Protocol):
     """What a site needs of the scheduler that runs it."""
 
     ledger: Ledger
     on_warning: Callable[[str], None]
     memo: dict[Hashable, Any]
+    setting: Setting
 
     @property
     def sites(self) -> Mapping[int, Site]: ...
@@ -53,6 +63,21 @@ class Site:
     def ledger(self) -> Ledger:
         """The record of what leaves this site."""
         return self._scheduler.ledger
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """Every site's name on the roster, if there is one."""
+        return self._scheduler.setting.names
+
+    @property
+    def authenticated(self) -> bool:
+        """Whether only a message's recipient can read it, and can be sure of its sender."""
+        return self.names is not None
+
+    @property
+    def separate(self) -> bool:
+        """Whether each site has a user of its own, who must be given the result and the warnings."""
+        return self._scheduler.setting.separate
 
     def send(self, to: int, topic: str, kind: str, *arrays: NDArray[Any], header: Any = None) -> None:
         """Write the ledger, then post the message without waiting.
@@ -112,8 +137,8 @@ class Site:
         self._scheduler.on_warning(f"site {self.index}: {text}")
 
     def announce(self, text: str) -> None:
-        """Warn of something that every site knows. Site 0 speaks for all."""
-        if self.index == 0:
+        """Warn of something that every site knows. Where one user reads all sites, site 0 alone prints."""
+        if self.index == 0 or self.separate:
             self._scheduler.on_warning(text)
 
     def disclose(self, text: str) -> None:

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from ppdm_mpi.errors import PpdmError
 from ppdm_mpi.network.message import Message
+from ppdm_mpi.network.site import Setting
 from ppdm_mpi.network.watchdog import StallWatchdog
 
 
@@ -52,6 +53,7 @@ class Connection:
     #: How many ranks, this one included, compete for this one's cores.
     ranks_on_my_cores: int = 1
     traffic: Traffic = field(default_factory=Traffic)
+    setting: Setting = field(default_factory=Setting)
 
 
 class Alone:

@@ -78,12 +78,3 @@ def end_process(cause: str, abort: Callable[[int], object] = os._exit) -> None:
     # A launcher that is cleaning up may drop output that it has not yet read.
     time.sleep(0.1)
     abort(1)
-
-
-def Watchdog(link, timeout, sites, whereabouts):  # type: ignore[no-untyped-def]  # Until jobs.run has moved.
-    from ppdm_mpi.network.mpi.ring import RingWatchdog
-
-    watchdog = (
-        RingWatchdog(link, timeout, sites, whereabouts) if link else StallWatchdog(timeout, whereabouts)
-    )
-    return watchdog

@@ -1,0 +1,1 @@
+"""The transport over an MQTT broker, for sites that share no machine and no account."""

@@ -1,0 +1,1 @@
+"""Keys, the roster, and messages that only their recipient can read and nobody else can forge."""
