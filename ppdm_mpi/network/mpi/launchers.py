@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ class Launcher(NamedTuple):
 
 def launcher(environment: Mapping[str, str] = os.environ) -> Launcher:
     """The launcher's name, the process's rank and the number of ranks. Without a launcher: None, 0, 1."""
+    if environment.get("PPDM_ALONE") or _in_interactive_step(environment):
+        return Launcher(None, 0, 1)
     for name, rank, size in _LAUNCHERS:
         if environment.get(size, "").isdecimal() and environment.get(rank, "0").isdecimal():
             return Launcher(name, int(environment.get(rank, "0")), int(environment[size]))
@@ -33,6 +36,25 @@ def launcher(environment: Mapping[str, str] = os.environ) -> Launcher:
         if environment.get(rank, "").isdecimal():
             return Launcher(f"a launcher that sets {rank}", int(environment[rank]), None)
     return Launcher(None, 0, 1)
+
+
+def _in_interactive_step(environment: Mapping[str, str]) -> bool:
+    """Whether this is a command in the shell of `srun --pty`, which has the variables of that step."""
+    task = environment.get("SLURM_TASK_PID")
+    launched_from_the_shell = "MPI_LOCALRANKID" in environment or "OMPI_COMM_WORLD_SIZE" in environment
+    if "SLURM_PTY_PORT" not in environment or task == str(os.getpid()) or launched_from_the_shell:
+        return False
+    # A further srun inherits the port too. But its tasks write to pipes or files, and these to devices.
+    return task is None or os.path.realpath(f"/proc/{task}/fd/1").startswith("/dev/")
+
+
+def lost_connection() -> bool:
+    """Whether the launcher's socket is named but closed, as in a program that a rank has started."""
+    number = os.environ.get("PMI_FD", "")
+    try:
+        return number.isdecimal() and not stat.S_ISSOCK(os.fstat(int(number)).st_mode)
+    except OSError:
+        return True
 
 
 def first_on_node() -> bool:

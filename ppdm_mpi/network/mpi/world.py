@@ -14,10 +14,14 @@ from typing import Any
 from ppdm_mpi.errors import PpdmError
 from ppdm_mpi.network.mpi import pmi
 from ppdm_mpi.network.mpi.deadline import deadline
-from ppdm_mpi.network.mpi.launchers import first_on_node, launcher
+from ppdm_mpi.network.mpi.launchers import first_on_node, launcher, lost_connection
 from ppdm_mpi.network.watchdog import TIMEOUT, end_process
 
 _aborting = False
+_INHERITED = (
+    "If the command only inherited those variables, as in a shell inside a job step, run it alone by putting "
+    "PPDM_ALONE=1 before it"
+)
 
 
 def mpi() -> ModuleType:
@@ -54,13 +58,16 @@ def communicator(
     name, rank, size = launcher()
     if size == 1:
         return None
+    if not started() and lost_connection():
+        cause = f"this process has the variables of {name}, but no connection to it. {_INHERITED}"
+        raise _start_up_error(cause, prints_here=True)
     with deadline(timeout, "starting", sites, end):
         world = mpi().COMM_WORLD
     if size is not None and world.size != size:
         raise _start_up_error(
             f"{name} started {size} processes, but {vendor()} sees {size} separate worlds of size "
             f"{world.size}: the launcher does not belong to this MPI library. Use the library's own mpiexec, "
-            "or `srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI",
+            f"or `srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI. {_INHERITED}",
             prints_here=rank == 0,
         )
     return world if world.size > 1 else None
