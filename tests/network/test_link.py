@@ -11,6 +11,7 @@ from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.network.message import INLINE_BYTES
 from ppdm_mpi.network.mpi import link, world
+from tests.helpers import declare
 
 pytestmark = pytest.mark.mpi
 
@@ -37,7 +38,7 @@ async def exchange(fed):
         ):
             np.testing.assert_array_equal(got, sent, strict=True)
         sizes[message.sender].append(message.header["size"])
-    return await fed.gather("orders", list(sizes.values()))
+    return await fed.gather(declare("orders", "public"), list(sizes.values()))
 
 
 async def over_two_gibibytes(fed):
@@ -51,12 +52,12 @@ async def over_two_gibibytes(fed):
 
 
 async def wait_for_site_0(fed):
-    await fed.sum_counts("start", 1)
+    await fed.sum_counts(declare("start"), 1)
     began = time.process_time()
     if fed.site.index == 0:
         time.sleep(1)
-    await fed.sum_counts("end", 1)
-    return await fed.gather("processor seconds", time.process_time() - began)
+    await fed.sum_counts(declare("end"), 1)
+    return await fed.gather(declare("processor seconds", "public"), time.process_time() - began)
 
 
 def on_own_communicators():
@@ -67,14 +68,14 @@ def on_own_communicators():
     async def program(fed):
         if everyone.rank == 1:
             raise InputError("a private cell")
-        return await fed.sum_counts("ranks", everyone.rank)
+        return await fed.sum_counts(declare("ranks"), everyone.rank)
 
     try:
         run_sites(2, program, options)
         first = "done"
     except PpdmError as error:
         first = str(error)
-    second = run_sites(2, lambda fed: fed.sum_counts("ranks", everyone.rank), options)
+    second = run_sites(2, lambda fed: fed.sum_counts(declare("ranks"), everyone.rank), options)
     assert "masked" in second.disclosure[0]
     return everyone.gather([first, int(*second.results.values())])
 
