@@ -141,10 +141,6 @@ class Site:
         if self.index == 0 or self.separate:
             self._scheduler.on_warning(text)
 
-    def disclose(self, text: str) -> None:
-        """Add a sentence to the statement of what the run revealed."""
-        self._scheduler.ledger.disclose(self.index, text)
-
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute once for all the sites of a rank. Only for results of values that all sites hold."""
         memo = self._scheduler.memo

@@ -34,7 +34,9 @@ class Address:
         except ValueError:
             raise InputError("--broker has no valid host and port") from None
         if parts.scheme not in _PORTS or not host or port == 0:
-            raise InputError("--broker must be a URL such as mqtts://HOST:PORT, or begin with wss:// or mqtt://")
+            raise InputError(
+                "--broker must be a URL such as mqtts://HOST:PORT, or begin with wss:// or mqtt://"
+            )
         if parts.password is not None:
             raise InputError(
                 "other users of this machine can read a password in the broker's URL. "

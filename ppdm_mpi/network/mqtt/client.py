@@ -26,7 +26,9 @@ _LOGIN_REFUSED = (134, 135)
 class Client:
     """Subscribes to `inbox`, and calls `on_packet` from its thread with each payload that arrives."""
 
-    def __init__(self, address: Address, inbox: str, timeout: float, on_packet: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, address: Address, inbox: str, timeout: float, on_packet: Callable[[bytes], None]
+    ) -> None:
         try:
             from paho.mqtt import client as paho
             from paho.mqtt.enums import CallbackAPIVersion

@@ -222,7 +222,9 @@ class BrokerTransport:
             self._say(f"Lost the broker at {self._address}; trying again")
         self._offline += passed
         # The others' silence would reach the time-out first, but they are not to blame for it.
-        silent = max(peer.since_heard for peer in exchange.peers.values()) if exchange.begun else self._offline
+        silent = (
+            max(peer.since_heard for peer in exchange.peers.values()) if exchange.begun else self._offline
+        )
         if silent + passed > self._timeout and not (self._finishing and exchange.all_done):
             cause = f"the broker at {self._address} has been out of reach for {self._offline:.0f} s"
             exchange.fail(PpdmError(f"{cause}: {self._client.trouble}"))

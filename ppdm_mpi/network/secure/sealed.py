@@ -70,7 +70,9 @@ class SealedTransport:
                 raise InputError("a message came from or for a site that the roster does not have")
             sender = self._roster.label(envelope.sender)
             if envelope.topic != SEALED:
-                raise InputError(f"{sender} does not encrypt its messages. Give every rank --roster and --key")
+                raise InputError(
+                    f"{sender} does not encrypt its messages. Give every rank --roster and --key"
+                )
             try:
                 self._open(envelope)
             except Malformed as error:
@@ -80,7 +82,9 @@ class SealedTransport:
                     cause = f"a message from {sender} was altered, repeated or lost on its way"
                     raise PpdmError(cause, site=envelope.to) from None
                 cause = f"{sender} has another roster, or not the key that this one lists"
-                raise InputError(f"{cause}. This roster is {self._roster.fingerprint}", site=envelope.to) from None
+                raise InputError(
+                    f"{cause}. This roster is {self._roster.fingerprint}", site=envelope.to
+                ) from None
 
     def _open(self, envelope: Message) -> None:
         sender, to, step = envelope.sender, envelope.to, envelope.header
