@@ -21,6 +21,7 @@ from ppdm_mpi.estimators.running import preparing
 from ppdm_mpi.estimators.tables import table_of
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.inspect import summarise
+from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.train import dictionary_gaussians, model_of
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Weighted
@@ -95,6 +96,7 @@ class KernelClassifier(ClassifierMixin, FederatedEstimator):
     def save(self, path: PathLike) -> None:
         """Write the model file that `load` and the commands read. Under MPI, only rank 0's has S."""
         check_is_fitted(self)
+        Guard().file(path, "model")
         save_model(path, self._model)
 
     @classmethod

@@ -48,12 +48,8 @@ class Audit:
 
     @property
     def warnings(self) -> list[str]:
-        """The risks that the runs went ahead with. One that was for a site's own eyes names that site."""
-        whose: dict[str, set[int]] = {}
-        for ledger in self.ledgers:
-            for entry in ledger.warnings:
-                whose.setdefault(entry["warning"], set()).update([] if entry.get("shared", True) else [ledger.site])
-        return [f"At {_name_sites(sorted(sites))}: {text}" if sites else text for text, sites in whose.items()]
+        """The risks that the runs went ahead with, also those that only the site at risk was told of."""
+        return list(dict.fromkeys(entry["warning"] for ledger in self.ledgers for entry in ledger.warnings))
 
     def releases(self) -> list[dict[str, Any]]:
         """Each release, the sites that logged it, and the most times that any of them did."""

@@ -86,16 +86,18 @@ class Guard:
             raise InputError("this needs a new or empty folder", file=folder)
         _check_folders(Path(folder, "file"))
 
-    def ledger(self, folder: PathLike, site: int) -> None:
-        path = ledger_path(folder, site)
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise InputError("cannot write the ledger: it is not a plain file", file=path, site=site)
-        if os.path.isfile(path) and os.path.getsize(path) and written_kind(path) != "ledger":
-            raise InputError(_NOT_OURS, file=path, site=site)
-
-    def checkpoint(self, folder: PathLike, site: int) -> None:
-        for path in foreign_files(checkpoint_folder(folder, site)):
-            raise InputError(_NOT_OURS, file=path, site=site)
+    @staticmethod
+    def run_folders(site: int, ledger: PathLike | None, checkpoint: PathLike | None) -> None:
+        """The files that a site keeps in the ledger's and the checkpoint's folders."""
+        foreign = [] if checkpoint is None else foreign_files(checkpoint_folder(checkpoint, site))
+        if ledger is not None:
+            path = ledger_path(ledger, site)
+            if path.exists() and not path.is_file():
+                raise InputError("cannot write the ledger: it is not a plain file", file=path, site=site)
+            if path.exists() and path.stat().st_size and written_kind(path) != "ledger":
+                foreign.append(path)
+        if foreign:
+            raise InputError(_NOT_OURS, file=foreign[0], site=site)
 
     def _holds_unknown(self, path: PathLike, kind: str | None) -> bool:
         """Check any named output, and say whether it holds something that ppdm did not write."""

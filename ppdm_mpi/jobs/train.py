@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.jobs.outputs import check_output
+from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.maths.landmarks import Gaussians
@@ -20,7 +19,7 @@ from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.dictionary import load_mixture, shared_path
-from ppdm_mpi.storage.model import Model, load_model, save_model
+from ppdm_mpi.storage.model import Model, save_model
 
 
 def train(
@@ -39,9 +38,8 @@ def train(
         raise FederationError("--basis does not apply to --modules exact, whose centres are the rows")
 
     async def program(fed: Federation) -> tuple[Schema, Trained]:
-        leads = fed.site.index == 0
-        if leads and output is not None:
-            _check_output(output, sources, [options.graph, basis and shared_path(basis)])
+        if output is not None and (fed.site.index == 0 or fed.site.separate):
+            Guard(sources, options, basis and shared_path(basis)).file(output, "model")
         return await train_program(
             fed,
             read_site(sources, fed.site, fed.seed),
@@ -75,15 +73,3 @@ def dictionary_gaussians(folder: PathLike, schema: Schema) -> Gaussians:
         raise InputError(cause, file=folder)
     places = [features.index(name) for name in schema.features]
     return Gaussians(weights, means[:, places], [c[np.ix_(*[places] * c.ndim)] for c in covariances])
-
-
-def _check_output(output: PathLike, sources: Sources, inputs: list[PathLike | None]) -> None:
-    check_output(output, [*map(sources.path, range(sources.count)), sources.columns.schema, *inputs])
-    # `-o site-*.csv`, with the model's name forgotten, makes the first site's data the output.
-    path = Path(output)
-    if path.is_file() and path.stat().st_size and path.suffix == Path(sources.path(0)).suffix:
-        try:
-            load_model(path)
-        except InputError:
-            cause = "this looks like a site's data, and would be overwritten; name the model file after -o"
-            raise InputError(cause, file=output) from None

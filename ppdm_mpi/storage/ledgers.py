@@ -172,7 +172,9 @@ class _Reader:
         if sort == "format":
             ledger.site = ledger.site if ledger.runs else entry["site"]
             if entry["site"] != ledger.site or entry["site"] >= entry["sites"]:
-                cause = f"a run of site {entry['site']} of {entry['sites']} in the ledger of site {ledger.site}"
+                cause = (
+                    f"a run of site {entry['site']} of {entry['sites']} in the ledger of site {ledger.site}"
+                )
                 raise self._error(f"the ledger is damaged: {cause}")
             ledger.runs.append(Run(entry["started"], entry["sites"], entry["settings"]))
             running.append(ledger.runs[-1])

@@ -21,7 +21,8 @@ VERSION = 1
 
 _ATTRIBUTE = "user.ppdm.sha256"
 _JSON_MARK = re.compile(rb'\{\s*(?:"run": "\w+", )?"format": "ppdm-([a-z-]+)"')
-_TORN_LEDGER = re.compile(rb'\{"run": "[0-9a-f]{8}')
+#: A ledger whose first line was cut short before its mark.
+_TORN_LEDGER = re.compile(rb'\{"run": "[0-9a-f]{,8}(", ?("[a-z": -]*)?|")?(\n|$)')
 
 
 def written_kind(path: PathLike) -> str | None:

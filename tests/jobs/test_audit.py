@@ -1,13 +1,17 @@
 import json
+import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from ppdm_mpi.jobs.audit import MEANINGS
+from ppdm_mpi.jobs.audit import MEANINGS, audit
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.network.message import KINDS
-from tests.helpers import declare
+from ppdm_mpi.network.ledger import Ledger
+from ppdm_mpi.network.message import KINDS, Message
+from tests.helpers import ROOT, declare
+
+RELEASED_LEDGER = ROOT / "tests/storage/released/1/ledger"
 
 
 async def summing(fed):
@@ -68,9 +72,65 @@ def test_gaps_in_the_evidence_are_named(ppdm, ledger):
     (ledger / "site-002.jsonl").unlink()
     text = words(ppdm("audit", ledger))
     assert "ledgers of 2 of the 3 sites" in text and "still going) at site 1." in text
-    path.write_text(body + '{"end": 2}\n')
+    path.write_text(body + json.dumps({"run": json.loads(body.splitlines()[0])["run"], "end": 2}))
     text = words(ppdm("audit", path))
     assert "ledgers of 1 of the 3 sites" in text and "failed or was stopped at site 1." in text
+
+
+def test_the_disclosure_is_the_run_s_statement_and_the_warnings_lead(ppdm, tmp_path):
+    async def risky(fed):
+        await summing(fed)
+        await summing(fed)
+        fed.expose("site 2's rows may be recoverable", "Pool it with another")
+        if fed.site.index == 1:
+            fed.expose_own("has only 3 rows")
+
+    outcome = run_sites(3, risky, RunOptions(ledger=tmp_path, on_warning=lambda text: None))
+    found = ppdm("audit", tmp_path, "--json").json
+    assert found["disclosure"] == outcome.disclosure
+    assert found["findings"][:2] == ["Site 2's rows may be recoverable.", "Site 1 has only 3 rows."]
+    (doses,) = [each for each in found["releases"] if each["topic"] == "doses"]
+    assert (doses["kind"], doses["sites"], doses["times"]) == ("masked", [0, 1, 2], 2)
+    assert ppdm("audit", tmp_path).stdout.splitlines()[1] == "  - Site 2's rows may be recoverable."
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_write_cut_short_at_any_byte_costs_only_that_record(ledger, version):
+    folder = shutil.copytree(RELEASED_LEDGER, ledger / "old") if version == 1 else ledger
+    path = folder / "site-001.jsonl"
+    lines = path.read_bytes().splitlines(keepends=True)
+    whole = [json.loads(line) for line in lines]
+    for number in (0, next(i for i, entry in enumerate(whole) if "to" in entry), len(lines) - 1):
+        before = sum("to" in entry for entry in whole[:number])
+        for cut in range(1, len(lines[number]) - 1, 7):
+            # A second run appends straight to the piece, as one that was already under way would.
+            for later in ([], lines):
+                path.write_bytes(b"".join([*lines[:number], lines[number][:cut], *later]))
+                found = audit(folder)
+                own = found.ledgers[1]
+                assert own.messages.total() == before + sum("to" in entry for entry in whole) * bool(later)
+                assert own.gaps == [number + 1] and f"cut short at line {number + 1}." in str(
+                    found.findings()
+                )
+
+
+def test_a_run_after_a_torn_write_starts_a_new_line(ledger):
+    path = ledger / "site-001.jsonl"
+    path.write_bytes(path.read_bytes()[:-5])
+    run_sites(3, summing, RunOptions(ledger=ledger))
+    assert [run.status for run in audit(ledger).ledgers[1].runs] == [None, 0]
+    assert path.read_text().count('\n{"run"') == path.read_text().count('{"run"') - 1
+
+
+def test_two_jobs_on_one_ledger_each_keep_their_end(tmp_path):
+    first, second = Ledger(tmp_path), Ledger(tmp_path)
+    first.begin([0], 5, {})
+    second.begin([0], 2, {})
+    first.record(Message(0, 4, "doses", "masked", (), None), 80, "summing")
+    first.end(75)
+    second.end(0)
+    (own,) = audit(tmp_path).ledgers
+    assert [(run.sites, run.status) for run in own.runs] == [(5, 75), (2, 0)] and own.bytes["masked"] == 80
 
 
 def test_a_lone_site_sent_nothing(ppdm, tmp_path):
@@ -91,18 +151,18 @@ def changed(**fields):
         (1, lambda line: b"\x89HDF", "not a ppdm ledger"),
         (1, changed(sites=1), "damaged"),
         (1, changed(site=None), "damaged"),
-        (2, lambda line: line[:20], "damaged"),
         (2, lambda line: b"[1]", "damaged"),
         (2, lambda line: b"[" * 100_000, "damaged"),
-        (2, changed(kind="secret"), "damaged"),
-        (2, changed(to=3), "damaged"),
-        (2, changed(bytes=-1), "damaged"),
-        (2, changed(topic=["x"]), "damaged"),
+        (None, changed(kind="secret"), "damaged"),
+        (None, changed(to=3), "damaged"),
+        (None, changed(bytes=-1), "damaged"),
+        (None, changed(topic=["x"]), "damaged"),
     ],
 )
 def test_damaged_foreign_and_newer_ledgers_are_refused(ppdm, ledger, number, change, cause):
     path = ledger / "site-001.jsonl"
     lines = path.read_bytes().split(b"\n")
+    number = number or next(i for i, line in enumerate(lines, 1) if b'"to":' in line)
     lines[number - 1] = change(lines[number - 1])
     path.write_bytes(b"\n".join(lines))
     done = ppdm("audit", ledger, check=False)
