@@ -27,6 +27,10 @@ class Checkpoint:
     def bind(self, settings: Any, *arrays: NDArray[Any] | None) -> None:
         """Tie the checkpoint to these settings (JSON) and this data, or refuse if it is tied to others."""
 
+    def predates(self, option: str) -> bool:
+        """Whether the checkpoint was written by a release that did not have this option."""
+        return False
+
     def save(self, name: str, state: State, step: int = 0) -> None:
         """Write a state now. The step before is kept too, since sites can be one apart."""
 

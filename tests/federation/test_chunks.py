@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.statement import statement
 from ppdm_mpi.federation.sums.chunks import breach_bound, chunks_needed, shuffled_neighbours, shuffles
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths import graphs
@@ -47,9 +48,9 @@ def test_each_chunk_has_its_own_neighbours_and_the_run_states_its_bound():
         terms = Terms(privacy="chunks", breach=breach)
         totals = scheduler.run(lambda site: Federation(site, terms).sum_counts(declare("x"), np.ones(4, int)))
         assert all((total == count).all() for total in totals.values())
-        return heard, statement(scheduler.ledger.entries[0])
+        return heard, [text for text in statement(scheduler.ledger.entries[0]) if "chunks" in text]
 
-    (heard, (_, sentence, _)), (again, _) = run(), run()
+    (heard, (sentence,)), (again, _) = run(), run()
     assert 1 < len({frozenset(sites) for sites in heard.values()}) <= chunks
     assert not heard.keys() & again.keys()
     assert f"{chunks} random chunks" in sentence and f"{breach_bound(graph, chunks):.2g}" in sentence
