@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.harness import VALUES
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import GRAPHS, STEPS, Terms
 from ppdm_mpi.maths.graphs import Graph
@@ -71,7 +72,7 @@ def hypercube_rounds(count: int) -> int:
     """The most messages that one site sends or receives in turn during a short sum."""
     sent: list[Any] = []
     terms = Terms(privacy="none")
-    simulate(count, lambda site: Federation(site, terms).sum_counts("ones", [1]), on_send=sent.append)
+    simulate(count, lambda site: Federation(site, terms).sum_counts(VALUES, [1]), on_send=sent.append)
     # Site 0 sends once a round, except in the round in which it takes a surplus site's part.
     return sum(message.sender == 0 for message in sent) + (count & count - 1 != 0)
 
@@ -108,10 +109,10 @@ def against_paillier(length: int) -> dict[str, float]:
     theirs = time.process_time() - began
 
     async def program(fed: Federation, repeats: int = 200) -> float:
-        np.testing.assert_allclose(await fed.sum("benchmark", parts[fed.site.index]), totals, atol=1e-14)
+        np.testing.assert_allclose(await fed.sum(VALUES, parts[fed.site.index]), totals, atol=1e-14)
         began = time.process_time()
         for _ in range(repeats):
-            await fed.sum("benchmark", parts[fed.site.index])
+            await fed.sum(VALUES, parts[fed.site.index])
         return (time.process_time() - began) / repeats
 
     ours = max(simulate(PARTIES, lambda site: program(Federation(site, Terms()))))

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from benchmarks.harness import VALUES
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import run_sites
 
@@ -38,11 +39,11 @@ async def compare(fed: Federation, length: int, repeats: int) -> dict[str, float
     values = np.random.default_rng(WORLD.rank).uniform(-1, 1, length)
     total = np.empty(length)
     WORLD.Allreduce(values, total)
-    np.testing.assert_allclose(await fed.sum("benchmark", values), total, rtol=0, atol=1e-14)
+    np.testing.assert_allclose(await fed.sum(VALUES, values), total, rtol=0, atol=1e-14)
     contenders = {
         "allreduce": lambda: WORLD.Allreduce(values, total),
-        "masked": lambda: fed.sum("benchmark", values),
-        "masked_with_bound": lambda: fed.sum("benchmark", values, 1.0),
+        "masked": lambda: fed.sum(VALUES, values),
+        "masked_with_bound": lambda: fed.sum(VALUES, values, 1.0),
     }
     seconds = np.array([[await timed(work) for work in contenders.values()] for _ in range(repeats)])
     WORLD.Allreduce(MPI.IN_PLACE, seconds, MPI.MAX)

@@ -14,6 +14,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from ppdm_mpi.federation.releases import Release
+
 ROOT = Path(__file__).parent.parent
 PPDM = (sys.executable, "-m", "ppdm_mpi")
 TIME_LIMIT = 1800
@@ -44,6 +46,8 @@ output = subprocess.check_output(sys.argv[2:], text=True, timeout=float(sys.argv
 seconds, usage = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
 print(json.dumps({"seconds": seconds, "peak_mb": usage.ru_maxrss / 1024, "output": output}))
 """
+
+VALUES = Release("values", "All sites learned the sum of made-up values.")
 
 
 def machine() -> dict[str, Any]:

@@ -27,7 +27,7 @@ import numpy as np
 
 from benchmarks import cost_model, data
 from benchmarks.dictionary import blobs
-from benchmarks.harness import command, machine, timed
+from benchmarks.harness import VALUES, command, machine, timed
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.maths.arrays import Floats
@@ -117,7 +117,7 @@ def repeated_sums(length: int) -> Program:
     async def program(fed: Federation) -> None:
         values = np.ones(length)
         for _ in range(SUMS[length]):
-            await fed.sum("values", values, bound=1)
+            await fed.sum(VALUES, values, bound=1)
 
     return program
 
