@@ -1,0 +1,79 @@
+"""A column's distribution from counts alone, by a histogram that is refined where the rows are.
+
+Each round cuts the crowded cells into equal parts, and asks how many rows lie below each new edge. A cell
+with few rows is never cut, so a lone value is located no better than to its cell. No edge is a row's value.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppdm_mpi.maths.arrays import Floats, Ints
+
+#: The most new edges that a round gives a column.
+EDGES = 192
+#: Moves the first edges off round numbers of deviations, where rounding would decide a value's side.
+_OFF_CENTRE = 0.0371
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Increasing edges, and the rows below each. All rows lie between the first edge and the last."""
+
+    edges: Floats
+    below: Ints
+    #: Cells are cut so as to hold about this many rows each, and are merged until they do.
+    fewest: int
+
+    @classmethod
+    def around(cls, mean: float, deviation: float, all_rows: int, rows: int, min_rows: int) -> Histogram:
+        """One cell for `rows` values out of `all_rows`, none of which is beyond √all_rows deviations."""
+        reach = deviation * (np.sqrt(all_rows) + 1)
+        edges = np.array([mean - reach, mean + reach * (1 + _OFF_CENTRE)])
+        return cls(edges, np.array([0, rows]), max(min_rows, 4, rows // EDGES))
+
+    def cuts(self) -> Floats:
+        """The next round's new edges."""
+        parts = np.diff(self.below) // self.fewest
+        added = np.maximum(parts - 1, 0)
+        cell = np.repeat(np.arange(len(parts)), added)
+        step = np.arange(len(cell)) - np.repeat(added.cumsum() - added, added) + 1
+        return self.edges[cell] + np.diff(self.edges)[cell] * step / parts[cell]
+
+    def refined(self, cuts: Floats, below: Ints) -> Histogram:
+        """With the new edges, less any between two empty cells."""
+        edges, first = np.unique(np.r_[self.edges, cuts], return_index=True)
+        below = np.r_[self.below, below][first]
+        filled = np.diff(below) > 0
+        kept = np.r_[filled, False] | np.r_[False, filled]
+        return Histogram(edges[kept], below[kept], self.fewest)
+
+    def fullest(self) -> tuple[float, float, int]:
+        """The bounds and the rows of the fullest cell."""
+        counts = np.diff(self.below)
+        cell = int(counts.argmax())
+        return self.edges[cell], self.edges[cell + 1], int(counts[cell])
+
+    def groups(self) -> tuple[Floats, Ints]:
+        """The centre and the size of each run of cells with at least `fewest` rows.
+
+        A centre is the middle of the cell that holds the run's median, so a wild value does not move it.
+        """
+        counts, ends, gathered = np.diff(self.below).tolist(), [0], 0
+        for cell, count in enumerate(counts):
+            # A crowded cell is one repeated value, and stands alone.
+            if count >= 2 * self.fewest and gathered >= self.fewest // 2 + 3:
+                ends.append(cell)
+                gathered = 0
+            gathered += count
+            if gathered >= self.fewest:
+                ends.append(cell + 1)
+                gathered = 0
+        if len(ends) == 1 or gathered >= self.fewest // 2 + 3:
+            ends.append(len(counts))
+        ends[-1] = len(counts)
+        totals = self.below[ends]
+        median = np.searchsorted(self.below, (totals[:-1] + totals[1:]) / 2) - 1
+        return self.edges[median] / 2 + self.edges[median + 1] / 2, np.diff(totals)
