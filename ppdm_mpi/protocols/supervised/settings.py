@@ -80,7 +80,7 @@ class Settings(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in changed(self):
-            declaration = declared(Settings)[name]
+            declaration = declared(type(self))[name]
             if declaration.only_for and self.method not in declaration.only_for:
                 raise FederationError(f"{declaration.flag_name} does not apply to --method {self.method}")
         if self.exact and not self.allow_row_sharing:
