@@ -89,7 +89,7 @@ class Audit:
         }
 
     def findings(self) -> list[str]:
-        """The runs' own warnings, the answers to an officer's first questions, and the gaps in the evidence."""
+        """The runs' own warnings, answers to an officer's first questions, and the gaps in the evidence."""
         return [*self.warnings, *self._gravest_kinds(), *self._gaps()]
 
     def _gravest_kinds(self) -> list[str]:

@@ -140,15 +140,16 @@ class _Reader:
             yield entry
             return
         # After a crash, some file systems show the part that was never written as zeros.
-        start = line.strip(b"\0\r\n")
-        if self._line == 1 and not any(start[: len(b)] == b[: len(start)] for b in _FIRST_BYTES):
+        pieces = [piece for piece in _RECORD_START.split(line.strip()) if piece]
+        first = b"".join(pieces[:1]).strip(b"\0")
+        if self._line == 1 and not any(first[: len(b)] == b[: len(first)] for b in _FIRST_BYTES):
             raise self._error("this is not a ppdm ledger")
-        if start and not start.startswith(b"{"):
+        if first and not first.startswith(b"{"):
             raise self._error("the ledger is damaged: the line is no record")
-        pieces = [_parsed(piece) for piece in _RECORD_START.split(line.strip()) if piece]
-        if None in pieces:
+        records = [_parsed(piece) for piece in pieces]
+        if None in records:
             self._ledger.gaps.append(self._line)
-        yield from filter(None, pieces)
+        yield from filter(None, records)
 
     def _sort_of(self, entry: Entry) -> str:
         sort = next((mark for mark in _RECORDS if mark in entry), None)
@@ -173,7 +174,7 @@ class _Reader:
             ledger.site = ledger.site if ledger.runs else entry["site"]
             if entry["site"] != ledger.site or entry["site"] >= entry["sites"]:
                 cause = (
-                    f"a run of site {entry['site']} of {entry['sites']} in the ledger of site {ledger.site}"
+                    f"a run of site {entry['site']} of {entry['sites']} in site {ledger.site}'s ledger"
                 )
                 raise self._error(f"the ledger is damaged: {cause}")
             ledger.runs.append(Run(entry["started"], entry["sites"], entry["settings"]))
