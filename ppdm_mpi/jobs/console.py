@@ -21,6 +21,11 @@ def print_warning(text: str) -> None:
     sys.stderr.write(f"Warning: {text}\n")
 
 
+def print_notice(text: str) -> None:
+    """For what the user must see even with --quiet, such as whom a site is waiting for."""
+    sys.stderr.write(f"{text}\n")
+
+
 def without_repeats(warn: Callable[[str], None]) -> Callable[[str], None]:
     """Pass each warning on once, and stop before a thousand sites fill the screen."""
     seen: set[str] = set()
@@ -58,6 +63,4 @@ def showing_progress(current: Callable[[], Site | None], layout: str | None = No
         thread.join()
 
 
-@functools.cache
-def _print_once(text: str) -> None:
-    sys.stderr.write(f"{text}\n")
+_print_once = functools.cache(print_notice)

@@ -6,15 +6,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
+from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.terms import GRAPHS, Terms
 from ppdm_mpi.jobs.console import print_warning
 from ppdm_mpi.jobs.edges import read_edges
 from ppdm_mpi.network.message import Message
+from ppdm_mpi.network.mpi.deadline import LEAST_PATIENCE
 from ppdm_mpi.network.watchdog import TIMEOUT
 from ppdm_mpi.options import Number, Switch, Text, Whole, option
 from ppdm_mpi.storage.atomic import PathLike
 
 _PRIVACY = "Privacy and sums"
+_APART = "Sites in different institutions"
+#: Seconds that a site waits for the others to join a broker, unless the user says otherwise.
+_WAIT = 1800.0
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class RunOptions(Terms):
     )
     timeout: float = option(
         TIMEOUT,
-        "End the job if a rank gives no sign of life for this long",
+        "End the job if a rank or site gives no sign of life for this long",
         Number(),
         "SECONDS",
         section="Running",
@@ -60,6 +65,55 @@ class RunOptions(Terms):
         Switch(),
         section=_PRIVACY,
     )
+    broker: str | None = option(
+        None,
+        "Join the other sites through this MQTT broker (mqtts://, wss:// or mqtt://), naming only this "
+        "site's file. A password comes from PPDM_BROKER_PASSWORD or PPDM_BROKER_PASSWORD_FILE",
+        Text(),
+        "URL",
+        section=_APART,
+    )
+    roster: PathLike | None = option(
+        None,
+        "The study's sites, from `ppdm roster`. It encrypts MPI runs too",
+        Text(),
+        "FILE",
+        section=_APART,
+    )
+    key: PathLike | None = option(
+        None,
+        "This site's secret key, from `ppdm keygen`. Under MPI, also a folder with every hosted site's",
+        Text(),
+        "FILE",
+        section=_APART,
+    )
+    ca: PathLike | None = option(
+        None, "Trust these certificates for the broker, and not the system's", Text(), "FILE", section=_APART
+    )
+    wait: float | None = option(
+        None,
+        f"Wait this long for the others to join the broker (default: {_WAIT:g}, or a --timeout below "
+        f"{TIMEOUT:g})",
+        Number(),
+        "SECONDS",
+        section=_APART,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        needs = {"broker": ("roster", "key"), "roster": ("key",), "key": ("roster",)}
+        for name, others in (needs | {"ca": ("broker",), "wait": ("broker",)}).items():
+            absent = [f"--{other}" for other in others if getattr(self, other) is None]
+            if getattr(self, name) is not None and absent:
+                raise FederationError(f"--{name} needs {' and '.join(absent)}")
+        if self.broker is not None and self.comm is not None:
+            raise FederationError("give --broker or a communicator, not both")
+
+    @property
+    def patience(self) -> float:
+        """The seconds to wait for the other sites to join. A slow start is not a stall."""
+        unasked = max(self.timeout, LEAST_PATIENCE if self.timeout < TIMEOUT else _WAIT)
+        return unasked if self.wait is None else self.wait
 
     def terms(self, count: int) -> Terms:
         """The terms for `count` sites. A graph that is not one of the built-in names is a file of edges."""

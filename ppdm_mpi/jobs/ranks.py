@@ -13,22 +13,21 @@ from typing import Any
 from ppdm_mpi import __version__
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.consent import SETTINGS, refuse_differences
-from ppdm_mpi.jobs.sources import Sources
 from ppdm_mpi.network.ledger import Ledger
-from ppdm_mpi.network.message import Message
+from ppdm_mpi.network.message import SEALED, Message
 from ppdm_mpi.network.transport import Transport
 
 _OWN_FILES = "To give each rank a file of its own, add --site I --sites N to each"
 
 
 def compare_ranks(
-    transport: Transport, ledger: Ledger, settings: Mapping[str, Any], sources: Sources | None
+    transport: Transport, ledger: Ledger, settings: Mapping[str, Any], files: str | None
 ) -> list[Message]:
-    """Raise if this rank differs from rank 0. Returns the sites' messages that arrived meanwhile."""
-    if sources and sources.site is not None:
-        _check_place(transport, sources.site, sources.count)
+    """Raise if this rank differs from rank 0. Returns the sites' messages that arrived meanwhile.
+
+    `files` is a digest of the files' names, or None if each rank names its own.
+    """
     own = json.loads(json.dumps({"version of ppdm": __version__, **settings}))
-    files = sources and sources.fingerprint
     if transport.rank == 0:
         for rank in range(1, transport.size):
             ledger.signal(SETTINGS.topic, rank, len(json.dumps([own, files])))
@@ -37,6 +36,8 @@ def compare_ranks(
     arrived: list[Message] = []
     while not (from_zero := [message for message in arrived if message.sender == 0]):
         arrived += transport.receive(True)
+    if from_zero[0].topic == SEALED:
+        raise InputError(f"rank 0 has a roster, and rank {transport.rank} none. Give all --roster and --key")
     first, first_files = from_zero[0].header
     try:
         if files != first_files:
@@ -48,16 +49,3 @@ def compare_ranks(
         error.site = transport.rank if transport.rank < settings["sites"] else None
         raise
     return [message for message in arrived if message is not from_zero[0]]
-
-
-def _check_place(transport: Transport, site: int, count: int) -> None:
-    if transport.size != count:
-        raise InputError(
-            f"--site needs one process for each of the {count} sites, and there "
-            f"{'is one' if transport.size == 1 else f'are {transport.size}'}. Start them together, as in "
-            "`mpiexec -n 1 ppdm ... --site 0 : -n 1 ppdm ... --site 1`"
-        )
-    if transport.rank != site:
-        raise InputError(
-            f"rank {transport.rank} was given --site {site}. Give each site's number to one process only"
-        )

@@ -1,4 +1,4 @@
-"""Runs one program at every site, under a launcher or in one process, and ends it on all ranks together."""
+"""Runs one program at every site, in this process or with others, and ends it in all of them together."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from ppdm_mpi.federation.consent import DryRun
 from ppdm_mpi.federation.resuming import agree_on_resume_point
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.statement import statement
+from ppdm_mpi.jobs.connecting import SEEN_BY_BROKER, asked_to_stop, connect
 from ppdm_mpi.jobs.console import showing_progress, without_repeats
 from ppdm_mpi.jobs.options import RunOptions
+from ppdm_mpi.jobs.outputs import Guard
+from ppdm_mpi.jobs.places import Place, find_place
 from ppdm_mpi.jobs.policies import read_policy
 from ppdm_mpi.jobs.ranks import compare_ranks
 from ppdm_mpi.jobs.sources import Sources
 from ppdm_mpi.maths.threads import core_share, use_threads
-from ppdm_mpi.network import stop
 from ppdm_mpi.network.ledger import Ledger
-from ppdm_mpi.network.mpi import meeting
 from ppdm_mpi.network.scheduler import Scheduler
 from ppdm_mpi.network.site import Site
-from ppdm_mpi.network.transport import Alone, Connection, Traffic, Transport
-from ppdm_mpi.network.watchdog import StallWatchdog, Whereabouts
+from ppdm_mpi.network.transport import Traffic, Transport
 from ppdm_mpi.storage.checkpoints import FolderCheckpoint
 
 T = TypeVar("T")
@@ -39,11 +39,15 @@ class Outcome(Generic[T]):
     #: What this rank's first site says that the run revealed.
     disclosure: list[str]
     traffic: Traffic = field(default_factory=Traffic)
+    #: Whether this rank prints and writes the result: that of site 0 does, and over a broker every one.
+    leads: bool = True
+    #: The number of sites. With a roster it is not the number of files.
+    sites: int = 1
 
     @property
-    def leads(self) -> bool:
-        """Whether this rank hosts site 0, and so prints the results."""
-        return 0 in self.results
+    def result(self) -> T:
+        """The result of this rank's first site."""
+        return self.results[min(self.results)]
 
 
 def run_sites(
@@ -54,7 +58,7 @@ def run_sites(
     `sites` is their number, or their files. A dry run ends by raising `DryRun`.
     """
     options = options or RunOptions()
-    count, sources = (sites.count, sites) if isinstance(sites, Sources) else (sites, None)
+    place = find_place(sites, options)
     ledger = Ledger(options.ledger)
     warn = without_repeats(options.on_warning)
     scheduler: Scheduler | None = None
@@ -62,15 +66,17 @@ def run_sites(
     def whereabouts() -> tuple[int | None, str]:
         return scheduler.whereabouts() if scheduler else (None, "starting")
 
-    connection = _connect(count, options, ledger, whereabouts)
+    connection = connect(place, options, ledger, whereabouts)
     transport = connection.transport
+    leads = transport.rank == 0 or connection.company.separate
     scheduler = Scheduler(
-        count,
+        place.count,
         transport,
         ledger,
         on_warning=warn,
         on_send=options.on_send,
-        must_stop=lambda: options.checkpoint is not None and stop.requested(),
+        must_stop=lambda: asked_to_stop(options),
+        company=connection.company,
     )
     results: dict[int, Any] = {}
     failure = None
@@ -78,10 +84,10 @@ def run_sites(
         with ExitStack() as stack:
             threads = options.threads or core_share(connection.ranks_on_my_cores)
             stack.enter_context(use_threads(threads))
-            if not options.quiet and 0 in scheduler.sites:
+            if leads and not options.quiet:
                 layout = connection.description and f"{connection.description}, threads each: {threads}"
                 stack.enter_context(showing_progress(lambda: scheduler.current, layout))
-            results = _run_hosted(scheduler, transport, count, sources, program, options)
+            results = _run_hosted(scheduler, transport, place, program, options)
     except (Exception, KeyboardInterrupt, SystemExit) as error:
         if transport.size == 1 and not isinstance(error, Exception):
             transport.finish(None, whereabouts()[1])
@@ -94,37 +100,31 @@ def run_sites(
         raise failure
     for result in results.values():
         if isinstance(result, DryRun):
-            raise DryRun(result.review, leads=0 in results)
+            raise DryRun(result.review, leads)
     seconds = {phase: spent for phase, spent in scheduler.seconds.items() if phase != "starting"}
     disclosure = statement(ledger.entries[min(results, default=0)])
-    return Outcome(results, seconds, disclosure, connection.traffic)
-
-
-def _connect(count: int, options: RunOptions, ledger: Ledger, whereabouts: Whereabouts) -> Connection:
-    if options.alone:
-        return Connection(Alone())
-    ranks = meeting.connect(options.comm, ledger, options.timeout, count, whereabouts, options.on_warning)
-    # With no other ranks to free, a stall is no reason to end someone's script or notebook.
-    return ranks or Connection(
-        Alone(StallWatchdog(options.timeout, whereabouts) if stop.listening() else None)
-    )
+    return Outcome(results, seconds, disclosure, connection.traffic, leads, place.count)
 
 
 def _run_hosted(
     scheduler: Scheduler,
     transport: Transport,
-    count: int,
-    sources: Sources | None,
+    place: Place,
     program: Callable[[Federation], Awaitable[T]],
     options: RunOptions,
 ) -> dict[int, T | DryRun]:
+    count = place.count
     terms = options.terms(count)
     terms.check(count)
     settings = {"sites": count, **asdict(terms)}
-    scheduler.ledger.begin(list(scheduler.sites), count, settings)
     folder = None if options.dry_run else options.checkpoint
+    for index in scheduler.sites:
+        Guard.run_folders(index, options.ledger, options.checkpoint)
+    # A checkpoint is not tied to the roster, so that a run can resume with new keys or another transport.
+    study = {"roster": place.roster.fingerprint, "names": place.roster.names} if place.roster else {}
+    scheduler.ledger.begin(list(scheduler.sites), count, settings | study)
     alike = {**settings, "dry_run": options.dry_run, "use of a checkpoint": folder is not None}
-    for message in compare_ranks(transport, scheduler.ledger, alike, sources):
+    for message in compare_ranks(transport, scheduler.ledger, alike, place.files):
         scheduler.sites[message.to].deliver(message)
     checkpoints = []
 
@@ -132,6 +132,8 @@ def _run_hosted(
         policy = read_policy(options.policy_file, site.index)
         checkpoint = None if folder is None else FolderCheckpoint(folder, site.index, settings)
         fed = Federation(site, terms, checkpoint, policy, options.dry_run)
+        if options.broker is not None:
+            fed.door.record(SEEN_BY_BROKER)
         if checkpoint:
             checkpoints.append(checkpoint)
             site.on_enter = checkpoint.note_phase

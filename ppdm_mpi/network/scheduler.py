@@ -8,10 +8,10 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, TypeVar
 
-from ppdm_mpi.errors import FederationError, InputError, PeerFailed, PpdmError, Stopped, explained
+from ppdm_mpi.errors import FederationError, PeerFailed, PpdmError, Stopped, explained
 from ppdm_mpi.network.ledger import Ledger
-from ppdm_mpi.network.message import SEALED, Message
-from ppdm_mpi.network.site import Setting, Site
+from ppdm_mpi.network.message import Message
+from ppdm_mpi.network.site import Company, Site
 from ppdm_mpi.network.transport import Alone, Transport
 
 T = TypeVar("T")
@@ -34,9 +34,9 @@ class Scheduler:
         on_send: Callable[[Message], None] | None = None,
         must_stop: Callable[[], bool] = lambda: False,
         shuffle: int | None = None,
-        setting: Setting | None = None,
+        company: Company | None = None,
     ) -> None:
-        self.setting = setting or Setting()
+        self.company = company or Company()
         self._transport = transport or Alone()
         hosted = range(self._transport.rank, count, self._transport.size)
         self.sites = {index: Site(index, count, self) for index in hosted}
@@ -123,8 +123,6 @@ class Scheduler:
         if self._must_stop():
             raise Stopped()
         for message in self._transport.receive(wait):
-            if message.topic == SEALED:
-                raise InputError(f"site {message.sender} has a roster. Give every rank --roster and --key")
             if self.sites[message.to].deliver(message):
                 self._ready.append(self.sites[message.to])
         self._attended = time.perf_counter()
@@ -152,8 +150,8 @@ def simulate(
     on_send: Callable[[Message], None] | None = None,
     on_warning: Callable[[str], None] = lambda text: None,
     shuffle: int | None = None,
-    setting: Setting | None = None,
+    company: Company | None = None,
 ) -> list[T]:
     """Run all `count` sites in this process. `shuffle` seeds a random order of steps."""
-    scheduler = Scheduler(count, on_send=on_send, on_warning=on_warning, shuffle=shuffle, setting=setting)
+    scheduler = Scheduler(count, on_send=on_send, on_warning=on_warning, shuffle=shuffle, company=company)
     return list(scheduler.run(program).values())

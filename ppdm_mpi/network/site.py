@@ -16,12 +16,11 @@ from ppdm_mpi.network.message import KINDS, Message, frozen
 T = TypeVar("T")
 
 
-class Setting(NamedTuple):
-    """What the sites are to each other. No model may depend on it."""
+class Company(NamedTuple):
+    """What the sites are to each other. `Site` explains the fields. No model may depend on them."""
 
-    #: The sites' names, if they have a roster. Their messages are then encrypted and authenticated.
     names: tuple[str, ...] | None = None
-    #: Whether each site runs a command of its own, for a user of its own.
+    authenticated: bool = False
     separate: bool = False
 
 
@@ -31,7 +30,7 @@ class Host(Protocol):
     ledger: Ledger
     on_warning: Callable[[str], None]
     memo: dict[Hashable, Any]
-    setting: Setting
+    company: Company
 
     @property
     def sites(self) -> Mapping[int, Site]: ...
@@ -67,17 +66,17 @@ class Site:
     @property
     def names(self) -> tuple[str, ...] | None:
         """Every site's name on the roster, if there is one."""
-        return self._scheduler.setting.names
+        return self._scheduler.company.names
 
     @property
     def authenticated(self) -> bool:
         """Whether only a message's recipient can read it, and can be sure of its sender."""
-        return self.names is not None
+        return self._scheduler.company.authenticated
 
     @property
     def separate(self) -> bool:
         """Whether each site has a user of its own, who must be given the result and the warnings."""
-        return self._scheduler.setting.separate
+        return self._scheduler.company.separate
 
     def send(self, to: int, topic: str, kind: str, *arrays: NDArray[Any], header: Any = None) -> None:
         """Write the ledger, then post the message without waiting.

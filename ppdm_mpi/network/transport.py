@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ppdm_mpi.errors import PpdmError
 from ppdm_mpi.network.message import Message
-from ppdm_mpi.network.site import Setting
+from ppdm_mpi.network.site import Company
 from ppdm_mpi.network.watchdog import StallWatchdog
 
 
@@ -45,7 +45,7 @@ class Traffic:
 
 @dataclass
 class Connection:
-    """A transport, and what was found out in setting it up."""
+    """A transport, and what was found out in company it up."""
 
     transport: Transport
     #: What the run is on, for people to read, such as "4 ranks of MPICH 4.3".
@@ -53,7 +53,7 @@ class Connection:
     #: How many ranks, this one included, compete for this one's cores.
     ranks_on_my_cores: int = 1
     traffic: Traffic = field(default_factory=Traffic)
-    setting: Setting = field(default_factory=Setting)
+    company: Company = field(default_factory=Company)
 
 
 class Alone:

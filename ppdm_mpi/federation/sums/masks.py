@@ -5,19 +5,22 @@ s_ij is an AES-128-CTR stream under a key that i and j derive by X25519 and HKDF
 every run, and no word of a stream is used twice.
 
 Only public keys are sent. Sites that pool what they saw learn the sum of the other sites' words and no
-more, as long as those other sites stay connected through their partners. The keys are not authenticated,
-so this holds against readers of the wire and not against writers.
+more, as long as those other sites stay connected through their partners. Without a roster, site 0 hands
+out the keys and nothing authenticates them, so this holds against readers of the wire and not against
+writers. With a roster, each key comes from its owner over their authenticated session.
 """
 
 from __future__ import annotations
 
 import os
+from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from numpy.typing import NDArray
 
 from ppdm_mpi.federation.sums.tree import Tree
 from ppdm_mpi.maths.arrays import Words
@@ -55,6 +58,20 @@ def describe_masks(count: int) -> str:
     return f"{start}. A site's part stays hidden even if up to {colluders} of the {count} sites collude."
 
 
+async def _exchange_keys(tree: Tree, own: NDArray[np.uint8]) -> Any:
+    """The public keys of this site and of its partners, indexed by site."""
+    site = tree.site
+    if not site.authenticated:
+        gathered = await tree.gather("public keys", own, "public")
+        return await tree.broadcast("public keys", gathered and np.stack(gathered), "public")
+    keys, partners = {site.index: own}, mask_partners(site.index, site.count)
+    for other in partners:
+        site.send(other, "public keys", "public", own)
+    for other in partners:
+        (keys[other],) = (await site.receive(other, "public keys")).arrays
+    return keys
+
+
 class Masks:
     """One site's running mask. All sites must apply theirs to vectors of the same lengths, in one order."""
 
@@ -67,8 +84,7 @@ class Masks:
         index, count = tree.site.index, tree.site.count
         secret = X25519PrivateKey.generate()
         own = np.frombuffer(secret.public_key().public_bytes_raw(), np.uint8)
-        gathered = await tree.gather("public keys", own, "public")
-        keys = await tree.broadcast("public keys", gathered and np.stack(gathered), "public")
+        keys = await _exchange_keys(tree, own)
         streams: list[tuple[np.ufunc, CipherContext]] = []
         for other in mask_partners(index, count):
             shared = secret.exchange(X25519PublicKey.from_public_bytes(keys[other].tobytes()))

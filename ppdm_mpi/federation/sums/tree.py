@@ -1,6 +1,7 @@
 """Gather and broadcast along a spanning tree of the graph in use.
 
-Values travel in the clear: every site on the path to or from site 0 can read them.
+Every site on the path to or from site 0 can read the values. So sites with a roster use a star instead, in
+which no site relays another's.
 """
 
 from __future__ import annotations
@@ -25,13 +26,22 @@ class Tree:
     @classmethod
     def binomial(cls, site: Site) -> Tree:
         """The hypercube's tree: a site's parent is its index without the highest bit."""
+        if site.authenticated:
+            return cls.star(site)
         index, bits = site.index, site.index.bit_length()
         children = (index + (1 << bit) for bit in range(bits, site.count.bit_length()))
         parent = index - (1 << bits - 1) if index else None
         return cls(site, parent, tuple(child for child in children if child < site.count))
 
     @classmethod
+    def star(cls, site: Site) -> Tree:
+        """Every site talks to site 0 directly."""
+        return cls(site, 0, ()) if site.index else cls(site, None, tuple(range(1, site.count)))
+
+    @classmethod
     def spanning(cls, site: Site, graph: Graph, parents: dict[int, int | None]) -> Tree:
+        if site.authenticated:
+            return cls.star(site)
         children = tuple(other for other in graph.neighbours[site.index] if parents[other] == site.index)
         return cls(site, parents[site.index], children)
 

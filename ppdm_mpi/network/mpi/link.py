@@ -13,6 +13,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ppdm_mpi.errors import PeerFailed, Stopped
 from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.message import Bytes, Message, decode, encode
@@ -41,21 +43,21 @@ class Notice(NamedTuple):
 
 
 class Link:
-    """All ranks of the communicator make their links together."""
+    """All ranks of the communicator make their links together. This one asks for the rank `wanted`."""
 
-    def __init__(self, communicator: Any, ledger: Ledger, hosts_sites: bool) -> None:
+    def __init__(self, communicator: Any, ledger: Ledger, sites: int, wanted: int | None = None) -> None:
         self._mpi = world.mpi()
         # Ranks may arrive minutes apart, and a blocking barrier would spin on a core that a late one needs.
         meeting, began = communicator.Ibarrier(), time.perf_counter()
         while not any(meeting.Test() for _ in range(4)):
             time.sleep(_pause(time.perf_counter() - began))
-        self._comm = communicator.Dup()
+        self._comm = _reordered(communicator, wanted)
         # Signs of life have a communicator of their own, so that the watchdog's thread shares no queue.
-        self._heartbeat_comm = communicator.Dup()
-        self.rank: int = communicator.rank
+        self._heartbeat_comm = self._comm.Dup()
+        self.rank: int = self._comm.rank
         self.size: int = communicator.size
         #: How many ranks of this node, as busy as this one, may run on its cores.
-        self.ranks_on_my_cores = self._count_ranks_on_my_cores(hosts_sites)
+        self.ranks_on_my_cores = self._count_ranks_on_my_cores(busy=self.rank < sites)
         self.traffic = Traffic()
         self.notices: list[Notice] = []
         #: When this rank last looked for messages, and since when it has had nothing else to do.
@@ -206,6 +208,17 @@ class Link:
             waited = time.perf_counter() - began
         self.traffic.message_seconds += moving
         self.traffic.waiting_seconds += waited - moving
+
+
+def _reordered(communicator: Any, wanted: int | None) -> Any:
+    """A copy in which every rank has the number that it asked for. If wishes clash, none is granted."""
+    wishes = np.empty(communicator.size, np.int64)
+    communicator.Allgather(np.array([-1 if wanted is None else wanted], np.int64), wishes)
+    free = np.setdiff1d(np.arange(communicator.size), wishes)
+    if free.size != np.count_nonzero(wishes < 0):
+        return communicator.Dup()
+    wishes[wishes < 0] = free
+    return communicator.Split(0, int(wishes[communicator.rank]))
 
 
 def _pause(waited: float) -> float:

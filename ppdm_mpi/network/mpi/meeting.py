@@ -31,11 +31,15 @@ def connect(
     ledger: Ledger,
     timeout: float,
     sites: int,
+    site: int | None,
     whereabouts: Whereabouts,
     warn: Callable[[str], None],
 ) -> Connection | None:
-    """Meet the other ranks of `comm`, by default the launcher's world, for a run. None if there are none."""
-    link = _meet(comm, ledger, timeout, sites)
+    """Meet the other ranks of `comm`, by default the launcher's world, for a run. None if there are none.
+
+    A process that must be a certain `site` gets that rank in the transport, whatever its rank in `comm`.
+    """
+    link = _meet(comm, ledger, timeout, sites, site)
     if link is None:
         return None
     if link.rank == 0 and not link.allows_threads:
@@ -53,7 +57,7 @@ def end_command(failure: PpdmError | None) -> PpdmError | None:
         return None
     timeout, sites = _last_run or (_WAIT_AFTER_EARLY_FAILURE, 0)
     try:
-        link = _meet(None, Ledger(), timeout, sites, failure)
+        link = _meet(None, Ledger(), timeout, sites, failure=failure)
     except Exception as error:
         # The ranks cannot meet, and this one's own error is still the one to report.
         cannot_meet = explained(error, "meeting the other ranks")
@@ -74,7 +78,12 @@ def leave(status: int) -> None:
 
 
 def _meet(
-    comm: Any, ledger: Ledger, timeout: float, sites: int, failure: PpdmError | None = None
+    comm: Any,
+    ledger: Ledger,
+    timeout: float,
+    sites: int,
+    site: int | None = None,
+    failure: PpdmError | None = None,
 ) -> Link | None:
     """If the others never come, the process ends with `failure`, or else with the news that they did not."""
     global _last_run
@@ -89,4 +98,4 @@ def _meet(
     if comm is None or comm.size == 1:
         return None
     with deadline(timeout, phase, sites, end):
-        return Link(comm, ledger, hosts_sites=comm.rank < sites)
+        return Link(comm, ledger, sites, site)

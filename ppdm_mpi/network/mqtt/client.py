@@ -128,6 +128,6 @@ class Client:
 
 def _send_without_delay(client: Any, data: Any, connection: Any) -> None:
     """Turn off Nagle's algorithm, which would hold back a small packet for a whole round trip."""
-    # paho's wrapper for WebSockets has no `setsockopt`, so the option is set through a copy of the descriptor.
+    # paho's wrapper for WebSockets has no `setsockopt`, so a copy of the descriptor is used.
     with suppress(OSError), socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as copy:
         copy.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
