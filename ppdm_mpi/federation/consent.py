@@ -1,26 +1,34 @@
 """Before any statistic leaves: do all sites run the same task, and does every site's policy allow it?
 
 Site 0 sends its settings to all sites, and each compares its own. Each then sends site 0 its policy's limits,
-and site 0 tells all what follows from them. Nothing here depends on rows, with one exception: if the plan has
-a release that rests on one site's rows, a site says whether it has fewer than its policy asks for.
+with what it has spent of `max_epsilon`, and site 0 tells all what follows from them. Nothing here depends on
+rows, with one exception: if the plan has a release that rests on one site's rows, a site says whether it has
+fewer than its policy asks for.
 """
 
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.budget import Budget
 from ppdm_mpi.federation.policy import Policy
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
+from ppdm_mpi.maths.privacy.accounting import DELTA, epsilon_of, rho_of
 
 _SENTENCE = "The sites compared their settings and versions, and site 0 learned their policies' limits."
 SETTINGS = Release("settings", _SENTENCE, "public", rows="none")
 CONSENT = Release("consent", _SENTENCE, "public", rows="none")
+
+#: The tasks that take --epsilon, and what they release then.
+_PRIVATE_TASKS = ("train", "stats")
+_ANY_NOISY_SUM = Release("noisy sum", "", sensitivity=1.0)
 
 
 class Refusal(NamedTuple):
@@ -89,9 +97,12 @@ class DryRun(Exception):
         self.leads = leads
 
 
-async def consent(fed: Federation, plan: Plan, rows: int) -> None:
+async def consent(
+    fed: Federation, plan: Plan, rows: int, rho: float = 0.0, account: str | None = None
+) -> None:
     """Open the door for `plan`, or raise at all sites. `rows` is this site's number of rows.
 
+    A run with noise spends `rho`, some of which it may have spent before under `account`, if it resumes.
     A task that is part of a larger one, whose plan covers it, asks nothing again.
     """
     door = fed.door
@@ -100,11 +111,12 @@ async def consent(fed: Federation, plan: Plan, rows: int) -> None:
     fed.site.enter("agreeing on the plan")
     # A site that may send nothing at all must say so to its own user.
     door.check(CONSENT)
+    door.set_budget(rho, account)
     own = json.loads(json.dumps({"task": plan.task, **plan.settings}))
     refuse_differences(own, await fed.broadcast(SETTINGS, own), "site 0")
     door.too_small = rows < door.policy.min_rows and any(each.rows == "site" for each in plan.releases)
     answers = await fed.gather(
-        CONSENT, None if door.policy == Policy() else [asdict(door.policy), door.too_small]
+        CONSENT, None if door.policy == Policy() else [asdict(door.policy), door.too_small, door.budget]
     )
     refusals, remedy = await fed.broadcast(CONSENT, answers and _judge(plan, fed.terms, answers))
     plan = replace(plan, releases=list({each.key: each for each in plan.releases}.values()))
@@ -130,24 +142,54 @@ def refuse_differences(own: Mapping[str, Any], first: Mapping[str, Any], whose: 
             )
 
 
-def _judge(plan: Plan, terms: Terms, answers: Sequence[Any]) -> tuple[list[Refusal], str | None]:
-    """Site 0's verdict on the plan: the refusals, and the nearest run without any."""
-    policies = {site: (Policy(**answer[0]), answer[1]) for site, answer in enumerate(answers) if answer}
+class _Answer(NamedTuple):
+    policy: Policy
+    too_small: bool
+    budget: Budget
 
-    def refusals(releases: Sequence[Release], terms: Terms) -> list[Refusal]:
+
+def _judge(plan: Plan, terms: Terms, sent: Sequence[Any]) -> tuple[list[Refusal], str | None]:
+    """Site 0's verdict on the plan: the refusals, and the nearest run without any."""
+    answers = {
+        site: _Answer(Policy(**answer[0]), answer[1], Budget(*answer[2]))
+        for site, answer in enumerate(sent)
+        if answer
+    }
+
+    def refusals(releases: Sequence[Release], terms: Terms, rho: float | None = None) -> list[Refusal]:
         return [
             Refusal(site, *release.key, reason)
             for release in releases
-            for site, (policy, too_small) in policies.items()
-            if (reason := policy.objection(release, terms, len(answers), too_small))
+            for site, (policy, too_small, budget) in answers.items()
+            for asked in [budget if rho is None else budget._replace(rho=rho)]
+            if (reason := policy.objection(release, terms, len(sent), too_small, asked))
         ]
 
-    min_rows = max([terms.min_rows, *(policy.min_rows for policy, _ in policies.values())])
+    found = refusals(plan.releases, terms)
+    min_rows = max([terms.min_rows, *(answer.policy.min_rows for answer in answers.values())])
     more_rows = f"--min-rows {min_rows}" if min_rows > terms.min_rows else ""
     for flags, releases in {"": plan.releases, **plan.alternatives}.items():
         for privacy in dict.fromkeys([terms.privacy, "masks"]):
             needed = [release for release in releases if not release.optional]
             if not refusals(needed, replace(terms, privacy=privacy, min_rows=min_rows)):
                 changes = (flags, "--privacy masks" * (privacy != terms.privacy), more_rows)
-                return refusals(plan.releases, terms), " ".join(filter(None, changes)) or None
-    return refusals(plan.releases, terms), None
+                return found, " ".join(filter(None, changes)) or None
+    epsilon = _epsilon_left(list(answers.values()))
+    if epsilon and plan.task in _PRIVATE_TASKS:
+        masked = replace(terms, privacy="masks")
+        if not refusals([CONSENT, _ANY_NOISY_SUM], masked, rho_of(epsilon)):
+            noisy = any(answer.budget.rho for answer in answers.values())
+            rest = f" --delta {DELTA:g}" if noisy else " with --schema, and default settings otherwise"
+            return found, f"--epsilon {epsilon:g}{rest}"
+    return found, None
+
+
+def _epsilon_left(answers: Sequence[_Answer]) -> float:
+    """The largest ε, in hundredths, that every site with a `max_epsilon` can still afford."""
+    left = [
+        rho_of(policy.max_epsilon) - budget.spent
+        for policy, _, budget in answers
+        if policy.max_epsilon is not None
+    ]
+    epsilon = epsilon_of(max(min(left, default=0.0), 0.0))
+    return math.floor(100 * epsilon + 1e-4) / 100

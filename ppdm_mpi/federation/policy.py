@@ -7,8 +7,10 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.federation.budget import Budget
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.terms import Terms
+from ppdm_mpi.maths.privacy.accounting import DELTA, epsilon_of
 from ppdm_mpi.network.message import KINDS
 
 VERSION = 1
@@ -24,17 +26,25 @@ class Policy:
     min_rows: int = 1
     #: The fewest sites among which its part of a total is hidden.
     min_sites: int = 1
-    #: The most that it spends under differential privacy. With it, no run without noise is allowed.
+    #: The most that all runs in its ledger may spend together. With it, no run without noise is allowed.
     max_epsilon: float | None = None
 
-    def objection(self, release: Release, terms: Terms, sites: int, too_small: bool) -> str | None:
+    def objection(
+        self, release: Release, terms: Terms, sites: int, too_small: bool, budget: Budget
+    ) -> str | None:
         """Why the release is forbidden, if it is. `too_small`: the site has fewer rows than `min_rows`."""
         if (kind := release.kind_under(terms.privacy)) not in self.allow:
             return f"it is of the kind {kind!r}, and the policy allows only {', '.join(self.allow)}"
         if release.data_free:
             return None
         if self.max_epsilon is not None:
-            return "it has no noise, and the policy's max_epsilon allows only runs with --epsilon"
+            if not (budget.rho and release.sensitivity):
+                return "it has no noise, and the policy's max_epsilon allows only runs with --epsilon"
+            if (total := epsilon_of(budget.spent + budget.rho)) > self.max_epsilon:
+                return (
+                    f"the site has spent ε = {epsilon_of(budget.spent):.3g}, this run would bring that to "
+                    f"{total:.3g} (at δ = {DELTA:g}), and the policy's max_epsilon is {self.max_epsilon:g}"
+                )
         if sites < self.min_sites:
             return f"the policy asks for at least {self.min_sites} sites, and this run has {sites}"
         if kind == "rows" and self.min_rows > 1:

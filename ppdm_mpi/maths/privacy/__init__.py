@@ -1,0 +1,1 @@
+"""The arithmetic of differential privacy: accounting, exact noise, bounded sums, and the private model."""

@@ -1,0 +1,150 @@
+"""A site's rows in the encoding that the schema file fixes. Nothing is negotiated.
+
+No row may decide whether a run fails, or what it prints. So a cell that does not fit the schema is a gap, a
+row without a usable label is left out, and neither is reported. Only the header can be refused.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppdm_mpi.data.cells import listing
+from ppdm_mpi.data.matching import ColumnPlan, find_column, locate, plan_columns
+from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.schema import Column, Schema, indicators
+from ppdm_mpi.data.table import TARGET, Header, Table
+from ppdm_mpi.data.vocabulary import Vocabulary
+from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths.arrays import Floats, Ints
+
+HEADER = Release("header", "Site 0 sent all sites its column names.", "public", rows="none")
+
+_DRAFT = "`ppdm schema FILE -o study.json` drafts one for you to review"
+_UNBOUNDED = (-np.inf, np.inf)
+
+
+@dataclass(frozen=True)
+class PrivateRows:
+    #: Its `fill` values are not yet known.
+    schema: Schema
+    #: (n, columns): a number or a category's code, and NaN for a gap.
+    cells: Floats
+    #: (n,): the class, which is 0 in all rows if there are no classes, and -1 where the label is unusable.
+    codes: Ints
+    #: (n,): the label as a number, for regression.
+    numbers: Floats | None
+    #: The public limits of each column and, last, of the label.
+    bounds: Floats
+
+    @property
+    def numeric(self) -> list[int]:
+        """The places of the columns that hold numbers."""
+        return [j for j, column in enumerate(self.schema.columns) if column.categories is None]
+
+    def labelled(self) -> PrivateRows:
+        kept = self.codes >= 0
+        numbers = None if self.numbers is None else self.numbers[kept]
+        return replace(self, cells=self.cells[kept], codes=self.codes[kept], numbers=numbers)
+
+    def features(self) -> Floats:
+        """The matrix that `Schema.encode` gives, with its gaps."""
+        parts = []
+        for column, cells in zip(self.schema.columns, self.cells.T[:, :, None], strict=True):
+            if column.categories is not None:
+                levels = np.arange(len(column.categories.levels))
+                cells = np.where(np.isnan(cells), np.nan, cells == levels[indicators(len(levels))])
+            parts.append(cells)
+        return np.hstack(parts)
+
+
+def check_schema(options: ColumnOptions, labelled: bool = True) -> None:
+    """Refuse column options that leave anything to be learned from the rows."""
+    declared = options.declared
+    if not declared.columns:
+        raise FederationError(
+            f"--epsilon needs --schema, with a file that lists the columns, their categories and the classes: "
+            f"whatever is taken from the rows could give one away. {_DRAFT}"
+        )
+    unlisted = [name for name, kind in declared.columns.items() if kind == "category"]
+    unlisted += [
+        str(name)
+        for name in options.categorical
+        if not isinstance(declared.columns.get(str(name)), Vocabulary)
+    ]
+    if unlisted:
+        raise FederationError(
+            f"with --epsilon, the schema file must list the categories of {listing(unlisted)}: a category "
+            f"taken from the rows could give one away. {_DRAFT}"
+        )
+    if labelled and options.task == "classify" and not declared.classes:
+        raise FederationError(
+            f'with --epsilon, the schema file must list the "classes": a class taken from the rows could '
+            f"give one away. {_DRAFT}"
+        )
+    if options.group is not None:
+        raise FederationError(
+            "--group cannot be used with --epsilon: the guarantee is for one row, and a person with several "
+            "rows would have less. Keep one row for each person, at one site"
+        )
+
+
+def reading_options(options: ColumnOptions) -> ColumnOptions:
+    """The options with which to read a file, so that no row changes how the others are read."""
+    positions = all(name.removeprefix("-").isdecimal() for name in options.declared.columns)
+    # A guess could take a row for the header, which is public.
+    header = not positions if options.header is None else options.header
+    return replace(options, header=header, cellwise=True)
+
+
+async def encode_rows(
+    fed: Federation, table: Table, options: ColumnOptions, labelled: bool = True
+) -> PrivateRows:
+    declared = options.declared
+    layout = table.header
+    if layout.sparse:  # which columns a sparse file mentions depends on its rows
+        layout = layout._replace(names=(TARGET,)).spanning(declared.columns)
+    names, *flags = await fed.broadcast(HEADER, layout)
+    plan = plan_columns({Header(tuple(names), *flags): [0]}, options, declared, labelled)
+    if plan.problems:
+        raise FederationError(plan.problems[0])
+    table = table.without(options.missing).spanning(plan.layout.names)
+    label = plan.label if labelled else None
+    places = _places(table, plan, label)
+
+    listed = {find_column(plan.layout, name): name for name in declared.columns}
+    columns, cells = [], []
+    for name in plan.features:
+        if isinstance(kind := declared.columns[listed[name]], Vocabulary):
+            codes = kind.encode(table.categories(places[name], kind))
+            columns.append(Column(name, (0.0,) * len(kind.levels[indicators(len(kind.levels))]), kind))
+            cells.append(np.where(codes < 0, np.nan, codes))
+        else:
+            columns.append(Column(name, (0.0,)))
+            cells.append(table.numbers[:, places[name]])
+
+    classes, codes, numbers = Vocabulary(), np.zeros(len(table), np.int64), None
+    if label is not None and options.task == "regress":
+        numbers = table.numbers[:, places[label]]
+        codes[~np.isfinite(numbers)] = -1
+    elif label is not None and declared.classes:
+        classes = declared.classes
+        codes = np.maximum(classes.encode(table.categories(places[label], classes)), -1)
+    limits = [declared.bounds.get(listed.get(name, ""), _UNBOUNDED) for name in (*plan.features, label)]
+    schema = Schema(
+        tuple(columns), plan.layout, plan.label, classes, tuple(options.missing), numeric=numbers is not None
+    )
+    return PrivateRows(schema, np.column_stack(cells), codes, numbers, np.array(limits, np.float64))
+
+
+def _places(table: Table, plan: ColumnPlan, label: str | None) -> dict[str, int]:
+    try:
+        places = locate(table.header, plan.layout, plan.label, plan.features, partial=False)
+    except InputError as error:
+        raise table.error(error.cause) from None
+    if absent := [name for name in (*plan.features, label) if name is not None and name not in places]:
+        raise table.error(f"the schema file lists {listing(absent)}, which this file's header does not")
+    return places

@@ -1,0 +1,42 @@
+"""The options of training that cannot be private, each with the reason."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation.budget import Guarantee
+from ppdm_mpi.options import changed, declared
+
+METHOD = "private"
+
+COMMITTEE = (
+    "a committee's modules and hit rates are each one site's own, so masks cannot hide them and each would "
+    "need all the noise"
+)
+_ALLOWED = {*declared(Guarantee), "method", "task", "per_site", "precision"}
+_REASONS = {
+    "allow_row_sharing": "no row may be shared",
+    "class_weight": "the noise is sized for rows of equal weight",
+}
+_FIXED = "the private method has features and a fit of its own, which it sets from a noisy count of the rows"
+
+
+def method_of(settings: Any) -> str:
+    """The method that these training settings select. With --epsilon, refuses what cannot be private."""
+    if settings.epsilon is None:
+        if settings.method == METHOD:
+            raise FederationError(f"--method {METHOD} needs --epsilon")
+        return str(settings.method)
+    if settings.method == "linear":
+        raise refusal("--method linear", "its Newton steps and standard errors need exact sums")
+    options = declared(type(settings))
+    for name in changed(settings):
+        if name not in _ALLOWED:
+            of_committee = options[name].only_for == ("committee",)
+            raise refusal(options[name].flag_name, COMMITTEE if of_committee else _REASONS.get(name, _FIXED))
+    return METHOD
+
+
+def refusal(flag: str, reason: str) -> FederationError:
+    return FederationError(f"{flag} cannot be used with --epsilon: {reason}. Leave it out")
