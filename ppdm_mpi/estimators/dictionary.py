@@ -18,7 +18,7 @@ from ppdm_mpi.estimators.parameters import given_options, with_parameters
 from ppdm_mpi.estimators.running import preparing, run, whole_number
 from ppdm_mpi.estimators.tables import deal_rows, table_of
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.jobs.dictionary.fitting import check_folder_for
+from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import Mixture, Prior
 from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores
@@ -151,7 +151,11 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         """
         check_is_fitted(self)
         shared, stored = storage.shared_path(folder), self._stored
-        check_folder_for(shared)
+        guard = Guard()
+        for number, _ in self._held.values():
+            guard.in_folder(storage.private_path(folder, number), storage.PRIVATE_KIND)
+        if self._writes_shared:
+            guard.in_folder(shared, storage.SHARED_KIND)
         Path(folder).mkdir(parents=True, exist_ok=True)
         with ExitStack() as staged:
             for number, profile in self._held.values():

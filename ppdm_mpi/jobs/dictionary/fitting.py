@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -14,6 +13,7 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.dictionary.scoring import supported_batches
+from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.programs.dictionary import fit
@@ -23,9 +23,8 @@ from ppdm_mpi.protocols.dictionary import (
     join_dictionary,
 )
 from ppdm_mpi.storage import dictionary as storage
-from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
+from ppdm_mpi.storage.atomic import PathLike, replacing
 from ppdm_mpi.storage.dictionary import StoredDictionary
-from ppdm_mpi.storage.hdf5 import stored_kind
 
 
 @dataclass(frozen=True)
@@ -43,15 +42,14 @@ def fit_dictionary(
     run: RunOptions | None = None,
 ) -> Fitted:
     """Learn a dictionary, and write the shared file and the private ones. Every rank must call this."""
-    settings = settings or DictionarySettings()
+    settings, guard = settings or DictionarySettings(), Guard(sources, run)
 
     async def program(fed: Federation) -> tuple[StoredDictionary, Profile]:
         site = fed.site
         private, shared = storage.private_path(folder, site.index), storage.shared_path(folder)
-        for path in (private, shared) if site.index == 0 else (private,):
-            check_folder_for(path)
-            if path.exists() and stored_kind(path) not in (storage.SHARED_KIND, storage.PRIVATE_KIND):
-                raise InputError("ppdm did not write this file, and will not replace it", file=path)
+        guard.in_folder(private, storage.PRIVATE_KIND)
+        if site.index == 0:
+            guard.in_folder(shared, storage.SHARED_KIND)
         schema, dictionary, profile = await fit(
             fed, read_site(sources, site, fed.seed), sources.columns, settings, sources.simulated
         )
@@ -97,7 +95,7 @@ def join_site(
         raise InputError(
             f"site {site} already has a private file; choose another --site, or use --overwrite", file=path
         )
-    check_writable(path)
+    Guard(file, columns).in_folder(path, storage.PRIVATE_KIND)
 
     async def program(fed: Federation) -> Profile:
         fed.site.enter("reading the files")
@@ -120,20 +118,3 @@ def _has_profile(folder: PathLike, site: int) -> bool:
     with suppress(InputError):
         return bool(storage.load_profile(folder, site))
     return False
-
-
-def check_folder_for(path: Path) -> None:
-    """Refuse a file that could not be written once its folders are made."""
-    first = path
-    while not os.path.lexists(first.parent):
-        first = first.parent
-    if not first.parent.is_dir():
-        raise InputError(
-            "cannot write here: a dictionary needs a folder, and this is none", file=first.parent
-        )
-    try:
-        check_writable(first)
-    except InputError:
-        if first == path or not first.is_dir():
-            raise
-        check_folder_for(path)  # another rank has made the folder meanwhile

@@ -15,9 +15,9 @@ import numpy as np
 
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.writing import csv_line, csv_lines
-from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.dictionary.fitting import Fitted, fit_dictionary
 from ppdm_mpi.jobs.dictionary.scoring import score_file
+from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions
 from ppdm_mpi.jobs.sources import Sources
 from ppdm_mpi.maths.arrays import Floats, Ints
@@ -111,8 +111,7 @@ def _detection(monitor: Monitor, X: Floats, faulty: Ints) -> Detection:
 
 
 def _empty_folder(folder: Path) -> Path:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError("the demonstration needs a new or empty folder", file=folder)
+    Guard().empty_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

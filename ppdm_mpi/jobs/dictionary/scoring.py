@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.writing import csv_line, csv_lines
-from ppdm_mpi.jobs.outputs import check_output
+from ppdm_mpi.jobs.outputs import Guard, writing_text
 from ppdm_mpi.jobs.sources import Batch, stream_encoded
 from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores, check_rate
 from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.protocols.dictionary import Profile, first_unsupported
 from ppdm_mpi.storage import dictionary as storage
-from ppdm_mpi.storage.atomic import PathLike, replacing
+from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.dictionary import StoredDictionary
 
 
@@ -56,8 +54,8 @@ def score_file(
     stored, profile = storage.load_profile(folder, site)
     profile = profile if adapt is None else replace(profile, adapt=adapt)
     names, scored = [column.name for column in stored.schema.columns], Scored(profile)
-    inputs = [file, storage.shared_path(folder), *Path(folder).glob("site-*.h5")]
-    with _writing(output, inputs) as out, use_threads(threads):
+    Guard(file, columns, Path(folder).glob("*.h5")).table(output, "log_density", names)
+    with writing_text(output) as out, use_threads(threads):
         for number, batch in enumerate(supported_batches(file, stored, columns, keep, keep_unused=True)):
             scores = profile.monitor.score(batch.X, false_alarms)
             results = _results(scores, names, all_blame)
@@ -111,13 +109,3 @@ def _apart(kept: dict[str, Any], results: dict[str, Any]) -> list[str]:
                 name = f"input_{name}"
         names.append(name)
     return names
-
-
-@contextmanager
-def _writing(output: PathLike | None, inputs: Sequence[PathLike]) -> Iterator[TextIO]:
-    if output is None:
-        yield sys.stdout
-        return
-    check_output(output, inputs)
-    with replacing(output) as temporary, open(temporary, "w", encoding="utf-8", newline="") as out:
-        yield out
