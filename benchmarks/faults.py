@@ -23,6 +23,8 @@ def run(quick: bool = False) -> dict[str, Any]:
         "exited_non_zero": sum(kill["status"] != 0 for kill in kills),
         "longest_exit_seconds": max(kill["seconds"] for kill in kills),
         "after_the_checkpoint_began": sum(kill["reached"] is not None for kill in kills),
+        "after_all_had_saved": sum(kill["saved"] for kill in kills),
+        "of_which_skipped_work": sum(kill["saved"] and kill["messages"] < 1 for kill in kills),
         "resumed_to_the_same_bits": sum(kill["difference"] == 0 for kill in kills),
         "largest_difference": max(kill["difference"] for kill in kills),
         "stops": len(stops),

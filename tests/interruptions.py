@@ -20,6 +20,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ppdm_mpi.jobs.audit import audit
 from tests.helpers import find_mpiexec, finish, start
 
 SITES, RANKS, TIMEOUT = 6, 3, 3
@@ -62,41 +63,53 @@ class Job:
     def __init__(self, kind: str, files: list[Path], folder: Path) -> None:
         self.kind = kind
         self._command = [*COMMANDS[kind], *map(str, files), "--threads", "1", "--checkpoint", "checkpoint"]
+        self._command += ["--ledger", "ledger"]
         self._folder, self._expected = folder / "faulty", folder / "uninterrupted"
         self._clear()
         began = time.monotonic()
         self._complete(RANKS)
         self._seconds = time.monotonic() - began
         self._folder.rename(self._expected)
+        self._all_messages = _data_messages(self._expected)
 
-    def kill_and_resume(self, rng: np.random.Generator, earliest: float = 0.0) -> dict[str, Any]:
-        """`earliest` is the share of the job that passes before the kill, at least."""
-        case, _ = self._interrupt(rng, earliest, lambda pid: os.kill(pid, signal.SIGKILL))
+    def kill_and_resume(self, rng: np.random.Generator, once_saved: bool = False) -> dict[str, Any]:
+        """With `once_saved`, the kill comes as soon as all sites hold a state, and not at a random moment.
+
+        "saved" says whether all sites held one. "messages" are those of the resumed run, as a share of a whole
+        run's, so it is 1 if the run started from scratch.
+        """
+        case, _ = self._interrupt(rng, once_saved, lambda pid: os.kill(pid, signal.SIGKILL))
+        saved = self._all_saved()
+        shutil.rmtree(self._folder / "ledger", ignore_errors=True)
         ranks = int(rng.integers(1, 5))
         reached = re.search("had reached: (.*)", self._complete(ranks))
         return {
             **case,
             "resumed_on": ranks,
+            "saved": saved,
+            "messages": _data_messages(self._folder) / self._all_messages,
             "reached": reached and reached[1],
             "difference": difference(self._folder / "out", self._expected / "out"),
         }
 
     def stop(self, rng: np.random.Generator) -> dict[str, Any]:
-        case, stderr = self._interrupt(rng, 0.0, lambda pid: None, "--timeout", str(TIMEOUT))
+        case, stderr = self._interrupt(rng, False, lambda pid: None, "--timeout", str(TIMEOUT))
         return {**case, "named": f"(rank {case['rank']}) has stalled" in stderr}
 
     def _interrupt(
-        self, rng: np.random.Generator, earliest: float, then: Callable[[int], None], *flags: str
+        self, rng: np.random.Generator, once_saved: bool, then: Callable[[int], None], *flags: str
     ) -> tuple[dict[str, Any], str]:
-        rank, moment = int(rng.integers(RANKS)), rng.uniform(earliest, 1) * self._seconds
+        rank, moment = int(rng.integers(RANKS)), 0.0 if once_saved else rng.uniform() * self._seconds
         while True:
             self._clear()
             process = self._start(RANKS, *flags)
             time.sleep(moment)
+            while once_saved and process.poll() is None and not self._all_saved():
+                time.sleep(0.002)
             if pid := self._freeze(rank, process):
                 break
             # This run was quicker than the first, and ended before the moment came.
-            finish(process)
+            assert finish(process).returncode == 0 and self._all_saved()
             moment *= 0.8
         began = time.monotonic()
         then(pid)
@@ -117,6 +130,11 @@ class Job:
             time.sleep(0.005)
         return None
 
+    def _all_saved(self) -> bool:
+        """Whether there is a state that every site holds."""
+        folders = [self._folder / "checkpoint" / f"site-{site:03d}" for site in range(SITES)]
+        return bool(set.intersection(*({path.name for path in each.glob("*-*[0-9].h5")} for each in folders)))
+
     def _clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
         (self._folder / "out").mkdir(parents=True)
@@ -129,6 +147,12 @@ class Job:
         done = finish(self._start(ranks))
         assert done.returncode == 0, done
         return done.stderr
+
+
+def _data_messages(folder: Path) -> int:
+    """The messages that the folder's run sent, besides the public ones that every start repeats."""
+    kinds = audit(folder / "ledger").kinds()
+    return sum(sent["messages"] for kind, sent in kinds.items() if kind != "public")
 
 
 def _arrays(folder: Path) -> dict[tuple[str, str], Any]:

@@ -124,6 +124,28 @@ def test_the_reproduction_array(slurm, ppdm, tmp_path):
     assert results["diabetes.json"]["skipped"] == ["diabetes"]
 
 
+def test_the_last_task_of_an_array_requeues_only_itself(slurm, tmp_path):
+    job = slurm.submit(tmp_path, "reproduce", "--repeats", 500, flags=["--array=0,5", "--ntasks=1"])
+    wait_until(lambda: len(list(tmp_path.glob("ppdm-checkpoint-*/*/position.json"))) == 2)
+    assert slurm.field(f"{job}_5", "JobId") == {job}
+    slurm.run("scancel", "--batch", "--signal=USR1", f"{job}_5")
+    wait_until(lambda: slurm.field(f"{job}_5", "Restarts") == {"1"})
+    other = slurm.field(f"{job}_0", "Restarts"), slurm.field(f"{job}_0", "JobState")
+    slurm.run("scancel", job)
+    wait_until(slurm.is_idle)
+    assert other == ({"0"}, {"RUNNING"})
+
+
+@pytest.mark.parametrize("plugin", ["none", "pmi2"])
+def test_a_command_in_an_interactive_shell_runs_alone(slurm, files, tmp_path, plugin):
+    # Only the first task has the terminal, and the others' shells end at once for lack of input.
+    (tmp_path / "typed.sh").write_text(
+        "[ -t 1 ] || exit 0\nppdm stats site-*.csv --json >stats.json\nexit $?\n"
+    )
+    slurm.run("script", "-qec", f"srun --mpi={plugin} -n 2 --pty bash typed.sh", "/dev/null", cwd=tmp_path)
+    assert json.loads((tmp_path / "stats.json").read_text())["rows"] == 800
+
+
 def test_srun_without_an_mpi_plugin_is_explained(slurm, files):
     done = slurm.run("srun", "--mpi=none", "--ntasks=2", "ppdm", "stats", *files, check=False)
     assert done.returncode != 0 and done.stderr.count("2 separate worlds of size 1") == 1

@@ -10,9 +10,11 @@ from tests.interruptions import COMMANDS, Job, write_sites
 pytestmark = [pytest.mark.mpi, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")]
 
 
-@pytest.mark.parametrize("kind", COMMANDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=[pytest.mark.slow] * (k != "committee")) for k in COMMANDS]
+)
 def test_a_killed_job_fails_and_resumes_to_the_uninterrupted_result(kind, tmp_path):
     job = Job(kind, write_sites(tmp_path, rows=150), tmp_path)
-    # The first half of so small a job is Python starting.
-    case = job.kill_and_resume(np.random.default_rng(len(kind)), earliest=0.6)
+    case = job.kill_and_resume(np.random.default_rng(len(kind)), once_saved=True)
     assert case["status"] != 0 and case["difference"] == 0
+    assert case["saved"] and case["messages"] < 1, "the run started from scratch"
