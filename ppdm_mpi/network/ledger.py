@@ -47,11 +47,11 @@ class Ledger:
         #: Each site's releases and warnings, in order and as they are written.
         self.entries: dict[int, list[Mapping[str, Any]]] = defaultdict(list)
         self._run = secrets.token_hex(4)
-        self._folder = None if folder is None else Path(folder)
+        self.folder = None if folder is None else Path(folder)
         self._begun: list[int] = []
 
     def begin(self, sites: Sequence[int], count: int, settings: Mapping[str, Any]) -> None:
-        if self._folder is None:
+        if self.folder is None:
             return
         started = datetime.now(timezone.utc).isoformat(timespec="seconds")
         for site in sites:
@@ -63,7 +63,7 @@ class Ledger:
         sender, to, topic, kind = message[:4]
         self.messages[kind] += 1
         self.bytes[kind] += size
-        if self._folder is not None:
+        if self.folder is not None:
             self._write(sender, {"to": to, "kind": kind, "topic": topic, "phase": phase, "bytes": size})
 
     def signal(self, name: str, to_rank: int, size: int) -> None:
@@ -101,13 +101,13 @@ class Ledger:
             return
 
     def _write(self, site: int, entry: Mapping[str, Any]) -> None:
-        if self._folder is None:
+        if self.folder is None:
             return
-        path = ledger_path(self._folder, site)
+        path = ledger_path(self.folder, site)
         try:
             line = json.dumps({"run": self._run, **entry}) + "\n"
             if "format" in entry:
-                self._folder.mkdir(parents=True, exist_ok=True)
+                self.folder.mkdir(parents=True, exist_ok=True)
                 line = "\n" * _ends_in_mid_line(path) + line
             # Opened for each line, since a rank may host more sites than it may keep files open.
             with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
