@@ -14,7 +14,7 @@ ONE_SITE = "one other site"
 MODEL_FILE = "readers of the model file"
 
 #: The fewest rows behind a release:
-#:   none       it does not depend on rows at all, like a setting or a public key
+#:   none       it does not depend on rows, like a setting or a public key, or only through noisy totals
 #:   any        it may rest on a single row, like a count or a class's name
 #:   min-rows   the protocol withholds whatever has fewer than --min-rows rows behind it
 #:   site       it is computed from the rows of one site, however few they are

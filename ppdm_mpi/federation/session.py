@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ppdm_mpi.errors import FederationError, InputError, PpdmError
+from ppdm_mpi.federation.budget import Charge
 from ppdm_mpi.federation.checkpoints import Checkpoint
 from ppdm_mpi.federation.door import Door
 from ppdm_mpi.federation.policy import Policy
@@ -101,6 +102,14 @@ class Federation:
             return counts
         words = await self._sum_words(topic, counts.reshape(-1).view(np.uint64))
         return words.astype(np.int64).reshape(array.shape)
+
+    async def sum_charged(self, release: Release, part: Ints, charge: Charge) -> Ints:
+        """The sum of parts that hold their noise; see `noise`. No size of a part can make it fail."""
+        self.door.admit_charged(release, charge)
+        if self.site.count == 1:
+            return part
+        words = await self._sum_words(release.topic, part.flatten().view(np.uint64))
+        return words.astype(np.int64).reshape(part.shape)
 
     async def sum_exact(self, release: Release, values: ArrayLike) -> Floats:
         """The correctly rounded sum, whatever the magnitudes. It sends 67 words for each entry.
@@ -187,7 +196,7 @@ class Federation:
         # glibc hands freed blocks back to the kernel until it has seen a larger one freed. Without this
         # block, faulting the buffers in again triples the time of each sum of 100,000 values.
         np.empty(1 << 20)
-        if site.count == 2:
+        if site.count == 2 and not self.door.budget.rho:
             self.expose(
                 "with only two sites, each can subtract its own part from a total and learn the other's",
                 "Bring in a third site, or go on only if the two may see each other's statistics",
