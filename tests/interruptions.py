@@ -131,9 +131,10 @@ class Job:
         return None
 
     def _all_saved(self) -> bool:
-        """Whether there is a state that every site holds."""
+        """Whether there is a state that every site holds, besides a dictionary's before its first step."""
         folders = [self._folder / "checkpoint" / f"site-{site:03d}" for site in range(SITES)]
-        return bool(set.intersection(*({path.name for path in each.glob("*-*[0-9].h5")} for each in folders)))
+        held = [{path.name for path in each.glob("*-*[0-9].h5")} for each in folders]
+        return bool(set.intersection(*held) - {"dictionary-000000.h5"})
 
     def _clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
