@@ -27,6 +27,8 @@ COMMANDS: dict[str, str] = {
     "inspect": "inspect",
     "report": "report",
     "dictionary": "dictionary",
+    "keygen": "keys",
+    "roster": "keys",
     "audit": "audit",
     "reproduce": "reproduce",
 }

@@ -34,11 +34,12 @@ def train(
     Example:
       mpiexec -n 3 ppdm train a.csv b.csv c.csv --label outcome -o model.h5
     """
-    # Site 0 writes the model, so a process that is another site needs no name for it.
-    if output is None and not (run.dry_run or sources.site):
+    # A process that is one site of several may leave it to the others to keep the model.
+    if output is None and not (run.dry_run or sources.site or run.roster):
         raise click.UsageError("Missing option '-o' / '--output'.")
     model = api.train(sources, output, settings, run, basis)
     if model:
         found = api.summarise(model)
-        written = f"Wrote {output} after {sum(model.seconds.values()):.1f} s."
+        done = f"Wrote {output}" if output else "Wrote no file, for want of -o,"
+        written = f"{done} after {sum(model.seconds.values()):.1f} s."
         emit(found, "\n\n".join([summary(found), statement(model.disclosure), written]), as_json)
