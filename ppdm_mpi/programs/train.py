@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
+from typing import NamedTuple
 
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import Plan, Release
@@ -20,9 +21,22 @@ from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 
+class Method(NamedTuple):
+    """A way to train other than with a kernel: all that it may release, and its protocol."""
+
+    releases: Callable[[Settings], Sequence[Release]]
+    #: It gets this site's rows with NaN for the gaps.
+    train: Callable[[Federation, SiteData, Settings], Awaitable[Trained]]
+
+
+#: By the value of `--method`. The committee and pooled ridge share `training`.
+OTHER_METHODS: dict[str, Method] = {}
+
+
 def training_plan(settings: Settings, columns: ColumnOptions, typed_labels: bool = False) -> Plan:
     def releases(settings: Settings) -> list[Release]:
-        return [*agreement.RELEASES, *label_types.RELEASES * typed_labels, *training.releases(settings)]
+        of_method = OTHER_METHODS.get(settings.method, training).releases(settings)
+        return [*agreement.RELEASES, *label_types.RELEASES * typed_labels, *of_method]
 
     return Plan(
         "train",
@@ -51,13 +65,17 @@ async def train(
     """
     await consent(fed, training_plan(settings, columns, label_type is not None), len(table))
     fed.site.enter("agreeing on columns")
-    schema, X, y = await agreement.agree(fed, table, columns, one_source=one_source, consume=True)
+    data = await agreement.agree(fed, table, columns, impute=False, one_source=one_source, consume=True)
     del table
+    schema, X, y = data
     assert y is not None
     if label_type:
         schema = await label_types.agree_on_label_type(
             fed, schema, label_type, bool(columns.declared.classes)
         )
+    if method := OTHER_METHODS.get(settings.method):
+        return schema, await method.train(fed, data, settings)
+    schema.impute(X)
     mixture = mixture_for(schema) if mixture_for and fed.site.index == 0 else None
     return schema, await training.train_classifier(
         fed, X, y, len(schema.classes), settings, mixture=mixture, overwrite=True, everywhere=everywhere
@@ -69,7 +87,8 @@ def _less_revealing(settings: Settings) -> dict[str, Settings]:
     if settings.method != "committee":
         return {}
     options = declared(Settings)
-    plain = replace(settings, **{name: each.default for name, each in options.items() if each.only_for})
+    of_committees = [name for name, each in options.items() if each.only_for == ("committee",)]
+    plain = replace(settings, **{name: options[name].default for name in of_committees})
     given = [
         each.flag_name for name, each in options.items() if getattr(settings, name) != getattr(plain, name)
     ]

@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.classifier import Classifier
+from ppdm_mpi.maths.basis import Basis
+from ppdm_mpi.maths.classifier import Rule
+from ppdm_mpi.maths.kernel import GAUSSIAN, KernelModel, KernelSpec
+from ppdm_mpi.maths.predictor import Predictor
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.protocols.supervised.own_work import OwnWork
@@ -27,17 +30,41 @@ class Problem:
     own_work: OwnWork
     #: Whether every site needs the classifier, and not only site 0.
     everywhere: bool
+    spec: KernelSpec = GAUSSIAN
+
+    def basis(self) -> Basis:
+        return Basis(self.landmarks, self.sigma, self.spec)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a method makes of a problem, before it is calibrated and assessed."""
+
+    #: None if the scores need the modules and their rule, or at a site that was not sent the modules.
+    network: KernelModel | None
+    #: The scores of the site's sampled rows, each left out of the fit.
+    left_out: Floats
+    #: The form in which pooled ridge summed its statistics.
+    form: str | None = None
+    #: The rest is a committee's. `alone` and `votes` are like `left_out`, for its own module and for voting.
+    rule: Rule | None = None
+    modules: tuple[KernelModel, ...] = ()
+    alone: Floats | None = None
+    votes: Floats | None = None
+    S: Floats | None = None
+    meta_ridge: float | None = None
 
 
 @dataclass(frozen=True)
 class Trained:
     #: None at a site that was not sent the modules that it would need.
-    classifier: Classifier | None
+    classifier: Predictor | None
     #: With all that was chosen filled in.
     settings: Settings
     sites: int
     class_counts: Ints
-    assessment: Assessment
+    #: None if the method gives no figure for new rows.
+    assessment: Assessment | None
     #: The mutual validation matrix, at site 0 of a committee.
     S: Floats | None = None
     #: The form in which pooled ridge summed its statistics.

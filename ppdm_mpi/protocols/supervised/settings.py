@@ -10,6 +10,7 @@ from ppdm_mpi.options import Choice, Number, Options, Switch, Whole, changed, de
 
 _SCALE = Number(1e-31, 1e31)
 _COMMITTEE: dict[str, Any] = {"section": "Committee", "only_for": ("committee",)}
+_KERNELS: dict[str, Any] = {"only_for": ("committee", "pooled")}
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,16 @@ class Settings(Options):
         "A committee of the sites' own models (modules), or ridge regression on their summed statistics",
         Choice("committee", "pooled"),
         parameter=False,
+    )
+    task: str = option(
+        "classify", "Predict a class, or a number", Choice("classify", "regress"), parameter=False
+    )
+    kernel: str | None = option(
+        None,
+        "laplace learns the columns' scales, a metric and an additive part; gaussian is the paper's, on "
+        "standardised features (default: laplace, but gaussian with --sigma, --scaling or --modules exact)",
+        Choice("laplace", "gaussian"),
+        **_KERNELS,
     )
     modules: str = option(
         "basis",
@@ -74,6 +85,16 @@ class Settings(Options):
         return self.modules == "exact"
 
     @property
+    def numeric(self) -> bool:
+        return self.task == "regress"
+
+    @property
+    def family(self) -> str:
+        """The kernel that was asked for, or that the other options imply."""
+        implied = self.sigma or self.exact or self.scaling != "standard"
+        return self.kernel or ("gaussian" if implied else "laplace")
+
+    @property
     def mixed(self) -> bool:
         return self.precision == "mixed"
 
@@ -83,6 +104,11 @@ class Settings(Options):
             declaration = declared(type(self))[name]
             if declaration.only_for and self.method not in declaration.only_for:
                 raise FederationError(f"{declaration.flag_name} does not apply to --method {self.method}")
+        if self.kernel == "laplace" and self.scaling != "standard":
+            raise FederationError("--scaling does not apply to --kernel laplace, which learns the scales")
+        if self.numeric and (self.class_weight or self.combiner in ("per-class", "vote")):
+            flag = "--class-weight" if self.class_weight else f"--combiner {self.combiner}"
+            raise FederationError(f"{flag} needs classes, so it does not apply to --task regress")
         if self.exact and not self.allow_row_sharing:
             raise FederationError(
                 "--modules exact sends every site's training rows to every other site, and stores them in "
