@@ -91,7 +91,7 @@ class Recalibration:
 
 
 def calibration_slope(counts: Ints) -> Recalibration | None:
-    """b in logit P(y) = a + b·logit p. Below 1, predictions are too extreme. None if no finite b fits best."""
+    """b in logit P(y) = a + b·logit p. Below 1, predictions are too extreme. None if b is infinite."""
     others, own = (np.flatnonzero(row) for row in counts)
     if others[-1] <= own[0] or own[-1] <= others[0]:
         return None

@@ -18,7 +18,7 @@ def has_small_cell(counts: Ints, min_rows: int) -> bool:
 
 
 def with_companions(hidden: Sequence[bool], least: int = 2) -> list[bool]:
-    """The hidden parts, and as many of the last other parts as make `least`. None, if none was hidden."""
+    """The hidden parts, and as many of the last other parts as make `least`, if any part is hidden."""
     result = list(hidden)
     for part in reversed(range(len(result))):
         if 0 < sum(result) < least:
@@ -26,16 +26,16 @@ def with_companions(hidden: Sequence[bool], least: int = 2) -> list[bool]:
     return result
 
 
-def accuracy_gives_small_cell(own: Ints, joint: Ints, min_rows: int) -> bool:
+def accuracy_gives_small_cell(own: Ints, filled: Ints, min_rows: int) -> bool:
     """Whether a part's numbers of hits and errors fix a small cell of its hidden matrix.
 
-    `joint` is the sum of all hidden matrices, which follows from the total. The part's hits are spread over
-    the diagonal cells and its errors over the rest. Either spread is fixed only if the joint matrix fills
-    just one of those cells, or if no other hidden part has rows in them.
+    The sum of the hidden matrices follows from the total, and `filled` counts the hidden parts with rows in
+    each cell. A part's hits are spread over the diagonal cells and its errors over the rest. Either spread
+    is fixed only if just one of those cells is filled, or if no other hidden part has rows in them.
     """
     diagonal = np.eye(*own.shape, dtype=bool)
     return any(
         has_small_cell(own[cells], min_rows)
-        and (np.count_nonzero(joint[cells]) == 1 or own[cells].sum() == joint[cells].sum())
+        and (np.count_nonzero(filled[cells]) == 1 or np.count_nonzero(own[cells]) == filled[cells].sum())
         for cells in (diagonal, ~diagonal)
     )
