@@ -25,6 +25,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import Outcome, RunOptions
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.storage.atomic import PathLike
+from ppdm_mpi.storage.keys import read_roster
 
 T = TypeVar("T")
 ColumnNames = str | int | Sequence[str | int]
@@ -41,7 +42,7 @@ class Placement:
 
     @property
     def simulated(self) -> bool:
-        return self.options.comm is None
+        return self.options.alone
 
     def rows_of(self, table: Table, site: int) -> Table:
         return table if self.parts is None else table.take(self.parts[site])
@@ -67,6 +68,10 @@ class FederatedEstimator(BaseEstimator):
         if given["seed"] is None or isinstance(given["seed"], np.random.RandomState):
             given["seed"] = check_random_state(given["seed"]).randint(2**31)
         options = run_options(comm, quiet=not self.verbose, **given)
+        if options.broker is not None and options.roster is not None:
+            if sites is not None:
+                raise InputError("give sites or broker, not both: with a broker, this process is one site")
+            return Placement(np.arange(len(read_roster(options.roster))), None, options)
         if sites is None:
             return Placement(np.arange(1 if comm is None else comm.size), None, options)
         if comm is not None:

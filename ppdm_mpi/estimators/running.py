@@ -17,10 +17,14 @@ T = TypeVar("T")
 
 
 def run_options(comm: Any, **options: Any) -> RunOptions:
-    """Without a communicator all sites stay in this process, even under a launcher."""
+    """Without a communicator or a broker, all sites stay in this process, even under a launcher."""
     graph = options.pop("graph")
     return RunOptions(
-        comm=comm, alone=comm is None, on_warning=warn, graph=graph and os.fspath(graph), **options
+        comm=comm,
+        alone=comm is None and options.get("broker") is None,
+        on_warning=warn,
+        graph=graph and os.fspath(graph),
+        **options,
     )
 
 
