@@ -5,6 +5,10 @@ from __future__ import annotations
 import os
 
 
+def site_label(index: int, name: str | None) -> str:
+    return f"site {index}" + (f" ({name})" if name else "")
+
+
 class PpdmError(Exception):
     """A failure that the user can understand without a traceback.
 
@@ -15,6 +19,8 @@ class PpdmError(Exception):
     status = 1
     #: None until the ranks have ended the job together; then, whether this rank is the one to print.
     prints_here: bool | None = None
+    #: The name of `site`, if the sites have names.
+    site_name: str | None = None
 
     def __init__(
         self,
@@ -32,7 +38,7 @@ class PpdmError(Exception):
 
     def __str__(self) -> str:
         place = [
-            None if self.site is None else f"site {self.site}",
+            None if self.site is None else site_label(self.site, self.site_name),
             self.file,
             None if self.line is None else f"line {self.line}",
         ]
