@@ -13,7 +13,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
@@ -126,8 +126,8 @@ class Guard:
 
     def _add(self, given: Any) -> None:
         if isinstance(given, str | os.PathLike):
-            if identity := _stream_identity(sys.stdin) if given == "-" else _identity(given):
-                self._inputs.add(identity)
+            found = [_stream_identity(sys.stdin)] if given == "-" else map(_identity, _matching(given))
+            self._inputs.update(filter(None, found))
         elif dataclasses.is_dataclass(given):
             self._add_options(given)
         elif isinstance(given, list | tuple | Iterator):
@@ -143,9 +143,7 @@ class Guard:
             self._reserve(ledger, r"site-\d+\.jsonl")
         if checkpoint := fields.pop("checkpoint", None):
             self._reserve(checkpoint, r"site-\d+(/(identity\.h5|position\.json|.+-\d{6}\.h5))?")
-        for name in fields.pop("files", ()):
-            self._input_endings |= {Path(name).suffix} - {""}
-            self._add(_matching(os.fspath(name)))
+        self._input_endings |= {Path(name).suffix for name in fields.get("files", ())} - {""}
         self._add(list(fields.values()))
 
     def _reserve(self, folder: PathLike, names: str) -> None:
@@ -174,11 +172,6 @@ def writing_text(output: PathLike | None) -> Iterator[TextIO]:
         yield stream
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike | None]) -> None:
-    """Refuse a path that cannot be written, or that is one of the inputs."""
-    Guard(*inputs)._holds_unknown(path, written_kind(path))
-
-
 def _looks_like_data(path: PathLike) -> InputError:
     # `-o site-*.csv`, with the output's name forgotten, makes the first site's data the output.
     cause = "this looks like a site's data, and would be overwritten; name the output after -o, or remove it"
@@ -198,8 +191,9 @@ def _has_column(path: PathLike, name: str) -> bool:
     return False
 
 
-def _matching(name: str) -> list[str]:
+def _matching(path: PathLike) -> list[str]:
     """The files of all sites that a name with {site} may stand for."""
+    name = os.fspath(path)
     return glob.glob(glob.escape(name).replace("{site}", "[0-9]*")) if "{site}" in name else [name]
 
 
