@@ -1,0 +1,130 @@
+"""What classifiers and regressors share: fitting by the program of `ppdm train`, and the model file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, fields, replace
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.estimators.base import FederatedEstimator
+from ppdm_mpi.estimators.messages import for_python
+from ppdm_mpi.estimators.parameters import given_options, with_parameters
+from ppdm_mpi.estimators.running import preparing
+from ppdm_mpi.estimators.tables import table_of
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.jobs.inspect import summarise
+from ppdm_mpi.jobs.outputs import Guard
+from ppdm_mpi.jobs.train import dictionary_gaussians, model_of
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.threads import use_threads
+from ppdm_mpi.options import Option
+from ppdm_mpi.programs.train import train
+from ppdm_mpi.protocols.label_types import LabelType
+from ppdm_mpi.protocols.supervised.results import Trained
+from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.storage.atomic import PathLike
+from ppdm_mpi.storage.model import Model, save_model
+
+Self = TypeVar("Self", bound="SupervisedEstimator")
+Class = TypeVar("Class", bound="type[SupervisedEstimator]")
+
+#: The options that mean nothing without classes.
+_FOR_CLASSES = ("class_weight", "divisor")
+
+
+class SupervisedEstimator(FederatedEstimator):
+    """An estimator that is one method of `ppdm train`, for one task."""
+
+    _method: ClassVar[str]
+    _task: ClassVar[str]
+
+    def fit(self: Self, X: Any, y: Any, sites: Any = None, comm: Any = None) -> Self:
+        """Train on the rows X (n, d), an array or a DataFrame, and their labels y (n,).
+
+        `sites` is a number of sites to deal the rows to at random, or each row's site (n,); all sites then
+        run in this process. With `comm`, an mpi4py communicator, every rank is a site, calls this with its
+        own rows, and gets the model. With neither there is one site.
+        """
+        basis = getattr(self, "basis", None)
+        with preparing(comm):
+            settings = Settings(method=self._method, task=self._task, **given_options(self, Settings))
+            if basis is not None and settings.exact:
+                raise InputError("basis does not apply to modules='exact', whose centres are the rows")
+            table = table_of(X, fewest=2 if comm is None else 1)
+            header, (table, label_type) = table.header, self._labelled(table, y)
+            place = self._place(len(table), sites, comm)
+            columns = replace(self._column_options(X, labelled=True), task=self._task)
+
+        async def program(fed: Federation) -> tuple[Schema, Trained]:
+            return await train(
+                fed,
+                place.rows_of(table, fed.site.index),
+                columns,
+                settings,
+                one_source=place.simulated,
+                label_type=label_type,
+                mixture_for=partial(dictionary_gaussians, basis) if basis else None,
+                everywhere=not place.simulated,
+            )
+
+        if (outcome := self._run(place, program)) is None:
+            return self
+        self._adopt(model_of(outcome, place.options))
+        self._remember_columns(header)
+        self.sites_ = place.names
+        return self
+
+    def save(self, path: PathLike) -> None:
+        """Write the model file that `load` and the commands read. Under MPI, only rank 0's has S."""
+        check_is_fitted(self)
+        Guard().file(path, "model")
+        save_model(path, self._model)
+
+    @classmethod
+    def _from_model(cls: type[Self], model: Model) -> Self:
+        stored = {**model.run, **asdict(model.trained.settings), "random_state": model.run.get("seed", 0)}
+        estimator = cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+        estimator._adopt(model)
+        estimator._remember_stored_columns(model.schema)
+        estimator.sites_ = np.arange(model.trained.sites)
+        return estimator
+
+    def _labelled(self, table: Table, y: Any) -> tuple[Table, LabelType | None]:
+        """A copy of the table with y as its last column, and the type of y if it holds classes."""
+        raise NotImplementedError
+
+    def _adopt(self, model: Model) -> None:
+        self._model = model
+        self.summary_ = summarise(model)
+        self.sigma_, self.ridge_ = model.trained.settings.sigma, model.trained.settings.ridge
+        self.validation_error_ = self.summary_["validation_error"]
+        self.disclosure_ = list(map(for_python, model.disclosure))
+
+    def _rows(self, X: Any) -> Floats:
+        return self._encode(self._table(X), self._model.schema, impute=False)
+
+    def _scores(self, X: Any) -> Floats:
+        rows = self._rows(X)
+        with use_threads(self.threads):
+            return self._model.scores(rows)
+
+
+def with_method(method: str) -> Callable[[Class], Class]:
+    """Make a class the estimator of this method, with the options that apply to it as its parameters."""
+
+    def decorate(estimator: Class) -> Class:
+        def applies(option: Option) -> bool:
+            for_task = estimator._task == "classify" or option.name not in _FOR_CLASSES
+            return for_task and method in (option.only_for or [method])
+
+        estimator._method = method
+        return with_parameters(Settings, where=applies)(estimator)
+
+    return decorate
