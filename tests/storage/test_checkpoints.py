@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.errors import InputError, PpdmError, Stopped
-from ppdm_mpi.federation.checkpoints import resume
+from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.storage.checkpoints import FolderCheckpoint
