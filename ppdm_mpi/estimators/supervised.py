@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -60,7 +60,7 @@ class SupervisedEstimator(FederatedEstimator):
             table = table_of(X, fewest=2 if comm is None else 1)
             header, (table, label_type) = table.header, self._labelled(table, y)
             place = self._place(len(table), sites, comm)
-            columns = replace(self._column_options(X, labelled=True), task=self._task)
+            columns = self._column_options(X, labelled=True)
 
         async def program(fed: Federation) -> tuple[Schema, Trained]:
             return await train(
