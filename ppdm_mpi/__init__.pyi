@@ -5,6 +5,8 @@ from ppdm_mpi.estimators.classifiers import PooledRidgeClassifier as PooledRidge
 from ppdm_mpi.estimators.dictionary import CollaborativeDictionary as CollaborativeDictionary
 from ppdm_mpi.estimators.loading import load as load
 from ppdm_mpi.estimators.messages import PpdmWarning as PpdmWarning
+from ppdm_mpi.estimators.regressors import CommitteeRegressor as CommitteeRegressor
+from ppdm_mpi.estimators.regressors import PooledRidgeRegressor as PooledRidgeRegressor
 from ppdm_mpi.estimators.sums import masked_sum as masked_sum
 
 __version__: str
