@@ -1,0 +1,211 @@
+"""A real mosquitto on loopback, a study's keys, and a wiretap between the sites and the broker."""
+
+import datetime
+import ipaddress
+import os
+import queue
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from ppdm_mpi.jobs.keys import make_key, make_roster
+from ppdm_mpi.jobs.options import RunOptions
+from ppdm_mpi.jobs.run import run_sites
+from tests.helpers import start
+
+NAMES = ("cleveland", "budapest", "zurich")
+_PUBLISH = 3
+
+
+def find_mosquitto():
+    found = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a broker (Debian: mosquitto)")
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def write_certificate(folder, address="127.0.0.1"):
+    """A self-signed certificate for the broker. Returns the lines of its configuration."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.timezone.utc)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test broker")])
+    day = datetime.timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    (folder / "ca.pem").write_bytes(certificate.public_bytes(pem))
+    (folder / "broker.pem").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+    return [f"certfile {folder / 'ca.pem'}", f"keyfile {folder / 'broker.pem'}"]
+
+
+class Mosquitto:
+    """A broker on a free port of loopback. `lines` are added to its configuration."""
+
+    def __init__(self, folder, *lines, scheme="mqtt", anonymous=True):
+        self.port = free_port()
+        self.url = f"{scheme}://127.0.0.1:{self.port}"
+        self.ca = folder / "ca.pem" if scheme in ("mqtts", "wss") else None
+        lines = [
+            "user root",  # as root it would otherwise change user, and lose sight of the folder
+            "set_tcp_nodelay true",
+            f"allow_anonymous {str(anonymous).lower()}",
+            f"listener {self.port} 127.0.0.1",
+            *(["protocol websockets", "socket_domain ipv4"] if scheme.startswith("ws") else []),
+            *(write_certificate(folder) if self.ca else []),
+            *lines,
+            # mosquitto 2.0.11 does not start with WebSockets alone.
+            *([f"listener {free_port()} 127.0.0.1"] if scheme.startswith("ws") else []),
+        ]
+        self._configuration = folder / f"mosquitto-{self.port}.conf"
+        self._configuration.write_text("\n".join(lines) + "\n")
+
+    def start(self):
+        self._process = subprocess.Popen([find_mosquitto(), "-c", self._configuration], stderr=subprocess.DEVNULL)
+        wait_until(self._listens)
+        return self
+
+    def kill(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    __enter__, __exit__ = start, kill
+
+    def _listens(self):
+        assert self._process.poll() is None, "mosquitto did not start"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class Wiretap:
+    """Stands before a broker without TLS, and records every byte. It can play a faulty or distant one.
+
+    `meddle(payload)` gives the payloads to pass on in place of one that a site publishes. `delay` is in
+    seconds, each way.
+    """
+
+    def __init__(self, broker, meddle=lambda payload: [payload], delay=0.0):
+        self.recorded = []
+        self._broker, self._meddle, self._delay = broker, meddle, delay
+        self._sockets = [socket.create_server(("127.0.0.1", 0))]
+        self.url, self.ca = f"mqtt://127.0.0.1:{self._sockets[0].getsockname()[1]}", None
+
+    def __enter__(self):
+        _in_background(self._accept)
+        return self
+
+    def __exit__(self, *_):
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+    def _accept(self):
+        while True:
+            site = self._sockets[0].accept()[0]
+            broker = socket.create_connection(("127.0.0.1", self._broker.port))
+            for source, target in ((site, broker), (broker, site)):
+                self._sockets.append(source)
+                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                line = queue.SimpleQueue()
+                _in_background(self._read, source, line, source is site)
+                _in_background(self._write, line, target)
+
+    def _read(self, source, line, from_site):
+        try:
+            with source.makefile("rb") as stream:
+                while first := stream.read(1):
+                    body = stream.read(_read_length(stream))
+                    self.recorded.append(body)
+                    bodies = [body]
+                    if from_site and first[0] >> 4 == _PUBLISH:
+                        topic_end = 2 + int.from_bytes(body[:2], "big")
+                        bodies = [body[:topic_end] + payload for payload in self._meddle(body[topic_end:])]
+                    for each in bodies:
+                        line.put((time.monotonic() + self._delay, first + _length(len(each)) + each))
+        finally:
+            line.put(None)
+
+    def _write(self, line, target):
+        for due, packet in iter(line.get, None):
+            time.sleep(max(0.0, due - time.monotonic()))
+            target.sendall(packet)
+        target.shutdown(socket.SHUT_WR)
+
+
+class Study:
+    """Keys for the named sites, and their roster."""
+
+    def __init__(self, folder, names=NAMES):
+        self.folder = Path(folder)
+        for name in names:
+            make_key(name, folder)
+        self.keys = [self.folder / f"{name}.key" for name in names]
+        self.roster = self.folder / "roster.json"
+        self.fingerprint = make_roster([key.with_suffix(".pub") for key in self.keys], self.roster).fingerprint
+
+    def options(self, broker, site):
+        ca = {"ca": broker.ca} if broker.ca else {}
+        return {"broker": broker.url, "roster": self.roster, "key": self.keys[site], **ca}
+
+    def start(self, broker, site, *words, env=None, program=("-m", "ppdm_mpi")):
+        """One site's own command, as a process."""
+        flags = [f"--{name}={value}" for name, value in self.options(broker, site).items()]
+        return start([sys.executable, *program, *words, *flags, "--threads", 1], env)
+
+    def run(self, broker, program, **options):
+        """`program(fed)` at every site, each in a thread with its own connection. Errors are returned."""
+
+        def at_site(site):
+            run = RunOptions(**self.options(broker, site), **{"timeout": 60, **options})
+            return run_sites(len(self.keys), program, run).result
+
+        return in_threads(at_site, len(self.keys))
+
+
+def in_threads(function, count):
+    with ThreadPoolExecutor(count) as pool:
+        futures = [pool.submit(function, index) for index in range(count)]
+    return [future.exception() or future.result() for future in futures]
+
+
+def wait_until(condition, seconds=60):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.01)
+
+
+def _in_background(function, *arguments):
+    def until_closed():
+        with suppress(OSError, IndexError):
+            function(*arguments)
+
+    threading.Thread(target=until_closed, daemon=True).start()
+
+
+def _read_length(stream):
+    """MQTT's length field: seven bits a byte, lowest first, with the top bit set if more follow."""
+    byte = stream.read(1)[0]
+    return byte if byte < 128 else byte - 128 + 128 * _read_length(stream)
+
+
+def _length(size):
+    return bytes([size]) if size < 128 else bytes([128 + size % 128]) + _length(size // 128)
