@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -20,6 +20,17 @@ _PRIVACY = "Privacy and sums"
 _APART = "Sites in different institutions"
 #: Seconds that a site waits for the others to join a broker, unless the user says otherwise.
 _WAIT = 1800.0
+
+
+class Names:
+    """Names, as a list or with commas between them."""
+
+    def checked(self, value: Any) -> tuple[str, ...]:
+        given = value.split(",") if isinstance(value, str) else value if isinstance(value, Sequence) else [""]
+        names = tuple(str(name).strip() for name in given)
+        if len(set(names)) < len(names) or not all(0 < len(n) <= 64 and n.isprintable() for n in names):
+            raise ValueError("different names of 1 to 64 printable characters, one for each site")
+        return names
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,14 @@ class RunOptions(Terms):
     )
     threads: int | None = option(
         None, "Threads for each rank (default: its share of the cores)", Whole(), "N", section="Running"
+    )
+    site_names: Sequence[str] | str | None = option(
+        None,
+        "The sites' names in site order, for messages and reports",
+        Names(),
+        "A,B,C",
+        section="Running",
+        flag="--names",
     )
     #: On by default in Python, and off for the command.
     quiet: bool = True

@@ -25,6 +25,17 @@ class Place:
     #: This process's site and secret key, if `--key` names one file.
     identity: Identity | None = None
 
+    def names(self, options: RunOptions) -> tuple[str, ...] | None:
+        """The sites' names, if they have any."""
+        given = None if options.site_names is None else tuple(options.site_names)
+        if self.roster and given not in (None, tuple(self.roster.names)):
+            raise InputError("the roster names the sites, so leave out --names")
+        if given is not None and len(given) != self.count:
+            raise InputError(
+                f"--names must give one name for each of the {self.count} sites, not {len(given)}"
+            )
+        return tuple(self.roster.names) if self.roster else given
+
 
 def find_place(sites: int | Sources, options: RunOptions) -> Place:
     """`sites` is the number of sites, or their files."""

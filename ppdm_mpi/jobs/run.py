@@ -43,6 +43,7 @@ class Outcome(Generic[T]):
     leads: bool = True
     #: The number of sites. With a roster it is not the number of files.
     sites: int = 1
+    names: tuple[str, ...] | None = None
 
     @property
     def result(self) -> T:
@@ -59,6 +60,7 @@ def run_sites(
     """
     options = options or RunOptions()
     place = find_place(sites, options)
+    names = place.names(options)
     ledger = Ledger(options.ledger)
     warn = without_repeats(options.on_warning)
     scheduler: Scheduler | None = None
@@ -76,7 +78,7 @@ def run_sites(
         on_warning=warn,
         on_send=options.on_send,
         must_stop=lambda: asked_to_stop(options),
-        company=connection.company,
+        company=connection.company._replace(names=names),
     )
     results: dict[int, Any] = {}
     failure = None
@@ -103,7 +105,7 @@ def run_sites(
             raise DryRun(result.review, leads)
     seconds = {phase: spent for phase, spent in scheduler.seconds.items() if phase != "starting"}
     disclosure = statement(ledger.entries[min(results, default=0)])
-    return Outcome(results, seconds, disclosure, connection.traffic, leads, place.count)
+    return Outcome(results, seconds, disclosure, connection.traffic, leads, place.count, names)
 
 
 def _run_hosted(

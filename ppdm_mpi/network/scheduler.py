@@ -139,7 +139,7 @@ def _blame(error: Exception, site: Site) -> PpdmError:
     """The error in a form that prints in a line, and names the site unless all sites share the fault."""
     known = explained(error, site.phase)
     if known.site is None and not isinstance(known, (FederationError, PeerFailed, Stopped)):
-        known.site = site.index
+        known.site, known.site_name = site.index, site.name
     return known
 
 

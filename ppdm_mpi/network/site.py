@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
+from ppdm_mpi.errors import site_label
 from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.message import KINDS, Message, frozen
 
@@ -65,8 +66,12 @@ class Site:
 
     @property
     def names(self) -> tuple[str, ...] | None:
-        """Every site's name on the roster, if there is one."""
+        """Every site's name, from the roster or from `--names`."""
         return self._scheduler.company.names
+
+    @property
+    def name(self) -> str | None:
+        return self.names[self.index] if self.names else None
 
     @property
     def authenticated(self) -> bool:
@@ -133,7 +138,7 @@ class Site:
 
     def warn(self, text: str) -> None:
         """Warn about this site. Its own rank prints the text, which is never sent."""
-        self._scheduler.on_warning(f"site {self.index}: {text}")
+        self._scheduler.on_warning(f"{site_label(self.index, self.name)}: {text}")
 
     def announce(self, text: str) -> None:
         """Warn of something that every site knows. Where one user reads all sites, site 0 alone prints."""
