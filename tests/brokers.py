@@ -78,7 +78,9 @@ class Mosquitto:
         self._configuration.write_text("\n".join(lines) + "\n")
 
     def start(self):
-        self._process = subprocess.Popen([find_mosquitto(), "-c", self._configuration], stderr=subprocess.DEVNULL)
+        self._process = subprocess.Popen(
+            [find_mosquitto(), "-c", self._configuration], stderr=subprocess.DEVNULL
+        )
         wait_until(self._listens)
         return self
 
@@ -159,7 +161,9 @@ class Study:
             make_key(name, folder)
         self.keys = [self.folder / f"{name}.key" for name in names]
         self.roster = self.folder / "roster.json"
-        self.fingerprint = make_roster([key.with_suffix(".pub") for key in self.keys], self.roster).fingerprint
+        self.fingerprint = make_roster(
+            [key.with_suffix(".pub") for key in self.keys], self.roster
+        ).fingerprint
 
     def options(self, broker, site):
         ca = {"ca": broker.ca} if broker.ca else {}

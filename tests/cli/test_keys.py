@@ -79,4 +79,6 @@ def test_bad_input_is_refused_before_any_connection_and_changes_no_file(ppdm, st
     before = {path: path.read_bytes() for path in study.folder.glob("*.*")}
     done = ppdm(*command.replace("URL", f"mqtt://127.0.0.1:{free_port()}").split(), check=False)
     assert done.returncode == 2 and cause in done.stderr and "hunter2" not in done.stderr
-    assert before == {path: path.read_bytes() for path in study.folder.glob("*.*")} and len(before) > len(NAMES)
+    assert before == {path: path.read_bytes() for path in study.folder.glob("*.*")} and len(before) > len(
+        NAMES
+    )

@@ -50,7 +50,9 @@ class World:
             if until():
                 return True
             self.seconds += TICK
-            running = [(process, inbox, len(inbox)) for i, process, inbox in self.processes if i not in self.paused]
+            running = [
+                (process, inbox, len(inbox)) for i, process, inbox in self.processes if i not in self.paused
+            ]
             for process, inbox, due in running:
                 for _ in range(due):
                     process.take(inbox.popleft())
@@ -76,7 +78,9 @@ class World:
         assert self.run(lambda: all(len(site.arrived) >= 2 * len(sizes) for site in self.sites.values()))
         self.run(seconds=1)
         for (sender, to), arrays in sent.items():
-            got = [message.arrays[0].tobytes() for message in self.sites[to].arrived if message.sender == sender]
+            got = [
+                message.arrays[0].tobytes() for message in self.sites[to].arrived if message.sender == sender
+            ]
             assert got == [array.tobytes() for array in arrays]
         assert not any(site.failure for site in self.sites.values())
 
@@ -126,7 +130,9 @@ def test_a_recording_of_a_site_cannot_stand_in_for_it():
         for to, packet in earlier.published:
             world.publish(to, packet)
         world.run(seconds=2)
-    assert [(site.begun, site.missing, site.arrived) for site in world.sites.values()] == [(False, [2], [])] * 2
+    assert [(site.begun, site.missing, site.arrived) for site in world.sites.values()] == [
+        (False, [2], [])
+    ] * 2
 
 
 def test_a_key_that_is_not_on_the_roster_gets_no_answer_and_does_no_harm():

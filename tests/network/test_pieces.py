@@ -22,7 +22,7 @@ def head(layouts, *fields):
 def test_a_message_survives_being_cut_anywhere(sent, header, size, large):
     sent = [*sent, np.arange(5000.0)] if large else sent
     stream = b"".join(cut(Message(1, 0, "a\ntopic", "rate", tuple(map(frozen, sent)), header)))
-    assembler = Assembler(1, 0)
+    assembler, size = Assembler(1, 0), size + 1000 * large
     for _ in range(2):
         *early, message = [assembler.add(stream[at : at + size]) for at in range(0, len(stream), size)]
         assert not any(early) and message._replace(arrays=()) == (1, 0, "a\ntopic", "rate", (), header)

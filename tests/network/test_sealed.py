@@ -100,7 +100,7 @@ def test_gathers_and_mask_keys_go_straight_to_their_recipients(tmp_path, graph):
 @pytest.mark.slow
 def test_ranks_with_keys_in_any_order_train_the_same_model(mpiexec, ppdm, tmp_path):
     study, files = Study(tmp_path), write_sites(tmp_path, rows=40, sites=3)
-    flags = ["--sigma", 3, "--lambda", 0.01, "--threads", 1]
+    flags = ["--sigma", 3, "--ridge", 0.01, "--threads", 1]
     for name in ("plain", "own", "folder"):
         (tmp_path / name).mkdir()
     ppdm("train", *files, *flags, "-o", tmp_path / "plain/m.h5")
