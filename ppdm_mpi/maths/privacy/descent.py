@@ -6,6 +6,7 @@ steps is fixed beforehand, and stopping there is the only regularisation.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,8 +31,8 @@ class Loss:
     averaged: float
 
 
-SOFTMAX = Loss(clip=0.25, reach=2.0, longest_step=100.0, averaged=0.25)
-SQUARED = Loss(clip=1.0, reach=0.5, longest_step=4.0, averaged=0.5)
+SOFTMAX = Loss(clip=0.3, reach=4.0, longest_step=100.0, averaged=0.15)
+SQUARED = Loss(clip=0.7, reach=0.4, longest_step=4.0, averaged=0.5)
 
 
 def contrasts(outputs: int) -> Floats:
@@ -45,14 +46,19 @@ def contrasts(outputs: int) -> Floats:
     return helmert(outputs) if outputs > 1 else np.ones((1, 1))
 
 
+def scores_by_tile(features: NDArray[np.int16], weights: Floats) -> Iterator[tuple[slice, Floats]]:
+    """The rows' scores, where no bit of one row's depends on the others."""
+    # The features are short integers, so with weights of few bits their product is exact.
+    rounded = rounded_columns(weights / FACTOR_BOUND, bits=24)
+    for tile in tiles(len(features)):
+        yield tile, features[tile].astype(np.float64) @ rounded
+
+
 def gradient_terms(features: NDArray[np.int16], targets: Floats, weights: Floats) -> OuterSum:
     """Each row's gradient before clipping. Targets are one-hot classes, or one column of numbers."""
     basis = contrasts(targets.shape[1])
-    # The features are short integers, so with weights of few bits their product is exact.
-    by_output = rounded_columns(weights @ basis / FACTOR_BOUND, bits=24)
     residuals = np.empty((len(features), len(basis)))
-    for tile in tiles(len(features)):
-        scores = features[tile].astype(np.float64) @ by_output
+    for tile, scores in scores_by_tile(features, weights @ basis):
         outputs = probabilities(scores, 1.0) if targets.shape[1] > 1 else scores
         residuals[tile] = exact_product(outputs - targets[tile], basis.T)
     return OuterSum(features, residuals)

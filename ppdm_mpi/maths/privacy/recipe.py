@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass
 
 #: Shares of the run's ρ. Scaling takes what `scaling_share` says, and the fit all that is left.
-COUNTS_SHARE = 0.02
-MEANS_SHARE = 0.05
-COVARIANCE_SHARE = 0.05
+COUNTS_SHARE = 0.015
+MEANS_SHARE = 0.04
+COVARIANCE_SHARE = 0.03
 
 MOST_SCALING_SHARE = 0.3
 
@@ -39,16 +39,16 @@ class Recipe:
 
     @property
     def features(self) -> int:
-        return int(min(max(2 * self.signal, 64), 512))
+        return int(min(max(1.2 * self.signal, 40), 384))
 
     @property
     def landmarks(self) -> int:
-        return 3 * self.features // 2
+        return 3 * self.features
 
     @property
     def linear_weight(self) -> float:
         """The linear features' weight beside the kernel's. A weak signal gets a more linear model."""
-        return max(0.3, 40 / self.signal)
+        return max(0.3, (40 if self.outputs > 1 else 80) / self.signal)
 
     @property
     def variance_floor(self) -> float:
@@ -57,4 +57,11 @@ class Recipe:
 
     @property
     def steps(self) -> int:
-        return 20
+        """Each step needs exact noise for every weight, which is most of a run's time. More gain little."""
+        return int(min(max(0.3 * math.sqrt(self.rows / self.noise), 16), 64))
+
+    @property
+    def calibration_share(self) -> float:
+        """The share of ρ that measures a classifier's confidence, or 0 if noise would drown the answer."""
+        affordable = (50 * self.noise / self.rows) ** 2
+        return max(affordable, 0.002) if self.outputs > 1 and affordable < 0.03 else 0.0

@@ -6,6 +6,7 @@ part, so that a column which is mostly zero is scaled by its other values.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -71,23 +72,41 @@ def moment_terms(X: Floats, scales: Scales) -> Floats:
     return np.hstack([np.ones_like(z), z, z * z - 2]) * np.tile(_counted(X), 3)
 
 
-def refined(scales: Scales, totals: Floats, noise: float, rows: float) -> tuple[Scales, NDArray[np.bool_]]:
-    """Better scales from the noisy totals of `moment_terms`, and the columns that show no spread.
+class Moments(NamedTuple):
+    """Each column's noisy mean and variance of z, with their standard error."""
 
-    The noisier a column's moments are, the less it moves.
-    """
-    counts, sums, squares = totals.reshape(3, -1)
-    full = counts > rows - 2 * noise
-    counts = np.where(full, rows, np.maximum(counts, noise))
-    error = noise / counts
-    trust = 1 / (1 + (error / 0.4) ** 2)
-    mean = np.clip(sums / counts, -_CLIP, _CLIP)
-    measured = 2 + squares / counts - mean**2
-    variance = np.clip(measured, np.clip(2 * error, 1e-6, 1), _CLIP**2)
-    centre, scale = scales.centre + scales.scale * trust * mean, scales.scale * variance ** (trust / 2)
-    # A 0/1 column's non-zero values have no spread either, so only columns without zeros count as flat.
-    flat = full & (measured < 3 * error * (1 + 2 * np.abs(mean)) + 1e-3)
-    return Scales(centre, scale, scales.found), flat
+    mean: Floats
+    variance: Floats
+    error: Floats
+    #: Whether the column seems to have no zeros and no gaps.
+    full: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, totals: Floats, noise: float, rows: float) -> Moments:
+        """From the noisy totals of `moment_terms`."""
+        counts, sums, squares = totals.reshape(3, -1)
+        full = counts > rows - 2 * noise
+        counts = np.where(full, rows, np.maximum(counts, noise))
+        mean = np.clip(sums / counts, -_CLIP, _CLIP)
+        return cls(mean, 2 + squares / counts - mean**2, noise / counts, full)
+
+
+def refined(scales: Scales, moments: Moments) -> Scales:
+    """Better scales. The noisier a column's moments are, the less it moves."""
+    trust = 1 / (1 + (moments.error / 0.4) ** 2)
+    variance = np.clip(moments.variance, np.clip(2 * moments.error, 1e-6, 1), _CLIP**2)
+    centre = scales.centre + scales.scale * trust * moments.mean
+    return Scales(centre, scales.scale * variance ** (trust / 2), scales.found)
+
+
+def without_spread(scales: Scales, rounds: Sequence[Moments]) -> NDArray[np.bool_]:
+    """The columns far from zero whose variance stayed in the noise, well below the 1 of a right scale."""
+    last = rounds[-1]
+    average = np.mean([moments.variance for moments in rounds], axis=0)
+    hidden = (last.variance < 3 * last.error + 1e-3) & (average + 2 * last.error / len(rounds) ** 0.5 < 0.7)
+    hidden &= scales.scale < 0.2 * np.abs(scales.centre)
+    # The non-zero values of a 0/1 column have no spread either, and nothing is wrong with that.
+    return hidden & (last.full | (np.abs(scales.centre) > 4))
 
 
 def _counted(X: Floats) -> NDArray[np.bool_]:

@@ -66,15 +66,11 @@ def check_schema(options: ColumnOptions, labelled: bool = True) -> None:
     declared = options.declared
     if not declared.columns:
         raise FederationError(
-            f"--epsilon needs --schema, with a file that lists the columns, their categories and the classes: "
+            f"--epsilon needs --schema, a file that lists the columns, their categories and the classes: "
             f"whatever is taken from the rows could give one away. {_DRAFT}"
         )
     unlisted = [name for name, kind in declared.columns.items() if kind == "category"]
-    unlisted += [
-        str(name)
-        for name in options.categorical
-        if not isinstance(declared.columns.get(str(name)), Vocabulary)
-    ]
+    unlisted += [name for name in map(str, options.categorical) if declared.columns.get(name) == "number"]
     if unlisted:
         raise FederationError(
             f"with --epsilon, the schema file must list the categories of {listing(unlisted)}: a category "

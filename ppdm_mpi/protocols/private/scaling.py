@@ -33,17 +33,22 @@ RELEASES = (MAGNITUDES, MOMENTS)
 async def find_scales(
     sums: NoisySums, X: Floats, names: Sequence[str], bounds: Floats, recipe: Recipe
 ) -> Scales:
-    """The scales of the columns of X. `bounds` (p, 2) are their public limits, infinite where there is none."""
+    """The scales of the columns of X. `bounds` (p, 2) are their public limits, or infinite."""
     share = scaling_share(recipe.rows, len(names), recipe.noise)
     found = await _first_guess(sums, X, bounds, share)
     length = scales.MOMENT_LENGTH * math.sqrt(len(names))
+    rounds = []
     for _ in range(recipe.refinements):
         terms = OuterSum.of_rows(scales.moment_terms(X, found) / length)
         total, noise = await sums.sum(MOMENTS, terms, share / 2 / recipe.refinements)
-        found, flat = scales.refined(found, total * length, noise * length, recipe.rows)
+        rounds.append(scales.Moments.of(total * length, noise * length, recipe.rows))
+        found = scales.refined(found, rounds[-1])
     for hidden, cause in (
         (~found.found, "it has too few numbers other than zero for this ε"),
-        (found.found & flat, "it is constant, or varies little beside its distance from zero"),
+        (
+            found.found & scales.without_spread(found, rounds),
+            "it is constant, or varies little beside its distance from zero",
+        ),
     ):
         if columns := [names[j] for j in np.flatnonzero(hidden)]:
             sums.fed.site.announce(

@@ -1,8 +1,8 @@
 """Counts, means, deviations and quantiles with noise.
 
 Numbers are first scaled, as for training, and then clipped to a window around their centre. The window is as
-wide as the noise allows, and within the schema's bounds. Zeros are counted apart, so that they may lie outside
-it. With u = (x - centre) / half the window, one sum of (zero, other, u, u²) gives the moments, and one
+wide as the noise allows, and within the schema's bounds. Zeros are counted apart, so they may lie outside it.
+With u = (x - centre) / half the window, one sum of (zero, other, u, u²) gives the moments, and one
 histogram for each column its quantiles.
 """
 

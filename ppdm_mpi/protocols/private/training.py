@@ -5,6 +5,7 @@
 3. Sum each class's rows, Σ e_y zᵀ, and the residuals' products, Σ (z - μ_y)(z - μ_y)ᵀ, both clipped.
 4. Site 0 draws synthetic rows from those Gaussians, and builds the features φ from them. That costs nothing.
 5. Descend on Σ φ(x)·clip(softmax(Wᵀφ(x)) - e_y)ᵀ, or for regression on Σ φ(x)·clip(wᵀφ(x) - y).
+6. Scale a classifier's weights, so that its confidence matches its accuracy.
 
 Nothing is tuned or validated, since each would be another look at the rows.
 """
@@ -25,6 +26,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.privacy import recipe as shares
 from ppdm_mpi.maths.privacy.bounded import OuterSum, short_integers, tiles
+from ppdm_mpi.maths.privacy.confidence import USUAL_SHARPNESS, confidence_terms, sharpness
 from ppdm_mpi.maths.privacy.descent import SOFTMAX, SQUARED, Descent, gradient_terms
 from ppdm_mpi.maths.privacy.features import ClassGaussians, FeatureMap, design_features, squashed
 from ppdm_mpi.maths.privacy.predictor import PrivatePredictor
@@ -43,6 +45,9 @@ FEATURES = Release(
 _GRADIENT = "All sites learned a noisy gradient at each step of the fit."
 SOFTMAX_GRADIENT = Release("noisy gradient", _GRADIENT, sensitivity=SOFTMAX.clip)
 SQUARED_GRADIENT = Release("noisy regression gradient", _GRADIENT, sensitivity=SQUARED.clip)
+CONFIDENCE = Release(
+    "noisy confidence", "All sites learned, with noise, how overconfident the model was.", sensitivity=1.0
+)
 
 MAX_WIDTH = 2000
 #: Beyond this many encoded columns, the covariance is diagonal: the rest would be mostly noise.
@@ -50,8 +55,8 @@ _FULL_COVARIANCE_WIDTH = 128
 
 
 def releases(numeric: bool) -> tuple[Release, ...]:
-    gradient = SQUARED_GRADIENT if numeric else SOFTMAX_GRADIENT
-    return HEADER, COUNTS, *scaling.RELEASES, MEANS, COVARIANCE, FEATURES, gradient
+    fit = [SQUARED_GRADIENT] if numeric else [SOFTMAX_GRADIENT, CONFIDENCE]
+    return HEADER, COUNTS, *scaling.RELEASES, MEANS, COVARIANCE, FEATURES, *fit
 
 
 class PrivateFit(NamedTuple):
@@ -92,14 +97,14 @@ async def fit_private(sums: NoisySums, rows: PrivateRows) -> PrivateFit:
     features = await _agree_on_features(sums.fed, ClassGaussians(centre, scale, *moments), recipe)
 
     site.enter("fitting with noise")
-    weights = await _descend(sums, features, X, targets, recipe)
+    weights = await _fit_weights(sums, features, X, targets, recipe)
     predictor = PrivatePredictor(features, weights * unit, intercept, sums.account)
     class_counts = np.rint(np.maximum(counts.total, 0)).astype(np.int64)
     return PrivateFit(_described(schema, features), predictor, class_counts)
 
 
 async def _encoding(sums: NoisySums, rows: PrivateRows, recipe: Recipe) -> tuple[Floats, Floats]:
-    """Each encoded column's centre and scale. A category's indicators are centred as if all were as common."""
+    """Each encoded column's centre and scale. Indicators are centred as if all levels were as common."""
     columns, numeric = rows.schema.columns, rows.numeric
     levels = np.array([len(column.categories.levels) if column.categories else 1 for column in columns])
     # Two levels share one indicator, which is stretched to put them as far apart as any other two.
@@ -147,20 +152,25 @@ async def _agree_on_features(fed: Federation, gaussians: ClassGaussians, recipe:
     return FeatureMap(*[await fed.broadcast(FEATURES, arrays.get(each.name)) for each in fields(FeatureMap)])
 
 
-async def _descend(
+async def _fit_weights(
     sums: NoisySums, mapping: FeatureMap, X: Floats, targets: Floats, recipe: Recipe
 ) -> Floats:
     features = np.empty((len(X), mapping.size), np.int16)
     for tile in tiles(len(X)):
         features[tile] = short_integers(mapping.apply(X[tile]))
     release, loss = (SOFTMAX_GRADIENT, SOFTMAX) if recipe.outputs > 1 else (SQUARED_GRADIENT, SQUARED)
-    steps, share = recipe.steps, sums.left
+    steps, share = recipe.steps, sums.left - recipe.calibration_share
     descent = Descent(mapping.size, recipe.outputs, loss, steps, recipe.rows / sums.deviation(share))
     for step in range(steps):
         sums.fed.site.progress(step, steps)
         gradient = await sums.sum(release, gradient_terms(features, targets, descent.ahead), share / steps)
         descent.advance(gradient.total / recipe.rows)
-    return descent.result
+    if recipe.outputs == 1:
+        return descent.result
+    if not recipe.calibration_share:
+        return USUAL_SHARPNESS * descent.result
+    measured = await sums.sum(CONFIDENCE, confidence_terms(features, targets, descent.result), sums.left)
+    return sharpness(*measured) * descent.result
 
 
 def _described(schema: Schema, features: FeatureMap) -> Schema:
