@@ -47,6 +47,8 @@ class Policy:
                 )
         if sites < self.min_sites:
             return f"the policy asks for at least {self.min_sites} sites, and this run has {sites}"
+        if kind == "unmasked" and self.min_sites > 1:
+            return f"it shows the site's own part, which the policy hides among {self.min_sites} sites"
         if kind == "rows" and self.min_rows > 1:
             return f"it holds single rows, and the policy asks for at least {self.min_rows} behind a release"
         if release.rows == "site" and too_small:
