@@ -25,7 +25,7 @@ class Gaussians(NamedTuple):
 def draw_landmarks(gaussians: Gaussians, count: int, seed: int) -> Floats:
     """`count` landmarks. Any first few of them share out among the Gaussians as all of them do."""
     rng = np.random.default_rng([seed, 1])
-    owner = _in_turn(gaussians.weights, count)
+    owner = in_turn(gaussians.weights, count)
     variances = np.array([c if c.ndim == 1 else c.diagonal() for c in gaussians.covariances])
     order = _column_order(gaussians.means, variances)
     noise = rng.standard_normal((count, len(order)))
@@ -55,9 +55,12 @@ def group_classes(counts: Ints, fewest: int) -> Ints:
     return groups
 
 
-def _in_turn(weights: Floats, count: int) -> Ints:
-    """Deal `count` places by the highest-averages rule."""
-    claims = (np.arange(count)[:, None] + 0.5) / np.maximum(weights / weights.sum(), 1e-12)
+def in_turn(weights: Floats, count: int, most: Ints | None = None) -> Ints:
+    """Deal `count` places by the highest-averages rule, with at `most` so many for each claimant."""
+    held = np.arange(count if most is None else most.max(initial=0))[:, None]
+    claims = (held + 0.5) / np.maximum(weights / weights.sum(), 1e-12)
+    if most is not None:
+        claims[held >= most] = np.inf
     return np.argsort(claims.round(6), axis=None, kind="stable")[:count] % len(weights)
 
 

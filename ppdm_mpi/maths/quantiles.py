@@ -50,28 +50,30 @@ class Histogram:
         kept = np.r_[filled, False] | np.r_[False, filled]
         return Histogram(edges[kept], below[kept], self.fewest)
 
-    def fullest(self) -> tuple[float, float, int]:
-        """The bounds and the rows of the fullest cell."""
+    def crowded_cell(self) -> tuple[float, float] | None:
+        """The bounds of the fullest cell, if it holds so many rows that it needs cutting again."""
         counts = np.diff(self.below)
         cell = int(counts.argmax())
-        return self.edges[cell], self.edges[cell + 1], int(counts[cell])
+        low, high = self.edges[cell : cell + 2]
+        crowded = counts[cell] > max(3 * self.fewest, self.below[-1] / 8)
+        return (low, high) if crowded and high - low > 1e-13 * abs(high) else None
 
-    def groups(self) -> tuple[Floats, Ints]:
-        """The centre and the size of each run of cells with at least `fewest` rows.
+    def groups(self, least: int) -> tuple[Floats, Ints]:
+        """The centre and the size of each run of cells with about `fewest` rows, and never under `least`.
 
         A centre is the middle of the cell that holds the run's median, so a wild value does not move it.
         """
         counts, ends, gathered = np.diff(self.below).tolist(), [0], 0
         for cell, count in enumerate(counts):
-            # A crowded cell is one repeated value, and stands alone.
-            if count >= 2 * self.fewest and gathered >= self.fewest // 2 + 3:
+            # A cell that stays this full is one repeated value, and stands alone.
+            if count >= 2 * self.fewest and gathered >= least:
                 ends.append(cell)
                 gathered = 0
             gathered += count
             if gathered >= self.fewest:
                 ends.append(cell + 1)
                 gathered = 0
-        if len(ends) == 1 or gathered >= self.fewest // 2 + 3:
+        if len(ends) == 1 or gathered >= least:
             ends.append(len(counts))
         ends[-1] = len(counts)
         totals = self.below[ends]
