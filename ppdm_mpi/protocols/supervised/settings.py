@@ -70,6 +70,11 @@ class Settings(Options):
         "Use float32 where a check finds it accurate enough, or always float64",
         Choice("mixed", "double"),
     )
+    solver: str = option(
+        "auto",
+        "Solve on the basis by Cholesky, by conjugate gradients, or by whichever costs less",
+        Choice("auto", "direct", "iterative"),
+    )
     keep_modules: bool = option(
         False, "Store each site's module, which may betray a small site's rows", Switch(), **_COMMITTEE
     )
