@@ -1,42 +1,59 @@
 """The mutual validation cycle: S[i, j] is the share of site j's rows that module i classifies correctly.
 
-Each site sends its module to whoever asks, takes whichever modules have arrived, counts their hits on its own
-rows and sends the rates back. There is no barrier. A site asks for a few modules at a time, which bounds
+Each site sends its module to whoever asks, counts the hits of the modules that have arrived on its own rows,
+and sends the rates back. There is no barrier. A site asks for two batches of modules at a time, which bounds
 those that it holds. Every site sees every module, and learns its own module's rate at every site.
+
+That takes 3·L² messages, so more than `MOST_UNGROUPED` sites form G groups. Site g < G leads the sites
+g, g + G, g + 2G and so on. It hands out their modules in one message, takes their rates in one, and in the
+end sends each its own. So it also sees their rates. G is a power of two, and on the hypercube these rates
+pass through the same site on their way to site 0 in any case.
 """
 
 from __future__ import annotations
 
+import math
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ppdm_mpi.federation.releases import ONE_SITE, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import module_outputs, module_winners, row_chunks
+from ppdm_mpi.maths.classifier import row_chunks
 from ppdm_mpi.maths.kernel import KernelModel
+from ppdm_mpi.maths.winners import MIXED_FROM, winners
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.protocols.supervised.results import Problem
 
+MOST_UNGROUPED = 32
+
 # One topic, since a site takes whichever of these messages comes first.
-_TOPIC = "mutual validation"
-REQUEST = Release(_TOPIC, "The sites asked each other for their modules.", "public", ONE_SITE, rows="none")
+TOPIC = "mutual validation"
+REQUEST = Release(TOPIC, "The sites asked each other for their modules.", "public", ONE_SITE, rows="none")
 BASIS_MODULE = Release(
-    _TOPIC,
+    TOPIC,
     "Every site's module went to every other site. A module holds no rows, but a small site's rows can be "
     "worked out from it.",
     "module",
     rows="site",
 )
-EXACT_MODULE = Release(_TOPIC, "Every site's training rows went to every other site.", "rows")
+EXACT_MODULE = Release(TOPIC, "Every site's training rows went to every other site.", "rows")
 RATE = Release(
-    _TOPIC, "Each site learned its module's hit rate at every site.", "rate", ONE_SITE, rows="site"
+    TOPIC,
+    "Each site learned its module's hit rate at every site.",
+    "rate",
+    f"{ONE_SITE}; with over {MOST_UNGROUPED} sites, also the leader of its group",
+    rows="site",
+)
+GROUP_RATES = replace(
+    RATE,
+    sentence="Each site learned its module's hit rate at every site, and so did the site that led its group.",
 )
 #: Basis modules that share one pass over the kernel, unless they would hold more than BATCH_VALUES numbers.
-BATCH = 32
+BATCH = 64
 BATCH_VALUES = 1 << 21
 SAVE_SECONDS = 5.0
 
@@ -61,98 +78,139 @@ def send_module(fed: Federation, release: Release, to: int, module: KernelModel)
 
 
 def module_in(message: Message, own: KernelModel) -> KernelModel:
-    """The module that `send_module` sent. It has the basis and σ of this site's own."""
+    """The module that `send_module` sent. It has the basis and kernel of this site's own."""
     weights, centres = (*message.arrays, own.centres)[:2]
-    return KernelModel(centres, weights, own.sigma)
+    return replace(own, centres=centres, weights=weights)
+
+
+def group_count(sites: int, batch: int) -> int:
+    """About √sites/2, so that no leader has much to send; or more, so that a group fits in a batch."""
+    if sites <= MOST_UNGROUPED:
+        return sites
+    return min(sites, 2 ** math.ceil(math.log2(max(math.sqrt(sites) / 2, sites / batch))))
 
 
 async def validate(fed: Federation, problem: Problem, module: KernelModel) -> Validation:
-    site, me, L, exact = fed.site, fed.site.index, fed.site.count, problem.settings.exact
-    site.enter("validating the modules")
-    # Logged in one order, whichever message comes first, and also if a checkpoint spares this site a message.
-    for release in releases(exact) if L > 1 else ():
-        fed.record(release)
-    tally = _Tally(fed, problem)
-    others = [(me - distance) % L for distance in range(1, L)]
-    for other in others:
-        if tally.done[other]:
-            fed.send(RATE, other, tally.rates([other])[0])
-    unasked = deque(other for other in others if not tally.done[other])
-    arrived = {} if tally.done[me] else {me: module}
+    me, L, exact = fed.site.index, fed.site.count, problem.settings.exact
+    fed.site.enter("validating the modules")
     batch = 1 if exact else max(1, min(BATCH, BATCH_VALUES // module.weights.size))
-    rates, unrated, asked = np.empty_like(tally.rates(list(range(L)))), L - 1, 0
+    G = group_count(L, batch)
+    groups = [range(leader, L, G) for leader in range(G)]
+    modules, rate = EXACT_MODULE if exact else BASIS_MODULE, RATE if G == L else GROUP_RATES
+    # Logged in one order, whichever message comes first, and also if a checkpoint spares this site a message.
+    for release in (modules, rate, REQUEST) if L > 1 else ():
+        fed.record(release)
+    tally, leads = _Tally(fed, problem), me < G
+    # The rates of this site's module, and at a leader those of its whole group: (modules, L, rates).
+    rates = np.empty((len(groups[me]) if leads else 1, L, tally.rates([me]).shape[1]))
 
-    while True:
-        while unasked and asked + len(arrived) < max(4, 2 * batch):
-            fed.send(REQUEST, unasked.popleft())
-            asked += 1
-        # An exact module of its own can wait, so that this site first answers those who have asked for it.
-        if arrived and (len(arrived) - (me in arrived) >= batch or not asked):
-            tally.count(arrived)
-            for other, rate in zip(arrived, tally.rates(list(arrived)), strict=True):
-                if other != me:
-                    fed.send(RATE, other, rate)
-            arrived = {}
-            continue
-        if not asked and not unrated:
-            break
-        message = await fed.receive(REQUEST, None)
-        if message.kind == "public":
-            send_module(fed, EXACT_MODULE if exact else BASIS_MODULE, message.sender, module)
-        elif message.kind == "rate":
-            rates[message.sender] = message.arrays[0]
+    def report(leader: int) -> None:
+        if leader == me:
+            rates[:, me] = tally.rates(list(groups[me]))
+        else:
+            fed.send(rate, leader, tally.rates(list(groups[leader])))
+
+    # Modules on one basis travel and are counted as one network, with their outputs side by side.
+    arrived: dict[int, KernelModel] = {}
+    if leads:
+        members = [module_in(await fed.receive(modules, member), module) for member in groups[me][1:]]
+        own = arrived[me] = _side_by_side([module, *members])
+        del members
+    else:
+        send_module(fed, modules, me % G, module)
+
+    # The batches are fixed beforehand, so that the order of arrival cannot change any rounding. This site's
+    # own group comes last, so that it first answers those who have asked for it.
+    waiting = []
+    for leader in ((me - distance) % G for distance in range(1, G + 1)):
+        if tally.done[groups[leader]].all():
+            report(leader)
+        else:
+            waiting.append(leader)
+    step = max(1, batch // len(groups[0]))
+    unasked = deque(waiting[first : first + step] for first in range(0, len(waiting), step))
+    asked: list[list[int]] = []
+    unrated = L - 1 if leads else 1
+
+    while unasked or asked or unrated:
+        if unasked and len(asked) < (4 if exact else 2):
+            asked.append(unasked.popleft())
+            for leader in asked[-1]:
+                if leader != me:
+                    fed.send(REQUEST, leader)
+        elif leaders := next((some for some in asked if arrived.keys() >= set(some)), None):
+            asked.remove(leaders)
+            which = [index for leader in leaders for index in groups[leader]]
+            tally.count(which, _side_by_side([arrived.pop(leader) for leader in leaders]))
+            for leader in leaders:
+                report(leader)
+        elif (message := await fed.receive(REQUEST, None)).kind == REQUEST.kind:
+            send_module(fed, modules, message.sender, own)
+        elif message.kind == rate.kind:
+            rates[:, message.sender if leads else slice(None)] = message.arrays[0]
             unrated -= 1
         else:
             arrived[message.sender] = module_in(message, module)
-            asked -= 1
 
-    rates[me] = tally.rates([me])[0]
-    return Validation(rates, tally.hits[me], tally.outputs)
+    for member, row in zip(groups[me][1:] if leads else (), rates[1:], strict=True):
+        fed.send(rate, member, row)
+    return Validation(rates[0], np.maximum(tally.hits[me], 0), tally.outputs)
+
+
+def _side_by_side(modules: list[KernelModel]) -> KernelModel:
+    if len(modules) == 1:
+        return modules[0]
+    return replace(modules[0], weights=np.hstack([module.weights for module in modules]))
 
 
 class _Tally:
     """The hits of the modules on this site's rows, which is also the state that a checkpoint keeps."""
 
     def __init__(self, fed: Federation, problem: Problem) -> None:
-        rows, by_class = problem.rows, problem.settings.combiner == "per-class"
-        self._site, self._rows, self._saved, self._mixed = (
-            fed.site,
-            rows,
-            problem.own_work,
-            problem.settings.mixed,
-        )
-        L, C = fed.site.count, rows.classes
+        self._site, self._problem = fed.site, problem
+        rows, L = problem.rows, fed.site.count
         state = problem.own_work.load("validation") or {}
         self.done = state.get("done", np.zeros(L, bool))
-        self.hits = state.get("hits", np.zeros((L, C)))
-        self.outputs = state.get("outputs", np.zeros((len(rows.sample), L, C)))
-        counts = np.bincount(rows.y, minlength=C)
+        self.hits = state.get("hits", np.zeros((L, rows.outputs)))
+        self.outputs = state.get("outputs", np.zeros((len(rows.sample), L, rows.outputs)))
+        counts, by_class = rows.target.counts(rows.y), problem.settings.combiner == "per-class"
         self._class_rows = np.where(counts >= fed.min_rows, counts, np.nan) if by_class else None
         self._saved_at = time.monotonic()
 
     def rates(self, which: list[int]) -> Floats:
-        hits = self.hits[which]
-        overall = hits.sum(axis=1, keepdims=True) / max(len(self._rows), 1)
+        """For a number as the label, the rate is R² clipped at 0."""
+        hits = np.maximum(self.hits[which], 0)
+        overall = hits.sum(axis=1, keepdims=True) / max(len(self._problem.rows), 1)
         return overall if self._class_rows is None else np.hstack([overall, hits / self._class_rows])
 
-    def count(self, modules: dict[int, KernelModel]) -> None:
-        rows, which, finished = self._rows, list(modules), int(self.done.sum())
-        hits, networks = np.zeros((len(which), rows.classes)), list(modules.values())
+    def count(self, which: list[int], network: KernelModel) -> None:
+        """Count the hits of these modules, whose outputs `network` has side by side."""
+        rows, finished = self._problem.rows, int(self.done.sum())
+        hits = np.zeros((len(which), rows.outputs))
         for part in row_chunks(len(rows), hits.size):
-            X, (first, last) = rows.X[part], np.searchsorted(rows.sample, [part.start, part.stop])
-            sampled, chosen = np.zeros(len(X), bool), np.empty((len(X), len(which)), np.int64)
-            sampled[rows.sample[first:last] - part.start] = True
-            self.outputs[first:last, which] = outputs = module_outputs(networks, X[sampled])
-            chosen[sampled] = outputs.argmax(axis=2)
-            if not sampled.all():
-                chosen[~sampled] = module_winners(networks, X[~sampled], self._mixed)
-            hits += (rows.y[part] == chosen.T) @ rows.targets(part)
+            hits += self._hits_in(part, which, network)
             self._site.progress(finished * len(rows) + len(which) * part.stop, len(self.done) * len(rows))
         self.hits[which], self.done[which] = hits, True
 
         state = {"done": self.done, "hits": self.hits, "outputs": self.outputs}
         if self.done.all() or time.monotonic() - self._saved_at > SAVE_SECONDS:
-            self._saved.save("validation", state)
+            self._problem.own_work.save("validation", state)
             self._saved_at = time.monotonic()
         else:
-            self._saved.hold("validation", state)
+            self._problem.own_work.hold("validation", state)
+
+    def _hits_in(self, part: slice, which: list[int], network: KernelModel) -> Floats:
+        """The modules' hits on a part of the rows. Their outputs on its sampled rows are kept."""
+        rows = self._problem.rows
+        X, y, shape = rows.X[part], rows.y[part], (-1, len(which), rows.outputs)
+        first, last = np.searchsorted(rows.sample, [part.start, part.stop])
+        sampled = rows.sample[first:last] - part.start
+        if rows.target.numeric or (len(X) - len(sampled)) * len(network.centres) < MIXED_FROM:
+            outputs = network.outputs(X).reshape(shape)
+            self.outputs[first:last, which] = outputs[sampled]
+            return rows.target.hits(outputs, y)
+        # The other rows need only each module's class, which is quicker to find than its outputs.
+        self.outputs[first:last, which] = outputs = network.outputs(X[sampled]).reshape(shape)
+        others = np.delete(np.arange(len(X)), sampled)
+        chosen = winners(network, X[others], rows.outputs, self._problem.settings.mixed)
+        return rows.target.hits(outputs, y[sampled]) + (y[others] == chosen.T) @ rows.target.encode(y[others])
