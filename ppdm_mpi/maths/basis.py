@@ -98,7 +98,7 @@ def normal_sums(basis: Basis, rows: Rows, form: SumForm, progress: Progress | No
     """
     M, kernel = len(basis), basis.kernel_for(form)
     factor = basis.factor if form is SumForm.WHITENED else None
-    size = M + rows.classes + (factor is None)
+    size = _side(basis, rows, form)
     offset = (basis.typical if factor is None else np.zeros(M)).astype(kernel.dtype)
 
     def gram_of(start: int, stop: int) -> NDArray[Any]:
@@ -111,22 +111,26 @@ def normal_sums(basis: Basis, rows: Rows, form: SumForm, progress: Progress | No
                 np.subtract(tile, offset[columns], out=panel[some, columns])
             if factor is not None:
                 lapack.forward(factor, panel[:, :M])
-            panel[:, M : M + rows.classes], panel[:, M + rows.classes :] = rows.targets(part), 1
-            if ((weights := rows.weights(part)) != 1).any():
-                panel *= np.sqrt(weights, dtype=kernel.dtype)[:, None]
+            panel[:, M : M + rows.outputs], panel[:, M + rows.outputs :] = rows.targets(part), 1
+            if rows.weighted:
+                panel *= np.sqrt(rows.weights(part), dtype=kernel.dtype)[:, None]
             lapack.add_gram(gram, panel)
         return lapack.pack(gram)
 
-    total = np.zeros(size * (size + 1) // 2)
-    task = _task_rows(len(rows))
-    for done, part in enumerate(map_tiles(gram_of, len(rows), task), 1):
-        total += part
-        if progress:
-            progress(min(done * task, len(rows)), len(rows))
-    return total
+    return _total(gram_of, len(rows), np.zeros(sums_length(basis, rows, form)), progress)
 
 
-def residual_sums(basis: Basis, rows: Rows, form: SumForm, weights: Floats) -> Floats:
+def sums_length(basis: Basis, rows: Rows, form: SumForm) -> int:
+    return math.comb(_side(basis, rows, form) + 1, 2)
+
+
+def _side(basis: Basis, rows: Rows, form: SumForm) -> int:
+    return len(basis) + rows.outputs + (form is not SumForm.WHITENED)
+
+
+def residual_sums(
+    basis: Basis, rows: Rows, form: SumForm, weights: Floats, progress: Progress | None = None
+) -> Floats:
     """Σ w·k·(y - kᵀ·weights)ᵀ, of shape (M, C). It costs one pass over the kernel, and no M × M product."""
     kernel = basis.kernel_for(form)
 
@@ -134,7 +138,19 @@ def residual_sums(basis: Basis, rows: Rows, form: SumForm, weights: Floats) -> F
         some = slice(start, stop)
         return kernel.residual_sums(rows.X[some], weights, rows.targets(some), rows.weights(some))
 
-    return sum(map_tiles(part, len(rows), TASK_ROWS // 4), np.zeros(weights.shape))
+    return _total(part, len(rows), np.zeros(weights.shape), progress)
+
+
+def _total(
+    part: Callable[[int, int], NDArray[Any]], rows: int, total: Floats, progress: Progress | None
+) -> Floats:
+    """Add part(start, stop) to `total` for each task of the rows, on the rank's threads."""
+    task = _task_rows(rows)
+    for done, found in enumerate(map_tiles(part, rows, task), 1):
+        total += found
+        if progress:
+            progress(min(done * task, rows), rows)
+    return total
 
 
 def _task_rows(rows: int) -> int:

@@ -24,21 +24,27 @@ from ppdm_mpi.maths.threads import map_tiles
 QUICK_WORK = 1e10
 #: Sums of more than this try float32.
 SINGLE_WORK = 1e11
+#: The Laplace kernel is far better conditioned, and tries the quick forms and float32 from here on.
+LAPLACE_WORK = 2e9
 #: Refinement gives up if a step leaves more than this share of the error. Trials left about a tenth.
 _CONTRACTION = 0.5
 _USUAL_CONTRACTION = 0.2
 
 
-def forms_for(basis: Basis, rows: int, ridge: float, mixed: bool) -> list[SumForm]:
-    """The forms worth trying, quickest first. Solutions are checked, so a wrong guess costs only time."""
-    work = rows * len(basis) ** 2
-    if work <= QUICK_WORK:
+def forms_for(basis: Basis, rows: int, ridge: float, mixed: bool, rough: bool = False) -> list[SumForm]:
+    """The forms worth trying, quickest first. Solutions are checked, so a wrong guess costs only time.
+
+    A `rough` solution, which only starts the iterative solver, can bear more rounding.
+    """
+    work, laplace = rows * len(basis) ** 2, basis.spec.family == "laplace"
+    if work <= (LAPLACE_WORK if laplace else QUICK_WORK):
         return [SumForm.WHITENED]
     # The normal matrix's least eigenvalue over its entries' size, by a rule fitted to trials. Rounding
     # errors average out over the tasks in float32, but not in the float64 factorisation.
     least = _least_eigenvalue(basis)
     margin = (ridge * least + least**2 / 300) / max(basis.gram[:64].var(), 1e-300)
-    single = mixed and work > SINGLE_WORK and margin > 4e-7 * (TASK_ROWS / rows) ** 0.5
+    needed = (4e-8 if rough else 4e-7) * (TASK_ROWS / rows) ** 0.5
+    single = mixed and (laplace or (work > SINGLE_WORK and margin > needed))
     return [SumForm.SINGLE] * bool(single) + [SumForm.DOUBLE] * bool(margin > 2e-13) + [SumForm.WHITENED]
 
 
@@ -89,6 +95,8 @@ class Solution:
 
     def leave_one_out(self, rows: Rows) -> Floats:
         """What the network would output at each of these training rows, had it not been trained on it."""
+        if not len(rows):
+            return np.empty((0, rows.outputs))
         whitening = self.basis.factor if self.form is SumForm.WHITENED else None
         # Leverages need no more digits than the factor has.
         factor = self.factor.astype(np.float32) if self.form is SumForm.SINGLE else self.factor
@@ -102,7 +110,7 @@ class Solution:
             leverage = rows.weights(slice(start, stop)) * np.einsum("ij,ij->i", features, features)
             return left_out(targets, fitted, leverage[:, None])
 
-        return np.concatenate([np.empty((0, rows.classes)), *map_tiles(part, len(rows), 256)])
+        return np.concatenate(list(map_tiles(part, len(rows), 256)))
 
 
 def left_out(targets: Floats, fitted: Floats, leverage: Floats) -> Floats:
@@ -170,4 +178,5 @@ def fit_on_basis(
     if not lapack.cholesky(K):
         raise singular(ridge)
     W = lapack.solve(K, Y)
-    return basis.network(features.T @ W), (Y - W / lapack.inverse_diagonal(K)[:, None])[rows.sample]
+    outputs = Y - W / lapack.inverse_diagonal(K)[:, None] if len(rows.sample) else Y
+    return basis.network(features.T @ W), outputs[rows.sample]
