@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import math
 import re
+import string
 import unicodedata
 from collections.abc import Iterable
 
-#: Missing wherever they stand.
-MISSING = frozenset(
-    {"", "?", "NA", "N/A", "n/a", "<NA>", "#N/A", "NaN", "nan", "NAN", "NaT", "NULL", "null", "\\N"}
+from ppdm_mpi.data.limits import MAX_MAGNITUDE
+
+#: What programs commonly write for a missing value.
+COMMON_MISSING = frozenset(
+    {"", "?", "NA", "N/A", "n/a", "<NA>", "#N/A", "NaN", "nan", "NAN", "NaT", "NULL", "null", "\\N", "#NULL!"}
 )
+#: Stata and SAS write a dot, and add a letter to say why the value is missing.
+DOTTED_MISSING = frozenset({".", *(f".{letter}" for letter in string.ascii_letters + "_")})
+#: What a spreadsheet shows for a formula that failed.
+FORMULA_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"})
+#: Stands for a workbook's formula whose value was never saved. It is refused where its column is used.
+UNSAVED_FORMULA = "#UNSAVED!"
+#: Missing in any column, unless the schema file or the model lists it among that column's values.
+MISSING = COMMON_MISSING | DOTTED_MISSING | FORMULA_ERRORS | {UNSAVED_FORMULA}
 #: Missing in a column of numbers, in any letter case. Among words they are categories like any other.
 PLACEHOLDERS = frozenset(
-    {"-", "--", "–", "—", ".", "na", "n/a", "n.a.", "none", "null", "missing", "unknown"}
+    {"-", "--", "–", "—", "..", "...", "na", "n/a", "n.a.", "none", "null", "missing", "unknown"}
 )
 
 #: Text that a spreadsheet would run as a formula, unless it is a number.
@@ -24,6 +35,7 @@ _PLAIN = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infini
 AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _COMMA = re.compile(r"[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([., '’])[0-9]{3}(\1[0-9]{3})*((?!\1)[.,][0-9]+)?")
+_LIMIT = re.compile(r"(?:[<>]=?|=[<>]|[≤≥]) ?(.+)|([0-9]+) ?\+")
 _INVISIBLE = re.compile("[\x00\u200b\ufeff]")
 _JOINERS = re.compile(r"(?<=[^\W\d_])[\s_.-]+(?=\w)|(?<=\d)[\s_.-]+(?=[^\W\d_])|(?<=\w)\.$")
 
@@ -59,8 +71,8 @@ def read_cell(text: str, decimal: str | None = None) -> float | str:
     if text in MISSING:
         return math.nan
     number = text.replace("−", "-")
-    if two_faced := AMBIGUOUS_NUMBER.fullmatch(number):
-        mark = two_faced[1]
+    if ambiguous := AMBIGUOUS_NUMBER.fullmatch(number):
+        mark = ambiguous[1]
         if decimal is None and mark == ",":
             return text
         return float(number.replace(mark, "." if mark == (decimal or ".") else ""))
@@ -73,21 +85,20 @@ def read_cell(text: str, decimal: str | None = None) -> float | str:
     return text
 
 
+def read_limit(word: str, decimal: str | None = None) -> float | None:
+    """The limit in a word such as <5, >= 89 or 90+, or None for any other word."""
+    found = _LIMIT.fullmatch(word)
+    limit = found and read_cell(found[1] or found[2], decimal)
+    return limit if isinstance(limit, float) and abs(limit) <= MAX_MAGNITUDE else None
+
+
 def number_text(value: float) -> str:
-    """The one spelling of a number as a label or category, so that 1, +1 and 1.0 are the same."""
+    """A number's plainest spelling: 1 for 1.0, and otherwise the shortest that is exact."""
     return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(value)
 
 
-def spelling(value: object) -> str:
-    """A label or category as a user gave it, spelled as it is after reading a file."""
-    cell = read_cell(str(value))
-    if isinstance(cell, str):
-        return cell
-    return clean(str(value)) if math.isnan(cell) else number_text(cell)
-
-
 def is_number(word: str) -> bool:
-    return _PLAIN.fullmatch(word) is not None
+    return _PLAIN.fullmatch(word) is not None and not word.lower().endswith("nan")
 
 
 def in_order(words: Iterable[str]) -> list[str]:
@@ -98,6 +109,10 @@ def in_order(words: Iterable[str]) -> list[str]:
 def quote(word: str) -> str:
     """A name or value for a message: short, and with control characters escaped."""
     return repr(word if len(word) <= 60 else word[:57] + "...")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listing(words: Iterable[str], most: int = 8) -> str:

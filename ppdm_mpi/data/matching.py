@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from ppdm_mpi.data.cells import LABEL_NAMES, clean, fold, listing, quote
 from ppdm_mpi.data.declared import Declared
+from ppdm_mpi.data.header import Header, name_in_file
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.table import Header
 from ppdm_mpi.errors import InputError
 
 SHIFTED = "LIBSVM indices are taken as they stand, but seem to count from another start (0 or 1)"
@@ -28,6 +28,12 @@ class ColumnPlan:
     kinds: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    group: str | None = None
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns besides the label that every training file must have."""
+        return self.features if self.group is None else [*self.features, self.group]
 
 
 def match_names(names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
@@ -59,6 +65,20 @@ def find_column(header: Header, column: str | int) -> str | None:
         position = int(text)
         return header.names[position] if -len(header.names) <= position < len(header.names) else None
     return header.names[0] if text == "" and header.names[0] == "Unnamed: 0" else None
+
+
+def find_columns(header: Header, column: str | int) -> list[str]:
+    """Like `find_column`, but a name that the file repeats means every column that has it."""
+    if (name := find_column(header, column)) is None:
+        return []
+    return header.namesakes.get(name, [name]) if fold(name) == fold(clean(str(column))) else [name]
+
+
+def repeated_name(name: str, count: int) -> str:
+    shown = quote(name_in_file(name))
+    return (
+        f"{count} columns are called {shown}; give each its own name, or leave them out with --drop {shown}"
+    )
 
 
 def no_such_column(flag: str, column: str | int, header: Header) -> str:
@@ -145,13 +165,16 @@ def plan_columns(
             plan.problems.append(no_such_column(flag, column, reference))
         return name
 
-    dropped = {resolve("--drop", column) for column in options.drop}
-    kept = [name for name in plan.layout.names if name not in dropped]
+    dropped = {name for c in options.drop if resolve("--drop", c) for name in find_columns(reference, c)}
+    if options.group is not None:
+        plan.group = resolve("--group", options.group)
+    kept = [name for name in plan.layout.names if name not in dropped and name != plan.group]
     given = declared.label if options.label is None else options.label
     if given is not None:
         plan.label = resolve("--label", given)
         if plan.label is not None and plan.label not in kept:
             why = "is dropped" if plan.label in dropped else "holds row names"
+            why = "is the --group" if plan.label == plan.group else why
             plan.problems.append(f"the label, column {quote(plan.label)}, {why}; choose another with --label")
             plan.label = None
     elif kept and (labelled or (reference.has_target and kept[-1] == reference.names[-1])):
@@ -161,10 +184,15 @@ def plan_columns(
     if declared.columns:
         listed = {resolve("the schema file", name): kind for name, kind in declared.columns.items()}
         plan.features = [name for name in plan.features if name in listed]
-        plan.kinds = {name: "number" if listed[name] == "number" else "category" for name in plan.features}
+        kinds = {name: listed[name] for name in plan.features if listed[name] is not None}
+        plan.kinds = {name: "number" if kind == "number" else "category" for name, kind in kinds.items()}
     for column in options.categorical:
         if (name := resolve("--categorical", column)) in plan.features:
             plan.kinds[str(name)] = "category"
+    used = {*plan.features, plan.label, plan.group}
+    for name, namesakes in reference.namesakes.items():
+        if used.intersection(namesakes) and len(set(namesakes) - dropped) > 1:
+            plan.problems.append(repeated_name(name, len(namesakes)))
     if not plan.features and not plan.problems:
         plan.problems.append(
             "no column is left as a feature"
@@ -200,11 +228,13 @@ def _compare(
         if header.sparse and plan.layout.sparse:
             header = header.spanning(plan.layout.names)
         found = locate(header, plan.layout, plan.label, plan.features)
-        for name in (*plan.features, plan.label):
+        for name in (*plan.features, plan.label, plan.group):
             if name is not None and name not in found:
                 lacking.setdefault(name, []).extend(sites)
         known = {header.names[j] for j in found.values()}
-        known.update(find_column(header, c) or "" for c in options.drop if not find_column(plan.layout, c))
+        for column in options.drop:  # a position counts in the reference file alone
+            if not (str(column).lstrip("-").isdecimal() and find_column(plan.layout, column)):
+                known.update(find_columns(header, column))
         for name in () if declared.columns else header.content:
             if name not in known:
                 extra.setdefault(name, []).extend(sites)
@@ -217,7 +247,12 @@ def _compare(
             groups.setdefault(tuple(sorted(sites)), []).append(name)
         for where, names in groups.items():
             subject = f"column {listing(names)} is" if len(names) == 1 else f"columns {listing(names)} are"
-            remedy = "correct the header, or use --drop" if names != [plan.label] else "it is the label"
+            roles = {plan.label: "it is the label", plan.group: "it is the --group"}
+            remedy = (
+                roles[names[0]]
+                if len(names) == 1 and names[0] in roles
+                else "correct the header, or use --drop"
+            )
             plan.problems.append(f"{subject} {verb} {site_list(where)}; {remedy}")
     if other_last:
         plan.warnings.append(

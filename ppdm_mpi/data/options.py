@@ -4,35 +4,87 @@ from __future__ import annotations
 
 import codecs
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
+from typing import Any
 
 from ppdm_mpi.data.declared import Declared, read_declared
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.options import Choice, Options, Switch, Text, Unchecked, Whole, option
 
+_MOST_SKIPPED = 10**12
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 _DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
+#: The heading, in `--help`, of the flags that say how a file is written.
+READING = "Reading files"
+
+
+class _LineCount(Whole):
+    def checked(self, value: Any) -> int:
+        if not (isinstance(value, Integral) and 0 <= int(value) <= _MOST_SKIPPED):
+            raise ValueError(f"a number of lines from 0 to {_MOST_SKIPPED:,}")
+        return int(value)
+
 
 @dataclass(frozen=True)
-class ColumnOptions:
+class ColumnOptions(Options):
     """A column is a name or a 0-based position. Whatever is None is found out from the file."""
 
-    label: str | int | None = None
-    drop: Sequence[str | int] = ()
-    categorical: Sequence[str | int] = ()
-    #: A JSON file that fixes columns, categories and classes beforehand.
-    schema: str | os.PathLike[str] | None = None
-    header: bool | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    skip_lines: int = 0
-    #: Further values that stand for a missing one.
-    missing: Sequence[str] = ()
-    #: The sheet of a workbook, or the array of an HDF5 or npz file.
-    table: str | None = None
+    section = "Columns"
+
+    label: str | int | None = option(
+        None,
+        "The column to predict, by name or 0-based position (default: the last; none for a dictionary)",
+        Unchecked(),
+        "COL",
+    )
+    drop: Sequence[str | int] = option((), "Leave a column out", Unchecked(), "COL", repeatable=True)
+    categorical: Sequence[str | int] = option(
+        (), "Take a column's values as categories", Unchecked(), "COL", repeatable=True
+    )
+    #: From Python, also a dictionary of such a file's contents.
+    schema: str | os.PathLike[str] | Mapping[str, Any] | None = option(
+        None, "JSON that fixes columns, categories and classes", Unchecked(), "FILE"
+    )
+    header: bool | None = option(
+        None, "Whether a row names the columns (default: detect)", Switch(), section=READING
+    )
+    delimiter: str | None = option(
+        None, "comma, semicolon, tab, space or a mark (default: detect)", Text(), "CHAR", section=READING
+    )
+    decimal: str | None = option(
+        None, "The decimal mark (default: detect)", Text(), "point|comma", section=READING
+    )
+    encoding: str | None = option(
+        None, "Text encoding, such as cp1251 (default: detect)", Text(), "NAME", section=READING
+    )
+    skip_lines: int = option(0, "Ignore the first N lines", _LineCount(), "N", section=READING)
+    missing: Sequence[str] = option(
+        (),
+        "A value that means missing, in every column or only in COL",
+        Unchecked(),
+        "[COL=]VALUE",
+        section=READING,
+        repeatable=True,
+    )
+    table: str | None = option(
+        None, "The sheet or array to read, if a file has several", Text(), "NAME", section=READING
+    )
+    group: str | int | None = option(
+        None, "The column that ties rows together, such as one patient's; never a feature", Unchecked(), "COL"
+    )
+    task: str = option("classify", "Whether the label is a class or a number", Choice("classify", "regress"))
+    #: Keep rows of empty cells, which are otherwise left out. In a sensor's log they mean something.
+    keep_empty_rows: bool = False
+    #: Guess nothing from the rows, so that no row changes how another is read, and none stops the reading.
+    cellwise: bool = False
+
+    @property
+    def numeric_label(self) -> bool:
+        return self.task == "regress"
 
     @cached_property
     def declared(self) -> Declared:
@@ -40,9 +92,11 @@ class ColumnOptions:
         return read_declared(self.schema)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in ("drop", "categorical", "missing"):
             value = getattr(self, name)
-            object.__setattr__(self, name, (value,) if isinstance(value, str | int) else tuple(value))
+            object.__setattr__(self, name, (value,) if isinstance(value, str | int | float) else tuple(value))
+        object.__setattr__(self, "missing", tuple(map(str, self.missing)))
         if self.delimiter is not None:
             delimiter = _DELIMITERS.get(self.delimiter, self.delimiter)
             if (
@@ -63,5 +117,3 @@ class ColumnOptions:
                 codecs.getincrementaldecoder(self.encoding)
             except (LookupError, ValueError):
                 raise InputError(f"--encoding: {self.encoding!r} is not a known text encoding") from None
-        if self.skip_lines < 0:
-            raise InputError("--skip-lines cannot be negative")

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ppdm_mpi.data import missing
 from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.groups import Hashes
+from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.limits import MAX_MAGNITUDE, check_size
-from ppdm_mpi.data.matching import SHIFTED, by_position, counts_differently, locate
-from ppdm_mpi.data.screening import check_numbers
-from ppdm_mpi.data.table import Header, Table, row_tiles
+from ppdm_mpi.data.matching import SHIFTED, by_position, counts_differently, locate, repeated_name
+from ppdm_mpi.data.numeric import Warn, check_formulas, check_numbers, read_at_limits
+from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.table import Table, row_tiles
 from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary, strings
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.scaling import Moments
 
 _VERSION = 1
 
-Warn = Callable[[str], None]
 
-
-def _ignore(text: str) -> None:
-    pass
+def ignore(text: str) -> None:
+    """A `Warn` that tells nobody."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Column:
     #: The federation's mean of each encoded feature, which stands in for a missing or unknown value.
     fill: tuple[float, ...]
     categories: Vocabulary | None = None
+    #: The federation's deviation of a number, by which new rows are judged. None if it was not recorded.
+    spread: float | None = None
 
     @property
     def features(self) -> list[str]:
@@ -63,6 +69,12 @@ class Schema:
     #: For labels from Python: the name of their type, and those that their class's name does not spell.
     label_type: str | None = None
     label_values: Mapping[str, str | int] = field(default_factory=dict)
+    #: The label is a number, and there are no classes.
+    numeric: bool = False
+    #: The column that said which rows belong together.
+    group: str | None = None
+    #: Values that stood for a missing one in single columns.
+    column_missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -75,13 +87,35 @@ class Schema:
         return tuple(column.name for column in self.columns for _ in column.fill)
 
     @property
+    def variables(self) -> Ints:
+        """(d,): for each encoded column, the position in `columns` of the one that it comes from."""
+        return np.repeat(np.arange(len(self.columns)), [len(column.fill) for column in self.columns])
+
+    @property
+    def coded(self) -> list[str]:
+        """The features whose cells a reader must keep as typed, since they hold categories."""
+        return [column.name for column in self.columns if column.categories is not None]
+
+    @property
     def classes(self) -> tuple[str, ...]:
         return self.labels.levels
 
-    def encode(self, table: Table, warn: Warn = _ignore, *, impute: bool = True) -> Floats:
+    def encode(
+        self, table: Table, warn: Warn = ignore, *, impute: bool = True, options: ColumnOptions | None = None
+    ) -> Floats:
         """The table's features (n, d), encoded but not standardised. Without `impute`, gaps are NaN."""
-        X = self.matrix(*self.align(table, warn), warn)
+        X = self.matrix(*self.align(table, warn, options), warn)
         return self.impute(X) if impute else X
+
+    def with_moments(self, moments: Moments) -> Schema:
+        """This schema, with the means and deviations of its encoded columns."""
+        columns, start = [], 0
+        for column in self.columns:
+            fill = tuple(moments.mean[start : start + len(column.fill)].tolist())
+            spread = float(moments.std[start]) if column.categories is None else None
+            columns.append(replace(column, fill=fill, spread=spread))
+            start += len(fill)
+        return replace(self, columns=tuple(columns))
 
     def impute(self, X: Floats) -> Floats:
         """Fill the gaps of X in place, and return it."""
@@ -90,9 +124,14 @@ class Schema:
             np.copyto(X[rows], fill, where=np.isnan(X[rows]))
         return X
 
-    def align(self, table: Table, warn: Warn = _ignore) -> tuple[Table, dict[str, int]]:
-        """A new table as the training files were read, and where it has each of their columns."""
-        table = table.without(self.missing)
+    def align(
+        self, table: Table, warn: Warn = ignore, options: ColumnOptions | None = None
+    ) -> tuple[Table, dict[str, int]]:
+        """A new table as the training files were read, and where it has each of their columns.
+
+        `options` may give further missing codes for single columns.
+        """
+        table = missing.without(table, self.missing)
         if self.layout.sparse:
             if counts_differently(table.header, self.layout):
                 warn(f"{SHIFTED} than in the training files")
@@ -107,25 +146,44 @@ class Schema:
                 f"the model needs the column{'s' * (len(absent) > 1)} {listing(absent)}, "
                 f"but the file has only {listing(table.header.names)}"
             )
+        for name, namesakes in table.header.namesakes.items():
+            needed = {table.header.names[places[each]] for each in (*names, self.label) if each in places}
+            if needed.intersection(namesakes) and len(self.layout.namesakes.get(name, ())) != len(namesakes):
+                raise table.error(repeated_name(name, len(namesakes)).partition(", or")[0])
         if by_position(table.header, self.layout) and (table.header.named or self.layout.named):
             lacking = "the training files" if table.header.named else "this file"
             warn(f"columns are matched by position, because there is no header in {lacking}")
+        codes = {places[name]: given for name, given in self.column_missing.items() if name in places}
+        table = missing.without_in_columns(table, codes)
+        if options is not None:
+            table, _ = missing.apply_column_codes(table, options, self.layout, places)
         return table, places
 
     def matrix(
-        self, table: Table, places: Mapping[str, int], warn: Warn = _ignore, *, consume: bool = False
+        self,
+        table: Table,
+        places: Mapping[str, int],
+        warn: Warn = ignore,
+        *,
+        consume: bool = False,
+        training: bool = False,
     ) -> Floats:
         """The features of a table that has each column at the given place, with NaN for gaps.
 
-        With `consume`, they may overwrite the table's numbers, which saves a copy of the data.
+        With `consume`, they may overwrite the table's numbers, which saves a copy of the data. In `training`,
+        categories that the schema lacks are the rare ones, and get no warning.
         """
-        coded, start = [], 0
+        coded, worded, start = [], [], 0
         for column in self.columns:
+            j = places[column.name]
+            check_formulas(table, j, warn)
             if column.categories is None:
-                check_numbers(table, places[column.name])
+                check_numbers(table, j)
+                worded += [(start, j)] * (j in table.words)
             else:
-                found = table.categories(places[column.name])
-                if unknown := [word for word in found.levels if column.categories.code(word) == UNKNOWN]:
+                found = table.categories(j, column.categories)
+                unknown = [word for word in found.levels if column.categories.code(word) == UNKNOWN]
+                if unknown and not training:
                     warn(
                         f"column {quote(column.name)} holds {listing(unknown)}, which the model does not "
                         "know and takes as missing"
@@ -133,6 +191,8 @@ class Schema:
                 coded.append((start, len(column.categories.levels), column.categories.encode(found)))
             start += len(column.fill)
         X = _gather(table, [places[name] for name in self.sources], consume)
+        for start, j in worded:
+            read_at_limits(table, j, X[:, start], warn)
         for start, levels, codes in coded:
             ones = codes[:, None] == np.arange(levels)[indicators(levels)]
             X[:, start : start + ones.shape[1]] = ones
@@ -142,8 +202,14 @@ class Schema:
     def to_json(self) -> dict[str, Any]:
         columns = [
             {"name": c.name, "fill": list(c.fill), "categories": c.categories and c.categories.to_json()}
+            | ({} if c.spread is None else {"spread": c.spread})
             for c in self.columns
         ]
+        optional = {
+            "numeric": self.numeric,
+            "group": self.group,
+            "column_missing": {name: list(codes) for name, codes in self.column_missing.items()},
+        }
         return {
             "version": _VERSION,
             "columns": columns,
@@ -153,6 +219,7 @@ class Schema:
             "missing": list(self.missing),
             "label_type": self.label_type,
             "label_values": dict(self.label_values),
+            **{key: value for key, value in optional.items() if value},
         }
 
     @classmethod
@@ -171,8 +238,17 @@ class Schema:
             kind, values = value.get("label_type"), dict(value.get("label_values", {}))
             if not (isinstance(kind, str | None) and all(isinstance(v, str | int) for v in values.values())):
                 raise TypeError("its labels have no known type")
-            return cls(columns, layout, label, labels, strings(value["missing"]), kind, values)
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            numeric, group = value.get("numeric", False), value.get("group")
+            if (
+                not isinstance(numeric, bool)
+                or (numeric and labels.levels)
+                or group not in (None, *layout.names)
+            ):
+                raise ValueError("its label or group does not fit its columns")
+            codes = {name: strings(given) for name, given in value.get("column_missing", {}).items()}
+            everywhere = strings(value["missing"])
+            return cls(columns, layout, label, labels, everywhere, kind, values, numeric, group, codes)
+        except (KeyError, AttributeError, TypeError, ValueError, OverflowError) as error:
             cause = f"{error} is absent" if isinstance(error, KeyError) else str(error)
             raise InputError(f"the column schema is damaged: {cause}") from None
 
@@ -199,14 +275,26 @@ def _column_from_json(value: Any) -> Column:
     fill = tuple(value["fill"])
     if not 0 < len(fill) == width or not all(math.fabs(number) <= 2 * MAX_MAGNITUDE for number in fill):
         raise ValueError("a column's fill values are wrong")
-    return Column(value["name"], tuple(map(float, fill)), categories)
+    if (spread := value.get("spread")) is not None and not 0 <= spread <= 2 * MAX_MAGNITUDE:
+        raise ValueError("a column's deviation is wrong")
+    return Column(value["name"], tuple(map(float, fill)), categories, spread)
 
 
-class SiteData(NamedTuple):
-    """One site's rows in the agreed encoding."""
+@dataclass(frozen=True, eq=False)
+class SiteData:
+    """One site's rows in the agreed encoding. It unpacks as `schema, X, y`."""
 
     schema: Schema
-    #: (n, d) in C order; imputed and encoded, but not standardised.
+    #: (n, d) in C order; encoded, but not standardised. Gaps are NaN unless they were imputed.
     X: Floats
-    #: (n,) positions in schema.classes, or None without a label.
-    y: Ints | None
+    #: (n,): positions in schema.classes, or floats if the label is numeric. None without a label.
+    y: NDArray[Any] | None
+    #: (n,): a hash of each row's group that is the same at every site. None without groups.
+    groups: Hashes | None = None
+    #: A table without columns, whose `error` names a row's file and line.
+    origin: Table | None = None
+    #: (n,): each row's position in the table that was given, from which unlabelled rows were left out.
+    rows: Ints | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.schema, self.X, self.y))

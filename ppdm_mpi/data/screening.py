@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
-from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, PLACEHOLDERS, is_number, listing, quote
+from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, PLACEHOLDERS, listing, quote
+from ppdm_mpi.data.codes import has_fractions, padding, value_key
 from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_MAGNITUDE, MAX_NAME_LENGTH
-from ppdm_mpi.data.table import Table, TextCells
+from ppdm_mpi.data.numeric import check_numbers, first_row, not_a_number, real_words, stray_words
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary
 from ppdm_mpi.errors import InputError
 
@@ -20,51 +24,13 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(r"[-+(]?[$€£¥] ?-?[\d.,]+\)?|[-+]?[\d.,]+ ?[%$€£¥]|[-+]?\d*[.,]\d+ ?[^\W\d]{1,4}")
+_WITH_UNIT = re.compile(r"[-+]?\d+(?:[.,]\d+)* ?((?:[^\W\d_]|[°%‰])[\w/^°%.·]{0,11})")
+_TWO_CAPITALS = re.compile("[A-Z]{2}")
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|mrn))|.*[a-z](Id|ID)")
 
 
 class NotAFeature(InputError):
     """A column of dates, identifiers or free text."""
-
-
-def real_words(table: Table, j: int) -> dict[str, int]:
-    """How often each word stands in column j, leaving out placeholders for a missing number."""
-    return {word: n for word, n in table.word_counts(j).items() if word.casefold() not in PLACEHOLDERS}
-
-
-def first_row(table: Table, j: int, words: Collection[str]) -> tuple[int, str]:
-    """The first row in which column j holds one of `words`, and that word."""
-    codes, levels = table.words[j]
-    row = int(np.argmax(np.array([*(level in words for level in levels), False])[codes]))
-    return row, levels[codes[row]]
-
-
-def not_a_number(table: Table, j: int, words: Collection[str], context: str, remedy: str = "") -> InputError:
-    """The error for the first of `words` in a column that should hold numbers."""
-    row, word = first_row(table, j, words)
-    start = f"column {quote(table.header.names[j])} holds {quote(word)}"
-    if AMBIGUOUS_NUMBER.fullmatch(word):
-        return table.error(
-            f"{start}, whose comma may mark decimals or thousands; say which with --decimal comma or "
-            "--decimal point",
-            row,
-        )
-    if row == 0 and table.lines is not None and sum(map(table.word_counts(j).__getitem__, words)) == 1:
-        remedy += ". If this row is the header, pass over the titles above it with --skip-lines"
-    return table.error(f"{start}, {context}; correct it, or use --missing {quote(word)}{remedy}", row)
-
-
-def check_numbers(table: Table, j: int) -> None:
-    """Refuse words, infinities and absurd magnitudes in a column that must hold numbers."""
-    if words := real_words(table, j):
-        raise not_a_number(table, j, words, "which is not a number")
-    if table.summary.huge[j]:
-        row = int(np.argmax(np.abs(table.numbers[:, j]) > MAX_MAGNITUDE))
-        raise table.error(
-            f"column {quote(table.header.names[j])} holds {table.numbers[row, j]}, but numbers must be "
-            f"finite and within ±{MAX_MAGNITUDE:g}; correct it, or use --missing={table.numbers[row, j]}",
-            row,
-        )
 
 
 def screen_feature(table: Table, j: int, kind: str | None) -> TextCells | None:
@@ -75,24 +41,25 @@ def screen_feature(table: Table, j: int, kind: str | None) -> TextCells | None:
     name = quote(table.header.names[j])
     if kind == "category":
         return _checked(table, j, table.categories(j), MAX_CATEGORIES, "categories")
-    words, numbers = real_words(table, j), int(table.summary.present[j])
+    words, numbers = stray_words(table, j), int(table.summary.present[j])
     if kind == "number" or not words:
         check_numbers(table, j)
         return None
-    cells = sum(words.values())
-    column = table.categories(j)
+    column, cells = table.categories(j), sum(real_words(table, j).values())
     fractions = numbers > 0 and bool((np.nan_to_num(table.numbers[:, j], posinf=0, neginf=0) % 1).any())
-    if numbers > cells or fractions or all(AMBIGUOUS_NUMBER.fullmatch(word) for word in words):
+    # Beside many different numbers, the likes of <5 are measurements too. Beside few, they name ranges.
+    measured = len(column.levels) - len(table.word_counts(j)) >= 5
+    outnumbered = numbers + cells > 2 * sum(words.values()) if measured else numbers > cells
+    if outnumbered or fractions or all(AMBIGUOUS_NUMBER.fullmatch(word.lstrip("<>=≤≥ ")) for word in words):
         raise not_a_number(table, j, words, "among numbers", f", --categorical {name} or --drop {name}")
-    for pattern, what in ((_DATE, "dates or times"), (_AMOUNT, "numbers with units")):
-        if all(pattern.fullmatch(word) for word in words):
-            row, word = first_row(table, j, words)
-            raise table.error(
-                f"column {name} holds {what}, such as {quote(word)}; turn them into plain numbers, "
-                f"or use --drop {name} or --categorical {name}",
-                row,
-                NotAFeature if pattern is _DATE else InputError,
-            )
+    if (dates := all(map(_DATE.fullmatch, words))) or _have_units(words):
+        row, word = first_row(table, j, words)
+        raise table.error(
+            f"column {name} holds {'dates or times' if dates else 'numbers with units'}, such as "
+            f"{quote(word)}; turn them into plain numbers, or use --drop {name} or --categorical {name}",
+            row,
+            NotAFeature if dates else InputError,
+        )
     if _mostly_distinct(len(column.levels), cells + numbers) or _is_prose(words):
         raise table.error(identifiers(name, f"{len(column.levels):,}", cells + numbers), kind=NotAFeature)
     return _checked(table, j, column, MAX_CATEGORIES, "categories")
@@ -100,7 +67,7 @@ def screen_feature(table: Table, j: int, kind: str | None) -> TextCells | None:
 
 def screen_declared(table: Table, j: int, vocabulary: Vocabulary) -> TextCells:
     """The cells of column j, all of which the schema file must list."""
-    column = table.categories(j)
+    column = table.categories(j, vocabulary)
     if (unknown := vocabulary.encode(column) == UNKNOWN).any():
         row = int(unknown.argmax())
         raise table.error(
@@ -126,8 +93,48 @@ def screen_label(table: Table, j: int) -> TextCells:
     return _checked(table, j, column, MAX_CLASSES, "classes")
 
 
-def has_fractions(levels: Iterable[str]) -> bool:
-    return any(is_number(level) and not float(level).is_integer() for level in levels)
+def _have_units(words: Mapping[str, int]) -> bool:
+    """Whether the words are amounts such as 39.1 mm. A few that recur, such as 10mg, may be categories."""
+    if all(map(_AMOUNT.fullmatch, words)):
+        return True
+    if len(words) <= max(8, sum(words.values()) / 4) and len(words) <= 100:
+        return False
+    units = {found[1] if (found := _WITH_UNIT.fullmatch(word)) else None for word in words}
+    return None not in units and len(units) <= 3
+
+
+def padded_numbers(table: Table, j: int) -> list[str]:
+    """The whole numbers of column j that are written with leading zeros, as codes are."""
+    spelled = table.spellings[j].counts() if j in table.spellings else {}
+    return [word for word in spelled if padding(word) == word]
+
+
+def holds_numeric_codes(table: Table, j: int) -> bool:
+    """Whether numeric column j shows that it holds codes, by recurring pairs such as 042 and 0042."""
+    if not (padded := padded_numbers(table, j)):
+        return False
+    levels = table.categories(j).levels
+    spellings = Counter(value_key(level) for level in levels if level.isdigit())
+    few = len(levels) <= min(max(20, len(table) / 4), MAX_CATEGORIES)
+    return few and any(spellings[value_key(word)] > 1 for word in padded)
+
+
+def category_remarks(table: Table, j: int, column: TextCells, is_label: bool) -> list[str]:
+    """Warnings about cells of column j, read as `column`, that may be meant otherwise."""
+    name, remarks = quote(table.header.names[j]), []
+    dashes = [level for level in column.levels if level in PLACEHOLDERS and not level[0].isalpha()]
+    if is_label and dashes and not any("+" in level for level in column.levels):
+        remarks.append(
+            f"{quote(dashes[0])} in the label {name} is taken as a class; if it marks a missing one, "
+            f"use --missing={quote(dashes[0])}"
+        )
+    hidden = j in table.spellings and "NA" in table.spellings[j].counts() and "NA" not in column.levels
+    if hidden and not is_label and column.levels and all(map(_TWO_CAPITALS.fullmatch, column.levels)):
+        remarks.append(
+            f"'NA' in column {name} counts as missing; if it is a code like {quote(column.levels[0])}, list "
+            "the column's values in a --schema file"
+        )
+    return remarks
 
 
 def identifiers(name: str, distinct: str, rows: int) -> str:
@@ -141,7 +148,8 @@ def identifiers(name: str, distinct: str, rows: int) -> str:
 def not_classes(name: str, distinct: str, rows: int) -> str:
     return (
         f"the label {name} looks continuous or like an identifier ({distinct} different values in {rows:,} "
-        "rows), but must hold classes; choose another column with --label, or list them in a --schema file"
+        "rows), but must hold classes; use --task regress to predict a number, choose another column with "
+        "--label, or list the classes in a --schema file"
     )
 
 

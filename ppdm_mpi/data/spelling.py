@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import combinations
 
 from ppdm_mpi.data.cells import fold, in_order, is_number, listing
+from ppdm_mpi.data.codes import code_key, has_fractions, mixes_words_and_fractions, padding, value_key
 from ppdm_mpi.data.matching import site_list
 from ppdm_mpi.data.vocabulary import Vocabulary
 
@@ -19,31 +20,60 @@ Holdings = dict[frozenset[str], list[int]]
 def unite(held: Sequence[Collection[str]], what: str, one_source: bool) -> tuple[Vocabulary, list[str]]:
     """The union of the values that each site holds, and warnings about it.
 
-    Spellings that differ only in case or punctuation are one value, in the first site's spelling, unless some
-    file holds both. `one_source` says that all sites come from one file.
+    Spellings that differ only in case, in punctuation or in how a number is written are one value, in the
+    first site's spelling, unless some file holds both. `one_source` says that all sites come from one file.
     """
-    groups: dict[str, list[str]] = {}
-    for word in dict.fromkeys(word for words in held for word in words):
-        groups.setdefault(fold(word), []).append(word)
+    words = list(dict.fromkeys(word for words in held for word in words))
+    files = [words] if one_source else held
+    strict = _holds_codes(words, files)
+    fractions = has_fractions(words)
+    plain_integers = (
+        all(is_number(word) and code_key(word) == value_key(word) for word in words) and not fractions
+    )
     levels, aliases, warnings = [], {}, []
-    for group in groups.values():
-        if len(group) == 1:
-            levels += group
-        elif one_source or any(sum(word in words for word in group) > 1 for words in held):
+    for group in _grouped(words, code_key if strict else value_key):
+        numbers = is_number(group[0])
+        if len(group) > 1 and (fractions or not numbers) and _in_one_file(group, files, str):
             levels += group
             warnings.append(f"{what} {listing(group)} are kept apart, because one file holds more than one")
-        else:
-            levels.append(group[0])
-            aliases.update(dict.fromkeys(group[1:], group[0]))
+            continue
+        level = value_key(group[0]) if plain_integers else group[0]
+        levels.append(level)
+        aliases.update((word, level) for word in group if word != level and not plain_integers)
+        if len(set(map(code_key, group)) if numbers else group) > 1:
             warnings.append(f"{what} {listing(group)} are spelled differently between sites and count as one")
-    return Vocabulary(tuple(in_order(levels)), aliases), warnings
+    if strict and (twins := [g for g in _grouped(levels, value_key) if len(set(map(code_key, g))) > 1]):
+        warnings.append(f"{what} {listing(twins[0])} and their like are kept apart, as different codes")
+    return Vocabulary(tuple(in_order(levels)), aliases, strict), warnings
+
+
+def _holds_codes(words: Collection[str], files: Sequence[Collection[str]]) -> bool:
+    """Whether the values show that the spelling of a number matters in this column."""
+    return mixes_words_and_fractions(words) or any(
+        len(set(map(padding, group)) - {None}) > 1 or _in_one_file(group, files, code_key)
+        for group in _grouped(filter(is_number, words), value_key)
+        if len(group) > 1
+    )
+
+
+def _grouped(words: Iterable[str], key: Callable[[str], str]) -> list[list[str]]:
+    groups: dict[str, list[str]] = {}
+    for word in words:
+        groups.setdefault(key(word), []).append(word)
+    return list(groups.values())
+
+
+def _in_one_file(group: Sequence[str], files: Sequence[Collection[str]], key: Callable[[str], str]) -> bool:
+    """Whether some file holds two of the group's spellings that differ in their key."""
+    return any(len({key(word) for word in group if word in words}) > 1 for words in files)
 
 
 def holdings(held: Sequence[Collection[str]], vocabulary: Vocabulary) -> Holdings:
     result: Holdings = {}
     for site, words in enumerate(held):
         if words:
-            result.setdefault(frozenset(vocabulary.aliases.get(w, w) for w in words), []).append(site)
+            levels = frozenset(vocabulary.levels[vocabulary.code(word)] for word in words)
+            result.setdefault(levels, []).append(site)
     return result
 
 

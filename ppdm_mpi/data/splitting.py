@@ -56,8 +56,7 @@ def stratified_split(y: NDArray[Any], test_fraction: float, rng: np.random.Gener
 
     Every class keeps at least one training row.
     """
-    if not 0 <= test_fraction < 1:
-        raise InputError(f"the test fraction must be at least 0 and below 1, not {test_fraction}")
+    _check_fraction(test_fraction)
     _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
     quotas = np.minimum(_apportion(round(test_fraction * len(y)), counts), counts - 1)
     order = rng.permutation(len(y))
@@ -65,6 +64,27 @@ def stratified_split(y: NDArray[Any], test_fraction: float, rng: np.random.Gener
     rank_in_class = np.arange(len(y)) - np.repeat(np.cumsum(counts) - counts, counts)
     is_test = rank_in_class < np.repeat(quotas, counts)
     return np.sort(order[~is_test]), np.sort(order[is_test])
+
+
+def grouped_split(
+    y: NDArray[Any], sizes: Ints, test_fraction: float, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """Like `stratified_split`, for groups with classes y (g,) and `sizes` rows. The fraction is of rows."""
+    _check_fraction(test_fraction)
+    is_test = np.zeros(len(y), dtype=bool)
+    owed = 0.0  # what earlier classes fell short by, since groups are whole
+    for label in np.unique(y):
+        groups = rng.permutation(np.flatnonzero(y == label))
+        owed += test_fraction * sizes[groups].sum()
+        chosen = groups[:-1][(sizes[groups].cumsum() - sizes[groups] / 2 <= owed)[:-1]]
+        is_test[chosen] = True
+        owed -= sizes[chosen].sum()
+    return np.flatnonzero(~is_test), np.flatnonzero(is_test)
+
+
+def _check_fraction(test_fraction: float) -> None:
+    if not 0 <= test_fraction < 1:
+        raise InputError(f"the test fraction must be at least 0 and below 1, not {test_fraction}")
 
 
 def _apportion(total: int, weights: NDArray[Any]) -> Ints:

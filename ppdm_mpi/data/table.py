@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import math
-import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,69 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdm_mpi.data.cells import clean, number_text, quote, read_cell
-from ppdm_mpi.data.limits import MAX_MAGNITUDE, MAX_NAME_LENGTH, check_size
+from ppdm_mpi.data.cells import DOTTED_MISSING, is_number, number_text, quote
+from ppdm_mpi.data.header import TARGET, Header
+from ppdm_mpi.data.limits import MAX_MAGNITUDE, check_size
+from ppdm_mpi.data.text_cells import Cells, TextCells, decode_items
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats, Ints
 
-#: The name of the label in formats that keep it apart from the features.
-TARGET = "label"
-
 BATCH_CELLS = 1 << 19
-
-_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|rownames|row\.names|__index_level_\d+__")
-
-
-class Header(NamedTuple):
-    """What a file says about its columns."""
-
-    names: tuple[str, ...]
-    #: False where the file has no names, and `names` are positions.
-    named: bool = True
-    #: The last column is the label, by the file's format.
-    has_target: bool = False
-    #: Columns are numbered, and one that the file never mentions is zero.
-    sparse: bool = False
-
-    @classmethod
-    def of(cls, names: Iterable[object], file: str | None = None, line: int | None = None) -> Header:
-        """A header of cleaned names. A column with no name gets the one that pandas would give it."""
-        cleaned = tuple(clean(str(name)) or f"Unnamed: {j}" for j, name in enumerate(names))
-        for name, count in Counter(cleaned).items():
-            if count > 1:
-                cause = f"{count} columns are called {quote(name)}; give each its own name"
-                raise InputError(cause, file=file, line=line)
-            if len(name) > MAX_NAME_LENGTH:
-                cause = f"a column name is longer than the limit of {MAX_NAME_LENGTH:,} characters"
-                raise InputError(cause, file=file, line=line)
-        return cls(cleaned)
-
-    @classmethod
-    def numbered(cls, width: int) -> Header:
-        return cls(tuple(map(str, range(width))), named=False)
-
-    @property
-    def content(self) -> list[str]:
-        """The names, without those of R's row names and pandas' index."""
-        return [name for name in self.names if not _ROW_NAMES.fullmatch(name)]
-
-    def with_target(self, name: str) -> Header:
-        """This header with a label as its last column, under a name that no other has."""
-        while name in self.names:
-            name += "'"
-        return self._replace(names=(*self.names, name), has_target=True)
-
-    def spanning(self, names: Iterable[str]) -> Header:
-        """This sparse header, with the numbered columns among `names` too."""
-        indices = {int(name) for name in (*self.names, *names) if name.isascii() and name.isdigit()}
-        return self._replace(names=(*map(str, sorted(indices)), TARGET))
-
-
-class TextCells(NamedTuple):
-    """The cells of one column that hold text: row i holds levels[codes[i]], or no text if codes[i] is -1."""
-
-    codes: NDArray[np.int32]
-    levels: Sequence[str]
 
 
 class Summary(NamedTuple):
@@ -105,6 +47,13 @@ class Table:
     first_row: int = 0
     #: Each row's place in the table from which this one was taken, where there are no lines.
     origins: Ints | None = None
+    #: By position, the text of numbers such as 0414 and of missing cells such as NA. The readers keep it
+    #: for columns that may serve as labels or categories.
+    spellings: Mapping[int, TextCells] = field(default_factory=dict)
+    #: By position, the type of the columns that were stored with less than double precision.
+    narrow: Mapping[int, type[np.floating[Any]]] = field(default_factory=dict)
+    #: The file's decimal mark, if it is known.
+    decimal: str | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -115,14 +64,16 @@ class Table:
         if hasattr(X, "columns"):
             named = any(isinstance(name, str) for name in X.columns)
             header = Header.of(X.columns) if named else Header.numbered(len(X.columns))
-            table = cls.from_columns(header, [np.asarray(X[name]) for name in X.columns])
+            columns = [column for _, column in X.items()] if hasattr(X, "iloc") else [X[c] for c in X.columns]
+            table = cls.from_columns(header, list(map(np.asarray, columns)))
         else:
             X = np.asarray(X)
             if X.ndim != 2:
                 raise InputError(f"X must be a matrix with a row per example, but its shape is {X.shape}")
             header = Header.numbered(X.shape[1])
             if X.dtype.kind in "fiu":
-                table = cls(header, X.astype(np.float64, copy=False))
+                narrow = dict.fromkeys(range(X.shape[1]), X.dtype.type) if _is_narrow(X) else {}
+                table = cls(header, X.astype(np.float64, copy=False), narrow=narrow)
             else:
                 table = cls.from_columns(header, list(X.T))
         return table if y is None else table.with_target(np.asarray(y))
@@ -132,59 +83,56 @@ class Table:
         cls, header: Header, columns: Sequence[NDArray[Any]], decimal: str | None = None
     ) -> Table:
         """A table of equally long vectors, whose items may be of any type."""
-        numbers = np.empty((len(columns[0]) if columns else 0, len(columns)))
-        words = {}
-        for j, column in enumerate(columns):
-            if column.dtype.kind in "fiu":
-                numbers[:, j] = column
-                continue
+        for name, column in zip(header.names, columns, strict=True):
             if column.dtype.kind == "c":
-                raise InputError(f"column {quote(header.names[j])} holds complex numbers")
-            index: dict[str, int] = {}
-            items = column.astype(str) if column.dtype.kind in "Mm" else column
-            codes = [index.setdefault(_as_text(item), len(index)) for item in items.tolist()]
-            numbers[:, j], found = decode(np.array(codes, dtype=np.int32), list(index), decimal)
-            if found is not None:
-                words[j] = found
-        return cls(header, numbers, words)
+                raise InputError(f"column {quote(name)} holds complex numbers")
+        return cls.from_cells(header, [decode_items(column, decimal) for column in columns], decimal=decimal)
+
+    @classmethod
+    def from_cells(cls, header: Header, columns: Sequence[Cells], **details: Any) -> Table:
+        """A table of equally long columns. The `details` are its other fields."""
+        numbers = np.empty((len(columns), len(columns[0].numbers) if columns else 0))
+        for j, column in enumerate(columns):
+            numbers[j] = column.numbers
+        return cls(
+            header,
+            numbers.T,
+            {j: column.words for j, column in enumerate(columns) if column.words},
+            spellings={j: column.spellings for j, column in enumerate(columns) if column.spellings},
+            narrow={j: c.numbers.dtype.type for j, c in enumerate(columns) if _is_narrow(c.numbers)},
+            **details,
+        )
 
     def with_target(self, y: NDArray[Any]) -> Table:
         """This table with the labels y (n,) as a last column."""
         if y.shape not in ((len(self),), (len(self), 1)):
             raise InputError(f"there are {len(self):,} rows, but the labels have shape {y.shape}")
-        labels = Table.from_columns(Header((TARGET,)), [y.reshape(-1)])
-        header = self.header.with_target(TARGET)
-        words = {**self.words, **{len(self.header.names): found for found in labels.words.values()}}
-        return replace(self, header=header, numbers=np.hstack([self.numbers, labels.numbers]), words=words)
+        labels, last = Table.from_columns(Header((TARGET,)), [y.reshape(-1)]), len(self.header.names)
+        return replace(
+            self,
+            header=self.header.with_target(TARGET),
+            numbers=np.hstack([self.numbers, labels.numbers]),
+            words={**self.words, **{last + j: found for j, found in labels.words.items()}},
+            spellings={**self.spellings, **{last + j: found for j, found in labels.spellings.items()}},
+        )
 
     def take(self, rows: Ints) -> Table:
         """A table of the given rows."""
-        words = {j: TextCells(found.codes[rows], found.levels) for j, found in self.words.items()}
-        if self.lines is not None:
-            return Table(self.header, self.numbers[rows], words, self.file, self.lines[rows])
         origins = self.first_row + rows if self.origins is None else self.origins[rows]
-        return Table(self.header, self.numbers[rows], words, self.file, origins=origins)
+        return replace(
+            self,
+            numbers=self.numbers[rows],
+            words={j: cells.take(rows) for j, cells in self.words.items()},
+            spellings={j: cells.take(rows) for j, cells in self.spellings.items()},
+            typed={j: [cells[row] for row in rows.tolist()] for j, cells in self.typed.items()},
+            lines=None if self.lines is None else self.lines[rows],
+            origins=origins if self.lines is None else None,
+        )
 
-    def labelled(self, j: int, warn: Callable[[str], None]) -> Table:
-        """This table without the rows in which column j is missing."""
-        if (long := np.abs(self.numbers[:, j]) >= 2**53).any() and np.isfinite(self.numbers[long, j]).all():
-            cause = "this label has too many digits to be told from its neighbours; put a letter before it"
-            raise self.error(cause, int(long.argmax()))
-        gaps = self.words[j].codes < 0 if j in self.words else np.ones(len(self), dtype=bool)
-        if self.summary.present[j]:
-            gaps &= np.isnan(self.numbers[:, j])
-        if not gaps.any():
-            return self
-        if not gaps.all():
-            count = int(gaps.sum())
-            warn(
-                str(
-                    self.error(
-                        f"{count:,} row{'s' * (count > 1)} without a label left out", int(gaps.argmax())
-                    )
-                )
-            )
-        return self.take(np.flatnonzero(~gaps))
+    def without_cells(self) -> Table:
+        """A table of no columns, whose `error` still names the place of each row."""
+        places: dict[str, Any] = {"lines": self.lines, "first_row": self.first_row, "origins": self.origins}
+        return Table(Header(()), np.empty((len(self), 0)), file=self.file, **places)
 
     def spanning(self, names: Iterable[str]) -> Table:
         """This table, with a column of zeros for each of `names` that a sparse file leaves out."""
@@ -195,23 +143,9 @@ class Table:
         moved = [place[name] for name in self.header.names]
         numbers = np.zeros((len(self), len(place)))
         numbers[:, moved] = self.numbers
-        return replace(
-            self, header=header, numbers=numbers, words={moved[j]: w for j, w in self.words.items()}
-        )
-
-    def without(self, missing: Collection[str]) -> Table:
-        """This table, with the given values read as missing."""
-        if not missing:
-            return self
-        cells = [read_cell(text) for text in missing]
-        numbers, values = self.numbers, [cell for cell in cells if isinstance(cell, float)]
-        if values and (hidden := np.isin(numbers, values)).any():
-            numbers = np.where(hidden, np.nan, numbers)
-        words = {}
-        for j, (codes, levels) in self.words.items():
-            gone = [code for code, level in enumerate(levels) if level in cells]
-            words[j] = TextCells(np.where(np.isin(codes, gone), np.int32(-1), codes), levels)
-        return replace(self, numbers=numbers, words=words)
+        words = {moved[j]: cells for j, cells in self.words.items()}
+        spellings = {moved[j]: cells for j, cells in self.spellings.items()}
+        return replace(self, header=header, numbers=numbers, words=words, spellings=spellings)
 
     @cached_property
     def summary(self) -> Summary:
@@ -227,36 +161,40 @@ class Table:
 
     def word_counts(self, j: int) -> dict[str, int]:
         """How often each word stands in column j."""
-        if j not in self.words:
-            return {}
-        codes, levels = self.words[j]
-        counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
-        return {levels[code]: int(counts[code]) for code in np.flatnonzero(counts).tolist()}
+        return self.words[j].counts() if j in self.words else {}
 
-    def categories(self, j: int) -> TextCells:
-        """Column j as categories: its numbers count as words too, and every level occurs."""
-        codes = np.full(len(self), -1, dtype=np.int32)
-        levels: list[str] = []
-        if j in self.words:
-            found = self.words[j]
-            used = np.flatnonzero(np.bincount(found.codes + 1)[1:])
-            recode = np.full(len(found.levels) + 1, -1, dtype=np.int32)
-            recode[used] = np.arange(len(used))
-            codes, levels = recode[found.codes], [found.levels[code] for code in used.tolist()]
-        if self.summary.present[j]:
-            column = np.ascontiguousarray(self.numbers[:, j])
-            present = ~np.isnan(column)
-            values = np.unique(column[present])
-            codes[present] = np.searchsorted(values, column[present]) + len(levels)
-            levels += map(number_text, values.tolist())
-        return TextCells(codes, levels)
+    def categories(self, j: int, listed: Container[str] | None = None) -> TextCells:
+        """Column j as categories: its numbers count as words too, and every level occurs.
+
+        A mark for a missing value, such as NA, is a category only if it is `listed`.
+        """
+        if listed is None:
+            # Among the likes of .py and .txt, .c is not Stata's mark.
+            dotted = any(word[0] == "." and word[1:].isalpha() for word in self.word_counts(j))
+            listed = DOTTED_MISSING - {"."} if dotted else ()
+        return self._as_text(j, lambda typed: is_number(typed) or typed in listed)
 
     def text(self, j: int) -> list[str]:
-        """Column j for writing out: as typed if the reader kept that, and empty where a cell is missing."""
+        """Column j for writing out, as typed as far as the reader kept that."""
         if j in self.typed:
             return self.typed[j]
-        codes, levels = self.categories(j)
+        codes, levels = self._as_text(j, lambda typed: typed != "NaT")
         return np.array([*levels, ""], dtype=object)[codes].tolist()
+
+    def _as_text(self, j: int, wanted: Callable[[str], bool]) -> TextCells:
+        """Column j's words, its `wanted` spellings, and its other numbers in their plainest spelling."""
+        cells = TextCells(np.full(len(self), -1, dtype=np.int32), [])
+        if j in self.words:
+            cells = self.words[j].only(self.words[j].codes >= 0)
+        if j in self.spellings:
+            cells = cells.joined(self.spellings[j].only(self.spellings[j].where(wanted)))
+        if self.summary.present[j]:
+            column = np.ascontiguousarray(self.numbers[:, j])
+            rest = ~np.isnan(column) & (cells.codes < 0)
+            values = np.unique(column[rest])
+            cells.codes[rest] = np.searchsorted(values, column[rest]) + len(cells.levels)
+            cells = TextCells(cells.codes, [*cells.levels, *map(number_text, values.tolist())])
+        return cells
 
     def error(self, cause: str, row: int | None = None, kind: type[InputError] = InputError) -> InputError:
         """An error that names this table's file and, if given, the place of a row in it."""
@@ -283,25 +221,5 @@ def row_batches(rows: int, width: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
-def decode(
-    codes: NDArray[np.int32], texts: Sequence[str], decimal: str | None
-) -> tuple[Floats, TextCells | None]:
-    """Sort the cells texts[codes] into numbers and words. A code of -1 is a missing cell."""
-    values = np.full(len(texts) + 1, np.nan)
-    recode = np.full(len(texts) + 1, -1, dtype=np.int32)
-    index: dict[str, int] = {}
-    for code, text in enumerate(texts):
-        cell = read_cell(text, decimal)
-        if isinstance(cell, str):
-            recode[code] = index.setdefault(cell, len(index))
-        else:
-            values[code] = cell
-    return values[codes], TextCells(recode[codes], list(index)) if index else None
-
-
-def _as_text(item: object) -> str:
-    if isinstance(item, bytes):
-        return item.decode("utf-8", "backslashreplace")
-    if isinstance(item, float):  # the exponent keeps 1.234 from being read as a grouped number
-        return "" if math.isnan(item) else f"{item:.17e}"
-    return "" if item is None else str(item)
+def _is_narrow(array: NDArray[Any]) -> bool:
+    return array.dtype.kind == "f" and array.dtype.itemsize < 8

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ppdm_mpi.data.cells import fold
-from ppdm_mpi.data.table import TextCells
+from ppdm_mpi.data.codes import code_key, padding, value_key
+from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.maths.arrays import Ints
 
 #: Codes for a cell that is missing, and for one whose value is not in the vocabulary.
@@ -23,6 +23,12 @@ class Vocabulary:
 
     levels: tuple[str, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
+    #: The column holds codes in which every digit counts, so that 250.10 is not taken for 250.1.
+    strict: bool = False
+
+    def __contains__(self, word: object) -> bool:
+        """Whether exactly this spelling is a level or an alias."""
+        return word in self._exact
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -30,16 +36,24 @@ class Vocabulary:
         return {alias: codes[level] for alias, level in self.aliases.items()} | codes
 
     @cached_property
-    def _folded(self) -> dict[str, int]:
-        codes: dict[str, int] = {}
-        for word, code in self._exact.items():
-            key = fold(word)
-            codes[key] = code if codes.get(key, code) == code else UNKNOWN
-        return codes
+    def _by_key(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for word in self._exact:
+            groups.setdefault(self._key(word), []).append(word)
+        return groups
+
+    def _key(self, word: str) -> str:
+        return code_key(word) if self.strict else value_key(word)
 
     def code(self, word: str) -> int:
-        """The level that `word` spells exactly, or else the only one that it spells in another case."""
-        return self._exact[word] if word in self._exact else self._folded.get(fold(word), UNKNOWN)
+        """The level that `word` spells exactly, or else the only one that it spells in another way."""
+        if word in self._exact:
+            return self._exact[word]
+        alike = self._by_key.get(self._key(word), ())
+        if len({padding(other) for other in (word, *alike)} - {None}) > 1:
+            return UNKNOWN  # a spreadsheet may turn 0042 into 42, but never into 042
+        codes = {self._exact[other] for other in alike}
+        return codes.pop() if len(codes) == 1 else UNKNOWN
 
     def encode(self, column: TextCells) -> Ints:
         """A level's code, ABSENT or UNKNOWN for each row."""
@@ -48,10 +62,11 @@ class Vocabulary:
     def restricted(self, levels: Collection[str]) -> Vocabulary:
         """This vocabulary with only the given levels."""
         aliases = {alias: level for alias, level in self.aliases.items() if level in levels}
-        return Vocabulary(tuple(level for level in self.levels if level in levels), aliases)
+        return Vocabulary(tuple(level for level in self.levels if level in levels), aliases, self.strict)
 
     def to_json(self) -> dict[str, Any]:
-        return {"levels": list(self.levels), "aliases": dict(self.aliases)}
+        stored: dict[str, Any] = {"levels": list(self.levels), "aliases": dict(self.aliases)}
+        return stored | {"strict": True} if self.strict else stored
 
     @classmethod
     def from_json(cls, value: Any) -> Vocabulary:
@@ -60,7 +75,7 @@ class Vocabulary:
         if not set(aliases.values()) <= set(levels):
             raise ValueError("an alias stands for no level")
         strings(list(aliases))
-        return cls(levels, aliases)
+        return cls(levels, aliases, bool(value.get("strict")))
 
 
 def strings(value: Any) -> tuple[str, ...]:

@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from ppdm_mpi.data.cells import clean, listing, spelling
+from ppdm_mpi.data.cells import clean, listing
+from ppdm_mpi.data.codes import spelling
+from ppdm_mpi.data.header import TARGET
 from ppdm_mpi.data.schema import Schema
-from ppdm_mpi.data.table import TARGET, Table, TextCells
+from ppdm_mpi.data.spelling import unite
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.federation.session import Federation
 
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _FLOATS = ("float16", "float32", "float64")
@@ -29,7 +32,7 @@ class Labels:
     cells: TextCells
     #: One of _TYPES, where "object" stands for Python's own strings.
     type: str
-    #: By class name, the labels that it does not spell, such as "007" for the class 7.
+    #: By class name, the labels that it does not spell, such as "7.0" for the class 7.
     irregular: dict[str, str | int]
 
     @classmethod
@@ -39,9 +42,12 @@ class Labels:
         if kind not in _TYPES:
             raise InputError(f"Unknown label type: {kind}. y must hold strings, whole numbers or booleans")
         by_name: dict[str, Any] = {}
-        for value in values.tolist():
-            if not (name := spelling(value)):
-                raise InputError("y holds an empty label; leave out the rows that have none")
+        spelled = list(map(spelling, values.tolist()))
+        if "" in spelled:
+            raise InputError("y holds an empty label; leave out the rows that have none")
+        classes, _ = unite([dict.fromkeys(spelled)], "the labels", one_source=True)
+        for value, word in zip(values.tolist(), spelled, strict=True):
+            name = classes.levels[classes.code(word)]
             if by_name.setdefault(name, value) != value:
                 twins = listing(map(str, (by_name[name], value)))
                 raise InputError(
@@ -76,21 +82,6 @@ def _distinct(y: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     return np.unique(labels, return_inverse=True)
 
 
-async def with_label_type(fed: Federation, schema: Schema, own: Labels, listed: bool) -> Schema:
-    """The schema, with the type that fits all sites' labels.
-
-    Classes that are `listed` in a schema file were never sent, so their own spellings stay at home too.
-    """
-    offers = await fed.gather("label types", [own.type, {} if listed else own.irregular])
-    joined = None
-    if offers:
-        kinds = sorted({kind for kind, _ in offers})
-        kind = "object" if len(kinds) > 1 and {"str", "object"} & set(kinds) else np.result_type(*kinds).name
-        joined = [kind, {name: value for _, values in offers[::-1] for name, value in values.items()}]
-    kind, values = await fed.broadcast("label types", joined)
-    return replace(schema, label_type=kind, label_values=values)
-
-
 def typed_classes(schema: Schema) -> NDArray[Any]:
     """The classes as labels. Those from a file are integers, floats or booleans if they all look so."""
     for kind in [schema.label_type] if schema.label_type in _TYPES else ["int64", "float64", "bool"]:
@@ -108,7 +99,7 @@ def _value(name: str, kind: str) -> Any:
         return bool(("False", "True").index(name))
     if kind in _INTEGERS or kind in _FLOATS:
         number = int(name) if kind in _INTEGERS else float(name)
-        if spelling(number) != name or number != number:
+        if spelling(number) not in (name, name.removesuffix(".0")) or number != number:
             raise ValueError(name)
         return number
     return name

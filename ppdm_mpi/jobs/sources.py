@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppdm_mpi.data.cells import listing, quote
-from ppdm_mpi.data.limits import MAX_CLASSES, MAX_MAGNITUDE
-from ppdm_mpi.data.matching import find_column, locate, no_such_column, plan_columns
+from ppdm_mpi.data.dealing import deal
+from ppdm_mpi.data.header import Header
+from ppdm_mpi.data.labels import labelled_rows
+from ppdm_mpi.data.matching import find_column, locate, no_such_column
+from ppdm_mpi.data.numeric import Warn
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import read_batches, read_table
-from ppdm_mpi.data.schema import Schema, SiteData, Warn
-from ppdm_mpi.data.splitting import partition, stratified_split
-from ppdm_mpi.data.table import Header, Table
-from ppdm_mpi.data.vocabulary import UNKNOWN
+from ppdm_mpi.data.schema import Schema, SiteData
+from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.console import print_warning
@@ -95,23 +95,24 @@ def path_for_site(name: str, site: int) -> str:
     return (found or list(spellings))[0]
 
 
-def read_site(sources: Sources, site: Site, seed: int = 0) -> Table:
-    """The site's own table."""
+def read_site(sources: Sources, site: Site, seed: int = 0, coded: Sequence[str] = ()) -> Table:
+    """The site's own table. The columns in `coded` keep the spelling of their numbers."""
     site.enter("reading the files")
     sources.columns.declared  # noqa: B018 - a bad schema file is reported before a long read
     if sources.simulated:
-        table, parts = site.shared(("split file", sources, seed), lambda: _split_file(sources, seed))
+        key = ("split file", repr(sources), seed, *coded)
+        table, parts = site.shared(key, lambda: _split_file(sources, seed, coded))
         for note in table.notes:
             site.announce(f"{table.file}: {note}")
         return table.take(parts[site.index])
     path = sources.path(site.index)
     # Each rank may see another disk, so the same name is not always the same file.
-    first = site.shared(("first of each file", sources), lambda: _first_sites(sources))
+    first = site.shared(("first of each file", sources.files), lambda: _first_sites(sources))
     if len(sources.files) > 1 and (twin := first[os.path.realpath(path)]) != site.index:
         site.warn(
             f"{path} is also site {twin}'s file; unless they are on different disks, its rows count twice"
         )
-    table = read_table(path, sources.columns)
+    table = read_table(path, sources.columns, coded)
     for note in table.notes:
         site.warn(f"{path}: {note}")
     return table
@@ -127,33 +128,15 @@ async def load_site(
     )
 
 
-def read_labelled(sources: Sources, site: Site, schema: Schema, seed: int = 0) -> SiteData:
-    """The site's rows in a model's encoding. A label that the model does not know gets the code -1."""
-    table, places = schema.align(read_site(sources, site, seed), site.warn)
-    given = sources.columns.label
-    name = None if given is None else find_column(table.header, given)
-    if given is not None and name is None:
-        raise table.error(no_such_column("--label", given, table.header))
-    j = places.get(str(schema.label)) if name is None else table.header.names.index(name)
-    if j is None:
-        raise table.error(f"there is no label column {quote(str(schema.label))}; name the label with --label")
-    if j in {places[column.name] for column in schema.columns}:
-        raise table.error(f"--label {quote(str(given))} is one of the model's features")
-    table = table.labelled(j, site.warn)
-    if not len(table):
-        raise table.error(f"no row has a value for the label {quote(table.header.names[j])}")
-    labels = table.categories(j)
-    y = schema.labels.encode(labels)
-    if unknown := [word for word in labels.levels if schema.labels.code(word) == UNKNOWN]:
-        cause = (
-            f"the model does not know the label {listing(unknown)}; its classes are {listing(schema.classes)}"
-        )
-        # Several labels, none of them known, are another spelling. One may be this site's own class.
-        if len(unknown) == len(labels.levels) > (site.count > 1) and not sources.simulated:
-            raise table.error(cause, 0)
-        site.warn(str(table.error(f"{cause}. Such rows count as errors", int((y < 0).argmax()))))
-    return SiteData(
-        schema, schema.impute(schema.matrix(table, places, site.warn, consume=True)), np.maximum(y, -1)
+def read_labelled(
+    sources: Sources, site: Site, schema: Schema, seed: int = 0, *, impute: bool = True
+) -> SiteData:
+    """The site's rows in a model's encoding. A class that the model does not know gets the code -1."""
+    table = read_site(sources, site, seed, [*schema.coded, *[str(schema.label)] * (not schema.numeric)])
+    # Several labels, none of them known, are another spelling. One may be this site's own class.
+    tolerated = None if sources.simulated else int(site.count > 1)
+    return labelled_rows(
+        table, schema, sources.columns, site.warn, impute=impute, unknown_tolerated=tolerated
     )
 
 
@@ -187,7 +170,8 @@ def stream_encoded(
 ) -> Iterator[Batch]:
     """A file's rows in order and in a model's encoding, in bounded memory. The label may be absent.
 
-    The columns in `keep` pass through, and with `keep_unused` every column that is not a feature.
+    The columns in `keep` pass through, and with `keep_unused` every column that is not a feature. Rows
+    from a pipe are passed on as they arrive.
     """
     file = os.fspath(path)
     warned: set[str] = set()
@@ -212,58 +196,17 @@ def stream_encoded(
             places += sorted(set(range(len(header.names))) - {found.get(name) for name in features})
         return places
 
-    for table in read_batches(file, options or ColumnOptions(), passing):
+    for table in read_batches(file, options or ColumnOptions(), passing, schema.coded, live=True):
         for note in table.notes:
             warn_once(note)
+        if not len(table):
+            continue
         kept = {table.header.names[j]: table.text(j) for j in passing(table.header)}
-        yield Batch(schema.encode(table, warn_once, impute=impute), kept, table)
+        yield Batch(schema.encode(table, warn_once, impute=impute, options=options), kept, table)
 
 
-def deal(
-    table: Table,
-    options: ColumnOptions,
-    sites: int,
-    scheme: str,
-    seed: int,
-    *,
-    test_fraction: float = 0.0,
-    alpha: float = 0.5,
-) -> tuple[list[Ints], Ints]:
-    """Each site's rows of one table, and the rows held out for testing."""
-    plan = plan_columns({table.header: [0]}, options, options.declared, labelled=True)
-    if plan.problems and (plan.features or plan.label is None):  # a lone column can still be split
-        raise table.error(plan.problems[0])
-    place = {name: j for j, name in enumerate(table.header.names)}
-    y = (
-        _strata(table, place[str(plan.label)])
-        if scheme in ("dirichlet", "clusters") or test_fraction
-        else None
-    )
-    rng = np.random.default_rng(seed)
-    train, test = np.arange(len(table)), np.arange(0)
-    if test_fraction:
-        train, test = stratified_split(np.zeros(len(table)) if y is None else y, test_fraction, rng)
-    X = np.empty((len(train), 0))
-    if scheme == "clusters":
-        unlabelled = (y is None and options.label is None) or not plan.features
-        names = [*plan.features, str(plan.label)] if unlabelled else plan.features
-        X = table.numbers[np.ix_(train, np.array([place[name] for name in names]))]
-        X[~(np.abs(X) <= MAX_MAGNITUDE)] = np.nan
-    parts = partition(X, None if y is None else y[train], sites, scheme, rng, alpha=alpha)
-    return [train[part] for part in parts], test
-
-
-def _strata(table: Table, j: int) -> Ints | None:
-    """Codes for column j, unless it has too many values to be a label."""
-    codes, levels = table.categories(j)
-    if len(levels) > min(MAX_CLASSES, max(20, len(table) / 2)):
-        return None
-    # Codes follow the sorted levels, so that the way a file was saved cannot change its split.
-    return np.append(np.argsort(np.argsort(np.array(levels, dtype=object))), -1)[codes]
-
-
-def _split_file(sources: Sources, seed: int) -> tuple[Table, list[Ints]]:
-    table = read_table(sources.path(0), sources.columns)
+def _split_file(sources: Sources, seed: int, coded: Sequence[str]) -> tuple[Table, list[Ints]]:
+    table = read_table(sources.path(0), sources.columns, coded)
     return table, deal(table, sources.columns, sources.count, sources.scheme, seed)[0]
 
 

@@ -11,16 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from ppdm_mpi.data.cells import listing
+from ppdm_mpi.data.dealing import deal
+from ppdm_mpi.data.header import name_in_file
+from ppdm_mpi.data.numeric import Warn, check_formulas
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import read_batches
 from ppdm_mpi.data.readers.joining import concatenate
-from ppdm_mpi.data.schema import Warn
+from ppdm_mpi.data.schema import ignore
 from ppdm_mpi.data.table import Table, row_batches
 from ppdm_mpi.data.writing import csv_line, csv_lines
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.console import print_warning
 from ppdm_mpi.jobs.outputs import Guard
-from ppdm_mpi.jobs.sources import MAX_SITES, deal
+from ppdm_mpi.jobs.sources import MAX_SITES
 from ppdm_mpi.storage.atomic import PathLike, replacing
 from ppdm_mpi.storage.ownership import mark_table
 
@@ -41,7 +44,8 @@ def split(
 ) -> dict[str, int]:
     """Write site-000.csv and so on, and a stratified test.csv if asked. Returns each file's number of rows.
 
-    Every column is kept, so that the flags which fit `file` fit the new files too.
+    Every column is kept, so that the flags which fit `file` fit the new files too. The rows of
+    a group stay in one file.
     """
     columns = columns or ColumnOptions()
     if not 1 <= sites <= MAX_SITES:
@@ -55,12 +59,20 @@ def split(
     table, lines = _read(file, columns)
     for note in table.notes:
         warn(f"{table.file}: {note}")
-    parts, test = deal(table, columns, sites, scheme, seed, test_fraction=test_fraction, alpha=alpha)
+    for j in table.spellings:
+        check_formulas(table, j, ignore)
+    parts, test = deal(
+        table, columns, sites, scheme, seed, test_fraction=test_fraction, alpha=alpha, warn=warn
+    )
     if test_fraction > 0 and not len(test):
         raise table.error(f"--test-fraction {test_fraction:g} of {len(table):,} rows leaves none to test on")
     if columns.drop:
         warn("the new files keep every column, so give --drop to the commands that read them too")
-    header = csv_line(table.header.names) if table.header.named or table.header.has_target else ""
+    header = (
+        csv_line(map(name_in_file, table.header.names))
+        if table.header.named or table.header.has_target
+        else ""
+    )
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:

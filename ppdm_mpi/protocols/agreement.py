@@ -15,29 +15,32 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppdm_mpi.data import screening
+from ppdm_mpi.data import labels, missing
 from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.findings import Finding, examine
+from ppdm_mpi.data.groups import Hashes, group_hashes
+from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.matching import ColumnPlan, by_position, locate, match_names, plan_columns
+from ppdm_mpi.data.numeric import not_a_number, real_words
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Column, Schema, SiteData, indicators
-from ppdm_mpi.data.table import Header, Table, TextCells
-from ppdm_mpi.data.vocabulary import ABSENT, Vocabulary
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.text_cells import TextCells
+from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.scaling import Moments
 from ppdm_mpi.protocols import vocabularies
 from ppdm_mpi.protocols.moments import RELEASES as MOMENTS
 from ppdm_mpi.protocols.moments import column_moments
 from ppdm_mpi.protocols.vocabularies import Candidate, agree_on_values
-
-# What step 2 sums for each column: its values present, then how many sites find each of the rest.
-_PRESENT, _NUMBERS, _WORDS, _EMPTY, _COUNTER, _UNFIT, _FAULTY = range(7)
 
 _NAMED = "Each site's column names went to site 0, through other sites. All sites learned their union."
 OWN_COLUMNS = Release("column names", _NAMED, "public", SITE_ZERO)
@@ -45,9 +48,11 @@ AGREED_COLUMNS = Release("agreed columns", _NAMED, "public")
 KINDS = Release(
     "values present and kinds of column",
     "All sites learned the federation's number of rows and of values in each column, and how many sites "
-    "hold numbers, text or nothing in it.",
+    "hold numbers, codes, text or nothing in it.",
 )
 RELEASES = (OWN_COLUMNS, AGREED_COLUMNS, KINDS, *vocabularies.RELEASES, *MOMENTS)
+
+_NO_CELLS = TextCells(np.empty(0, dtype=np.int32), [])
 
 
 def shared_settings(options: ColumnOptions) -> dict[str, Any]:
@@ -55,9 +60,10 @@ def shared_settings(options: ColumnOptions) -> dict[str, Any]:
     declared = options.declared
     listed = [
         [name, getattr(values, "levels", values)] for name, values in sorted(declared.columns.items())
-    ] + [declared.classes and declared.classes.levels]
+    ] + [declared.classes and declared.classes.levels, sorted(declared.bounds.items())]
     return {
         "label": options.label,
+        "group": options.group,
         "drop": sorted(map(str, options.drop)),
         # An estimator adds the positions of a DataFrame's categories, which may differ between sites.
         "categorical": sorted(name for name in options.categorical if isinstance(name, str)),
@@ -80,16 +86,16 @@ async def agree(
     Without `labelled`, there is a label only if one is named, and columns of dates, row numbers, identifiers
     or free text are set aside. Without `impute`, gaps stay NaN. `one_source` says that all sites' rows come
     from one file, so that different spellings are different values. With `consume`, the table's memory is
-    reused for the result, and the table must not be used again.
+    reused for the result, and the table must not be used again. `options.task` says what the label holds.
     """
     agreed = await Negotiation(fed, options or ColumnOptions(), labelled, one_source).run(table, consume)
     assert agreed is not None  # the first problem has raised
-    schema, X, y = agreed.data
-    if not schema.columns:
+    data = agreed.data
+    if not data.schema.columns:
         raise no_features(fed)
     if impute and (agreed.moments.count < agreed.rows).any():
-        schema.impute(X)
-    return SiteData(schema, X, y)
+        data.schema.impute(data.X)
+    return data
 
 
 def no_features(fed: Federation) -> FederationError:
@@ -112,6 +118,16 @@ class Agreed:
     counts: dict[str, dict[str, int]]
 
 
+class _OwnRows(NamedTuple):
+    #: Without the rows that have no label.
+    table: Table
+    #: Their positions in the table as it was read.
+    rows: Ints
+    #: The label, if it is a number.
+    numbers: Floats | None = None
+    groups: Hashes | None = None
+
+
 def _raise(error: InputError) -> None:
     raise error
 
@@ -132,6 +148,7 @@ class Negotiation:
         self.declared = options.declared
         self.sound = True
         self.places: dict[str, int] = {}
+        self.column_missing: dict[str, tuple[str, ...]] = {}
 
     def report(self, error: InputError) -> None:
         self.sound = False
@@ -143,8 +160,16 @@ class Negotiation:
         if plan is None:
             return None
         label = plan.label if self.labelled else None
-        table = self._own_rows(table, plan, label)
-        rows, present, numeric, candidates = await self._agree_on_kinds(table, plan, label)
+        target = label if self.options.numeric_label else None
+        try:
+            own = self._own_rows(table, plan, label)
+        except InputError as error:
+            self.report(error)
+            own = self._own_rows(None, plan, label)
+        table = own.table
+        rows, present, numeric, candidates = await self._agree_on_kinds(
+            table, plan, None if target else label
+        )
         values = await agree_on_values(self.fed, candidates, self.one_source, self.labelled, self.report)
         if not self.sound:
             return None
@@ -153,20 +178,24 @@ class Negotiation:
         for name in plan.features:
             if name in numeric:
                 columns.append(Column(name, (0.0,)))
-            elif name in values:
-                levels = values[name].vocabulary.levels
-                if len(levels) > 1:
-                    fill = (0.0,) * len(levels[indicators(len(levels))])
-                    columns.append(Column(name, fill, values[name].vocabulary))
-        classes = values[label].vocabulary if label else Vocabulary()
-        schema = Schema(tuple(columns), plan.layout, plan.label, classes, tuple(self.options.missing))
-        X = schema.matrix(table, self.places, consume=consume)
-        y = next((classes.encode(c.cells) for c in candidates if c.is_label), None)
+            elif name in values and len(levels := values[name].vocabulary.levels) > 1:
+                fill = (0.0,) * len(levels[indicators(len(levels))])
+                columns.append(Column(name, fill, values[name].vocabulary))
+        schema = Schema(
+            tuple(columns),
+            plan.layout,
+            plan.label,
+            values[label].vocabulary if label and not target else Vocabulary(),
+            missing.everywhere(self.options.missing),
+            numeric=target is not None,
+            group=plan.group,
+            column_missing=self.column_missing,
+        )
+        X = schema.matrix(table, self.places, self._warn_of(table), consume=consume, training=True)
+        y = next((schema.labels.encode(c.cells) for c in candidates if c.is_label), own.numbers)
         moments = await column_moments(self.fed, X)
-        means = iter(moments.mean.tolist())
-        columns = [replace(column, fill=tuple(next(means) for _ in column.fill)) for column in columns]
-        counts = {name: agreed.counts for name, agreed in values.items()}
-        return Agreed(SiteData(replace(schema, columns=tuple(columns)), X, y), rows, moments, present, counts)
+        data = SiteData(schema.with_moments(moments), X, y, own.groups, table.without_cells(), own.rows)
+        return Agreed(data, rows, moments, present, {name: agreed.counts for name, agreed in values.items()})
 
     async def _agree_on_columns(self, table: Table | None) -> ColumnPlan | None:
         headers = await self.fed.gather(OWN_COLUMNS, None if table is None else table.header)
@@ -186,33 +215,49 @@ class Negotiation:
             self.site.announce(warning)
         return plan
 
-    def _own_rows(self, table: Table | None, plan: ColumnPlan, label: str | None) -> Table:
-        """This site's table without unlabelled rows, or an empty one if it cannot be used. Sets `places`."""
-        nothing = Table(plan.layout, np.empty((0, len(plan.layout.names))))
+    def _own_rows(self, table: Table | None, plan: ColumnPlan, label: str | None) -> _OwnRows:
+        """This site's usable rows, of which an unreadable table has none. Sets `places`."""
         if table is None:
             self.sound = False
-            return nothing
-        table = table.without(self.options.missing)
+            return _OwnRows(Table(plan.layout, np.empty((0, len(plan.layout.names)))), np.arange(0))
+        table = missing.without(table, missing.everywhere(self.options.missing))
         if plan.layout.sparse:
             table = table.spanning(plan.layout.names)
         try:
-            places = locate(table.header, plan.layout, plan.label, plan.features, partial=False)
+            places = locate(table.header, plan.layout, plan.label, plan.needed, partial=False)
         except InputError as error:
-            self.report(table.error(error.cause))
-            return nothing
+            raise table.error(error.cause) from None
         if by_position(table.header, plan.layout) and plan.layout.named:
             self.site.warn(
                 f"{table.file or 'the table'} has no header, so its columns are matched by position"
             )
-        if label in places:
-            table = table.labelled(places[str(label)], self.site.warn)
+        table, self.column_missing = missing.apply_column_codes(table, self.options, plan.layout, places)
+        rows, y, groups = np.arange(len(table)), None, None
+        if label is not None and label in places and self.options.numeric_label:
+            table, rows = labels.with_number(table, places[label], self.site.warn)
+            y = labels.label_numbers(table, places[label], self._warn_of(table))
+        elif label is not None and label in places:
+            table, rows = labels.with_class(table, places[label], self.declared.classes, self.site.warn)
         if not len(table):
-            self.report(
-                table.error(f"no row has a value for the label {quote(label)}" if label else "no rows")
-            )
-            return nothing
+            raise table.error(f"no row has a value for the label {quote(label)}" if label else "no rows")
+        if plan.group is not None and plan.group in places:
+            groups = group_hashes(table, places[plan.group], self.site.warn)
         self.places = places
-        return table
+        return _OwnRows(table, rows, y, groups)
+
+    def _warn_of(self, table: Table) -> Callable[[str], None]:
+        """Warn of this site's cells. Sites that share a file and a warning give it once."""
+        warn = self.site.warn
+        if not self.one_source:
+            return lambda text: warn(str(table.error(text)))
+        given: set[str] = self.site.shared(("warnings of cells", table.file), set)
+
+        def once(text: str) -> None:
+            if text not in given:
+                given.add(text)
+                warn(str(table.error(text)))
+
+        return once
 
     async def _agree_on_kinds(
         self, table: Table, plan: ColumnPlan, label: str | None
@@ -226,84 +271,75 @@ class Negotiation:
         }
         if label and self.declared.classes:
             fixed[label] = self.declared.classes
-        own = np.zeros((len(names) + 1, _FAULTY + 1), dtype=np.int64)
+        # For each column, its findings and last its values present. A further row is for the whole table.
+        own = np.zeros((len(names) + 1, len(Finding) + 1), dtype=np.int64)
         cells: dict[str, TextCells] = {}
-        for name, findings in zip(names, own, strict=False):
-            if name in self.places:
-                kind = "label" if name == label else plan.kinds.get(name)
-                found, findings[_PRESENT], column = self._screen(table, name, kind, fixed.get(name))
-                findings[found] = 1
-                if column is not None:
-                    cells[name] = column
-        own[-1, [_PRESENT, _FAULTY]] = len(table), not self.sound
+        for name, counts in zip(names, own, strict=False):
+            if name not in self.places:
+                continue
+            kind = "label" if name == label else plan.kinds.get(name)
+            try:
+                found = examine(table, self.places[name], kind, fixed.get(name), self.labelled)
+            except InputError as error:
+                self.report(error)
+                counts[Finding.FAULTY] = 1
+                continue
+            counts[list(found.findings)], counts[-1] = 1, found.present
+            if found.cells is not None:
+                cells[name] = found.cells
+            for remark in found.remarks:
+                self._warn_of(table)(remark)
+        own[-1, [-1, Finding.FAULTY]] = len(table), not self.sound
         total = await self.fed.sum_counts(KINDS, own)
-        self.sound = not total[-1, _FAULTY]
+        self.sound = not total[-1, Finding.FAULTY]
 
         numeric, candidates, scarce = set(), [], []
-        for name, mine, all_sites in zip(names, own.tolist(), total.tolist(), strict=False):
-            if all_sites[_FAULTY] or all_sites[_UNFIT]:
+        for name, mine, sites in zip(names, own.tolist(), total.tolist(), strict=False):
+            if sites[Finding.FAULTY] or sites[Finding.UNFIT]:
                 continue
-            if all_sites[_NUMBERS] and all_sites[_WORDS]:
-                self._refuse_mixture(table, name, mine, all_sites)
-            elif all_sites[_WORDS] or name == label:
-                column = cells.get(name, TextCells(np.empty(0, dtype=np.int32), []))
-                candidates.append(Candidate(name, column, name == label, name in plan.kinds, fixed.get(name)))
-            elif all_sites[_PRESENT] >= self.fed.min_rows:
+            numbers, words = sites[Finding.NUMBERS], sites[Finding.WORDS]
+            if numbers and words and not sites[Finding.CODES]:
+                self._refuse_mixture(table, name, bool(mine[Finding.WORDS]), numbers)
+            elif words or sites[Finding.CODES] or name == label or (sites[Finding.LIMITS] and not numbers):
+                if name not in cells:
+                    cells[name] = table.categories(self.places[name]) if name in self.places else _NO_CELLS
+                vouched = plan.kinds.get(name) == "category" or bool(sites[Finding.CODES])
+                candidates.append(Candidate(name, cells[name], name == label, vouched, fixed.get(name)))
+            elif sites[-1] >= self.fed.min_rows:
                 numeric.add(name)
             else:
                 scarce.append(name)
 
-        def where(finding: int) -> list[str]:
+        def where(finding: Finding) -> list[str]:
             return [names[j] for j in np.flatnonzero(total[:-1, finding]) if names[j] not in scarce]
 
-        self._announce(where(_UNFIT), "set aside as dates, row numbers, identifiers or free text")
+        self._announce(where(Finding.UNFIT), "set aside as dates, row numbers, identifiers or free text")
         self._announce(
-            where(_COUNTER),
+            where(Finding.COUNTER),
             "used as a feature, though it looks like a row number or identifier; "
             "use --drop unless it is a measurement",
         )
+        self._announce(where(Finding.CODES), "taken as categories, since leading zeros tell values apart")
+        self._announce(
+            [name for name in where(Finding.PADDED) if name in numeric],
+            "taken as numbers in spite of leading zeros; use --categorical for codes",
+        )
         if self.sound:
             self._announce(scarce, f"left out, with fewer than {self.fed.min_rows} values in the federation")
-            self._announce(where(_EMPTY), "empty at some sites, where the federation's mean stands in")
+            self._announce(where(Finding.EMPTY), "empty at some sites, where the federation's mean stands in")
         present = {
-            name: int(total[j, _PRESENT]) for j, name in enumerate(plan.features) if not total[j, _UNFIT]
+            name: int(total[j, -1]) for j, name in enumerate(plan.features) if not total[j, Finding.UNFIT]
         }
-        return int(total[-1, _PRESENT]), present, numeric, candidates
+        return int(total[-1, -1]), present, numeric, candidates
 
-    def _screen(
-        self, table: Table, name: str, kind: str | None, fixed: Vocabulary | None
-    ) -> tuple[list[int], int, TextCells | None]:
-        """This site's findings on one column, its values present, and its cells if they may be categories."""
-        j = self.places[name]
-        try:
-            if fixed is not None:
-                column = screening.screen_declared(table, j, fixed)
-            elif kind == "label":
-                column = screening.screen_label(table, j)
-            elif (found := screening.screen_feature(table, j, kind)) is not None:
-                column = found
-            elif present := int(table.summary.present[j]):
-                counter = kind is None and screening.counts_rows(table, j)
-                if counter and not self.labelled:
-                    return [_UNFIT], 0, None
-                return [_NUMBERS, _COUNTER] if counter else [_NUMBERS], present, None
-            else:  # a word such as "none" is a category if other sites have words here
-                return [_EMPTY], 0, table.categories(j)
-        except InputError as error:
-            if isinstance(error, screening.NotAFeature) and not self.labelled:
-                return [_UNFIT], 0, None
-            self.report(error)
-            return [_FAULTY], 0, None
-        return [_WORDS], int((column.codes != ABSENT).sum()), column
-
-    def _refuse_mixture(self, table: Table, name: str, mine: list[int], total: list[int]) -> None:
+    def _refuse_mixture(self, table: Table, name: str, has_words: bool, others: int) -> None:
         """Some sites hold numbers in a column and some text. Those with text say so, with an example."""
         self.sound = False
-        if mine[_WORDS]:
-            j, others = self.places[name], total[_NUMBERS]
+        if has_words:
+            j = self.places[name]
             context = f"but only numbers at {others} other site{'s' * (others > 1)}"
             remedy = f", --categorical {quote(name)}, or a --schema file that maps the spellings"
-            self.report(screening.not_a_number(table, j, screening.real_words(table, j), context, remedy))
+            self.report(not_a_number(table, j, real_words(table, j), context, remedy))
 
     def _announce(self, names: list[str], what: str) -> None:
         if names:

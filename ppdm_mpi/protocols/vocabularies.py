@@ -20,9 +20,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppdm_mpi.data import screening, spelling
-from ppdm_mpi.data.cells import fold, listing, quote
+from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.codes import has_fractions, value_key
 from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES
-from ppdm_mpi.data.table import TextCells
+from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
@@ -112,14 +113,15 @@ async def _offer(
     """The values that this site may name, for each column that passes."""
     hashes = [
         np.array(
-            [zlib.crc32(fold(word).encode(errors="replace")) % _BUCKETS for word in c.cells.levels], np.int64
+            [zlib.crc32(value_key(word).encode(errors="replace")) % _BUCKETS for word in c.cells.levels],
+            np.int64,
         )
         for c in candidates
     ]
     own = np.zeros((len(candidates), _BUCKETS + 1), dtype=np.int64)
     for c, buckets, counts in zip(candidates, hashes, own, strict=True):
         np.add.at(counts, buckets, _count(c.cells.codes.astype(np.int64), len(buckets)))
-        counts[-1] = c.is_label and screening.has_fractions(c.cells.levels)
+        counts[-1] = c.is_label and has_fractions(c.cells.levels)
     total = await fed.sum_counts(HASH_COUNTS, own)
 
     offer = {}
@@ -169,10 +171,10 @@ def _union(offers: Sequence[dict[str, list[str]]], candidates: Sequence[Candidat
             problems.append(_too_many(c, f"{len(vocabulary.levels):,}", limit))
             continue
         warnings += notes[:10]
-        if c.is_label and screening.has_fractions(vocabulary.levels):
+        if c.is_label and has_fractions(vocabulary.levels):
             warnings.append(
                 f"the label {quote(c.name)} holds fractions, each of which is taken as a class; if it is a "
-                "measurement, choose another column with --label"
+                "measurement, use --task regress, or choose another column with --label"
             )
         values[c.name] = vocabulary.to_json()
         sets = {} if one_source else spelling.holdings(held, vocabulary)

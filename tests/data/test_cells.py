@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppdm_mpi.data.cells import clean, read_cell, spelling
+from ppdm_mpi.data.cells import clean, read_cell
+from ppdm_mpi.data.codes import spelling
 from ppdm_mpi.data.writing import csv_cell, csv_line, csv_lines
 
 
@@ -33,7 +34,7 @@ def test_what_a_cell_means(text, decimal, value):
 
 def test_missing_values_and_spellings_of_one_number():
     assert all(math.isnan(read_cell(text)) for text in ("", " ? ", "NA", "nan", "#N/A"))
-    assert {spelling(value) for value in (1, 1.0, "+1", " 1.00", np.float32(1))} == {"1"}
+    assert {spelling(value) for value in (1, 1.0, " 1", "1.0e+00", np.float32(1))} == {"1"}
 
 
 @pytest.mark.parametrize("text", ["=1+1", "@SUM(A1)", "+cmd|x", "-2+3", " =A1", "-1-1"])

@@ -115,7 +115,6 @@ ROWS = "1.5,2,a\n2.5,3,b\n3.5,4,a\n4.5,5,b\n"
         ("x,y,class\n" + ROWS + "1,2\n" + ROWS, 6, "2 cells where the others have 3"),
         ("x,y,class\n" + ROWS + "\n1,2,3,a\n" + ROWS, 7, "4 cells where the others have 3"),
         ("x,y,class\n" + ROWS * 20 + '1,2,"a\n' + ROWS, 82, "quote opens"),
-        ("x,x,class\n" + ROWS, 1, "2 columns are called 'x'"),
         ("x;y\n1.234;a\n2.500;b\n", 2, "--decimal"),
         ("1,2,3,4,kind\n" + "5,3,1,2,a\n" * 8, 1, "--header or --no-header"),
         (b"x,y\n1,\x81\x8d\n2,b\n", 2, "--encoding"),

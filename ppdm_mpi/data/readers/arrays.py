@@ -9,13 +9,15 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.header import TARGET, Header
 from ppdm_mpi.data.limits import check_bytes, check_size
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers.containers import NAME_LISTS, Array
-from ppdm_mpi.data.table import TARGET, Header, Table, batch_rows
+from ppdm_mpi.data.table import Table, batch_rows
 from ppdm_mpi.errors import InputError
 
 _FEATURES = {"x", "data", "features"}
@@ -38,6 +40,7 @@ def read_arrays(
         check_bytes(
             sum(math.prod(arrays[n].shape) * arrays[n].dtype.itemsize for n in chosen), "its arrays", file
         )
+        yield Table(header, np.empty((0, len(header.names))), file=file)
         step = batch_rows(len(header.names))
         for at, parts in enumerate(zip(*(arrays[name].batches(step) for name in chosen), strict=True)):
             try:

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import codecs
 import importlib
+import io
 import os
+import re
+import select
+import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import BinaryIO, NamedTuple
@@ -14,18 +19,17 @@ import numpy as np
 
 from ppdm_mpi.data.limits import MAX_LINE_BYTES
 from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.readers.decoding import Decoder
 from ppdm_mpi.errors import InputError, PpdmError
 
 HEAD_BYTES = 1 << 16
 BLOCK_BYTES = 1 << 21
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ\x00": "lzma"}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9](1AY&|\x17rE8)": "bz2", rb"\xfd7zXZ\x00": "lzma"}
+#: Seconds for which a pipe's next rows are awaited, before those that have arrived are passed on.
+_PATIENCE = 0.1
+#: A line with a number for a cell. Titles and headers seldom have one.
+_ROW_OF_DATA = re.compile(rb'(^|[,;|\t])[ "]*[-+]?[0-9][0-9.]*"?([,;|\t\r\n]| +[-+]?[0-9])', re.MULTILINE)
 
 
 class Block(NamedTuple):
@@ -40,7 +44,7 @@ class Block(NamedTuple):
         """What is left of this block from the given line of the file on."""
         if line <= self.line:
             return self
-        rest = self.data.split(b"\n", line - self.line)[-1]
+        rest = self.data.split(b"\n", min(line - self.line, len(self.data)))[-1]
         return self._replace(data=rest, line=line)
 
 
@@ -53,7 +57,7 @@ def opened(file: str) -> Iterator[BinaryIO]:
             open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-")
         )
         for magic, module in _COMPRESSIONS.items():
-            if stream.peek(8).startswith(magic):
+            if re.match(magic, stream.peek(8)):
                 stack.enter_context(reading(file, "compressed file", Exception))
                 stream = stack.enter_context(importlib.import_module(module).open(stream))
                 break
@@ -81,85 +85,87 @@ def is_plain_file(file: str, head: bytes) -> bool:
         return head.startswith(stream.read(4))
 
 
-def chunks(head: bytes, stream: BinaryIO) -> Iterator[bytes]:
-    yield head
-    while len(head) == HEAD_BYTES and (chunk := stream.read(BLOCK_BYTES)):
-        yield chunk + stream.readline(HEAD_BYTES)  # a chunk that ends a line needs no cutting and joining
+def is_pipe(stream: BinaryIO) -> bool:
+    """Whether the stream is a pipe or terminal itself, and not a file or a decompressor."""
+    return isinstance(stream, io.BufferedReader) and not stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
 
 
-def text_blocks(file: str, head: bytes, source: Iterator[bytes], options: ColumnOptions) -> Iterator[Block]:
+def chunks(stream: BinaryIO) -> Iterator[bytes]:
+    """The stream in pieces that end with a line, or at least with a character."""
+    while chunk := stream.read(BLOCK_BYTES):
+        rest = stream.readline(HEAD_BYTES)
+        while rest[-1:] >= b"\x80" and len(rest) < 2 * HEAD_BYTES and (byte := stream.read(1)):
+            rest += byte
+        yield chunk + rest
+
+
+def arriving_chunks(stream: io.BufferedReader) -> Iterator[bytes]:
+    """Like `chunks`, for a pipe whose rows are wanted as they arrive. The first piece shows a row of data."""
+    first = True
+    while chunk := bytearray(stream.read1(BLOCK_BYTES)):
+        deadline = time.monotonic() + _PATIENCE
+        while len(chunk) < BLOCK_BYTES or (chunk[-1] >= 0x80 and len(chunk) < 2 * BLOCK_BYTES):
+            ready = chunk.rstrip(b"\0").endswith((b"\n", b"\r"))
+            if first and ready:
+                ready = count_lines(bytes(chunk)) > 9 or _ROW_OF_DATA.search(chunk) is not None
+            if ready and not select.select([stream], [], [], max(deadline - time.monotonic(), 0))[0]:
+                break
+            if not (more := stream.read1(BLOCK_BYTES)):
+                break
+            chunk += more
+        first = False
+        yield bytes(chunk)
+
+
+def text_blocks(file: str, source: Iterator[bytes], options: ColumnOptions, live: bool) -> Iterator[Block]:
     """The text in blocks, from its first line that is neither blank nor skipped."""
-    encoding = options.encoding or _wide_encoding(head)
-    if encoding is None and head.count(0) > len(head) // 2:
-        raise InputError(
-            "this is not text, nor any format that can be read; export the table as CSV", file=file
-        )
-    started = False
-    for block in _whole_lines(file, source if encoding is None else _transcode(file, source, encoding)):
+    decoder, started = Decoder(options), False
+    for block in _whole_lines(file, decoder, source, live, options.cellwise):
         if block.line == 1:
+            if block.data.count(0, 0, HEAD_BYTES) > min(len(block.data), HEAD_BYTES) // 2 - 1 > 0:
+                cause = "this is not text, nor any format that can be read; export the table as CSV"
+                raise InputError(cause, file=file)
             block = block._replace(data=block.data.removeprefix(codecs.BOM_UTF8))
         block = block.from_line(options.skip_lines + 1)
         started = started or bool(block.data.strip())
         if started:
-            yield _as_utf8(file, block)
+            yield block._replace(notes=decoder.notes)
+    if not started and options.skip_lines:
+        raise InputError(f"no row is left after --skip-lines {options.skip_lines}", file=file)
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0:400:2], head[1:400:2]
-    for zeros, others, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2 and others.count(0) < len(others) / 10:
-            return encoding
-    return None
-
-
-def _transcode(file: str, source: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+def _whole_lines(
+    file: str, decoder: Decoder, source: Iterator[bytes], live: bool, ignore_quotes: bool
+) -> Iterator[Block]:
+    """Decode, and cut where a row ends."""
+    rest, line = b"", 1
     try:
-        for text in codecs.iterdecode(source, encoding):
-            yield text.encode()
-    except UnicodeError as error:
-        raise InputError(f"this is not {encoding} text ({error}); name its --encoding", file=file) from None
-
-
-def _as_utf8(file: str, block: Block) -> Block:
-    if block.data.isascii():
-        return block
-    try:
-        block.data.decode()
-        return block
-    except UnicodeDecodeError as error:
-        line = block.line + block.data.count(b"\n", 0, error.start)
-    try:
-        text = block.data.decode("cp1252")
-    except UnicodeDecodeError:
-        cause = "this is neither UTF-8 nor Western Windows text; if it is text at all, name its --encoding"
-        raise InputError(cause, file=file, line=line) from None
-    note = "the text is not UTF-8, and is read as Western Windows text; if it is not, name its --encoding"
-    return Block(text.encode(), block.line, (note,))
-
-
-def _whole_lines(file: str, source: Iterator[bytes]) -> Iterator[Block]:
-    """Cut where a line ends. The first chunk joins the second, so that a small file is one block."""
-    rest, line = next(source, b""), 1
-    for chunk in source:
-        data = rest + chunk
-        if b"\r" in data:  # a CR at the very end may be half of a CRLF
-            data = _unix(data[:-1]) + b"\r" if data.endswith(b"\r") else _unix(data)
-        if len(data) > MAX_LINE_BYTES:
-            lengths = np.diff(np.flatnonzero(np.frombuffer(b"\n" + data + b"\n", np.uint8) == ord("\n"))) - 1
-            if lengths.max() > MAX_LINE_BYTES:
-                cause = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
-                raise InputError(cause, file=file, line=line + int(lengths.argmax()))
-        # The first block must show some rows below the header, however long they are.
-        cut = 0 if line == 1 and count_lines(data) < 4 else _last_row_end(data)
-        rest = data[cut:]
-        if cut:
-            yield (block := Block(data[:cut], line))
-            line += count_lines(block.data)
+        for chunk in decoder.as_utf8(source):
+            data = rest + chunk
+            if b"\r" in data:  # a CR at the very end may be half of a CRLF
+                data = _unix(data[:-1]) + b"\r" if data.endswith(b"\r") else _unix(data)
+            _check_line_lengths(file, data, line)
+            cut = data.rfind(b"\n") + 1 if ignore_quotes else _last_row_end(data)
+            # The first block must show some rows below the header, and all of a small file.
+            if line == 1 and not live and (len(data) < BLOCK_BYTES or count_lines(data) < 4):
+                cut = 0
+            rest = data[cut:]
+            if cut:
+                yield (block := Block(data[:cut], line))
+                line += count_lines(block.data)
+    except UnicodeError:
+        cause = f"this is not {decoder.encoding} text; if it is text at all, name its --encoding"
+        raise InputError(cause.replace("_", "-"), file=file, line=line + count_lines(rest)) from None
     if rest := _unix(rest):
         yield Block(rest if rest.endswith(b"\n") else rest + b"\n", line)
+
+
+def _check_line_lengths(file: str, data: bytes, line: int) -> None:
+    if len(data) > MAX_LINE_BYTES:
+        lengths = np.diff(np.flatnonzero(np.frombuffer(b"\n" + data + b"\n", np.uint8) == ord("\n"))) - 1
+        if lengths.max() > MAX_LINE_BYTES:
+            cause = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+            raise InputError(cause, file=file, line=line + int(lengths.argmax()))
 
 
 def count_lines(data: bytes) -> int:

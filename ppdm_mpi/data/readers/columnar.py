@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ppdm_mpi.data.table import TextCells, decode
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.data.text_cells import Cells, decode
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 
@@ -27,8 +26,8 @@ def to_vector(array: pa.Array, dtype: type, null: float) -> NDArray[Any]:
     return np.where(valid, values, dtype(null))
 
 
-def to_cells(array: pa.Array, decimal: str | None) -> tuple[Floats, TextCells | None]:
+def to_cells(array: pa.Array, decimal: str | None) -> Cells:
     """The numbers and words of a column of type float64 or TEXT."""
     if array.type == pa.float64():
-        return to_vector(array, np.float64, np.nan), None
+        return Cells(to_vector(array, np.float64, np.nan))
     return decode(to_vector(array.indices, np.int32, -1), array.dictionary.to_pylist(), decimal)

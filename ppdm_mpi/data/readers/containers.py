@@ -13,12 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.data.cells import quote
-from ppdm_mpi.data.limits import MAX_COLUMNS
+from ppdm_mpi.data.limits import MAX_COLUMNS, check_bytes
 from ppdm_mpi.data.readers.bytestream import reading
 from ppdm_mpi.errors import InputError
 
 #: What an array or attribute that names a matrix's columns is called.
 NAME_LISTS = ("columns", "feature_names", "column_names", "colnames", "names")
+#: Room for the names and types of the most columns allowed.
+_MOST_HEADER_BYTES = 64 * MAX_COLUMNS
 
 
 class Array(NamedTuple):
@@ -79,10 +81,8 @@ def numpy_arrays(file: str, zipped: bool) -> Iterator[dict[str, Array]]:
             }
         arrays = {}
         for name, opener in openers.items():
-            with opener() as stream:
-                shape, _, dtype = _npy_header(stream)
-            if shape:
-                arrays[name] = Array(shape, dtype, partial(_npy_batches, file, name, opener))
+            if (array := _npy_array(file, name, opener)).shape:
+                arrays[name] = array
         yield arrays
 
 
@@ -90,28 +90,36 @@ def _slices(array: Any, step: int) -> Iterator[NDArray[Any]]:
     return (array[start : start + step] for start in range(0, len(array), step))
 
 
-def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _npy_array(file: str, name: str, opener: Callable[[], IO[bytes]]) -> Array:
     npy = np.lib.format
-    return (npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0)(
-        stream
-    )
-
-
-def _npy_batches(file: str, name: str, opener: Callable[[], IO[bytes]], step: int) -> Iterator[NDArray[Any]]:
     with opener() as stream:
-        shape, by_columns, dtype = _npy_header(stream)
+        version = npy.read_magic(stream)
+        read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+        shape, by_columns, dtype = read_header(stream, max_header_size=_MOST_HEADER_BYTES)
+        offset = stream.tell()
+
+    def whole() -> NDArray[Any]:
+        check_bytes(math.prod(shape) * dtype.itemsize, "its arrays", file)
+        with opener() as stream:
+            return npy.read_array(stream, max_header_size=_MOST_HEADER_BYTES)
+
+    def batches(step: int) -> Iterator[NDArray[Any]]:
         if dtype.hasobject:
             raise InputError(
                 f"the array {quote(name)} holds Python objects, which only unpickling could read; "
                 "save it with .astype(float) or .astype(str)",
                 file=file,
             )
-
-        def read(rows: int) -> NDArray[Any]:
-            data = stream.read(rows * math.prod(shape[1:]) * dtype.itemsize)
-            return np.frombuffer(data, dtype).reshape(rows, *shape[1:], order="F" if by_columns else "C")
-
         if by_columns:
-            yield from _slices(read(shape[0]), step)
-        else:
-            yield from (read(min(step, shape[0] - start)) for start in range(0, shape[0], step))
+            yield from _slices(whole(), step)
+            return
+        with opener() as stream:
+            stream.seek(offset)
+            for rows in (min(step, shape[0] - start) for start in range(0, shape[0], step)):
+                data = stream.read(rows * math.prod(shape[1:]) * dtype.itemsize)
+                yield np.frombuffer(data, dtype).reshape(rows, *shape[1:])
+
+    if version >= (3, 0) and not dtype.hasobject:  # only NumPy's whole read decodes its Unicode names
+        array = whole()
+        return Array(shape, array.dtype, partial(_slices, array))
+    return Array(shape, dtype, batches)

@@ -6,36 +6,41 @@ import csv
 import math
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow
 
-from ppdm_mpi.data.cells import MISSING, clean, number_text
+from ppdm_mpi.data.cells import COMMON_MISSING, clean
+from ppdm_mpi.data.codes import code_text
+from ppdm_mpi.data.limits import MAX_CATEGORIES
 from ppdm_mpi.data.readers.bytestream import Block, count_lines
 from ppdm_mpi.data.readers.columnar import TEXT, to_cells
 from ppdm_mpi.data.readers.layout import ragged
+from ppdm_mpi.data.readers.request import Request
 from ppdm_mpi.data.readers.sniffing import SPACES, Dialect, tabbed
-from ppdm_mpi.data.table import Header, Table
+from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.threads import thread_count
 
-_NULLS = sorted(MISSING | {f" {word}" for word in MISSING})
+_NULLS = sorted(COMMON_MISSING | {f" {word}" for word in COMMON_MISSING})
 #: More threads than this wait for the one that reads the file.
 _MOST_THREADS = 8
+#: A block's column with more different cells than this holds neither classes nor categories.
+_MOST_SPELLINGS = MAX_CATEGORIES + 100
 
 
-def read_delimited(
-    file: str, blocks: Iterator[Block], dialect: Dialect, keep: Callable[[Header], Iterable[int]]
-) -> Iterator[Table]:
-    """One table for each block."""
-    parser = _Parser(file, dialect, set(keep(dialect.layout.header)))
+def read_delimited(file: str, blocks: Iterator[Block], dialect: Dialect, request: Request) -> Iterator[Table]:
+    """A table of no rows, and then one for each block."""
+    parser = _Parser(file, dialect, request)
+    yield parser.no_rows(())
     blocks = (rest for block in blocks if (rest := block.from_line(dialect.layout.first_line)).data)
-    first = list(islice(blocks, 3))
+    first = [] if request.live else list(islice(blocks, 3))
     if len(first) == 3:
         # glibc hands freed buffers back to the kernel until it has seen a larger one freed. This block
         # spares each later one its page faults.
@@ -55,18 +60,25 @@ def read_delimited(
 class _Parser:
     """Parses blocks on the guess that they are regular, and looks closer only at those that are not."""
 
-    def __init__(self, file: str, dialect: Dialect, keep: Collection[int]) -> None:
-        self.file, self.dialect, self.layout, self.keep = file, dialect, dialect.layout, keep
+    def __init__(self, file: str, dialect: Dialect, request: Request) -> None:
+        self.file, self.dialect, self.options = file, dialect, request.options
+        self.layout = layout = dialect.layout
+        self.keep = set(request.typed(layout.header))
         self.delimiter = "\t" if dialect.delimiter == SPACES else dialect.delimiter
-        self.spare = set(range(self.layout.width)) - set(self.layout.used)
+        self.spare = set(range(layout.width)) - set(layout.used)
         #: Cells that are read as text. That is slower, but gives the same numbers, so threads may race here.
-        self.worded = self.layout.worded | self.spare
+        self.worded = layout.worded | self.spare | {layout.used[j] for j in request.exact(layout.header)}
+        #: Cells that are read as text for their spelling, until they prove too varied to be categories.
+        self.spelled = layout.padded | {layout.used[j] for j in request.spelled(layout.header)}
         if dialect.decimal == self.delimiter:
-            self.worded = set(range(self.layout.width))
-        self.heading = [clean(cell) for cell in self.layout.heading]
+            self.worded = set(range(layout.width))
+        self.headings = [list(map(clean, cells)) for cells in layout.headings]
         gap = re.escape(self.delimiter.encode())
         self.spaced_quote = re.compile(b"(?<=" + gap + b') +(?=")')
         self.blank = re.compile(rb"(\s|" + gap + rb'|"")*|```\w*|\x1a')
+
+    def no_rows(self, notes: tuple[str, ...]) -> Table:
+        return Table(self.layout.header, np.empty((0, len(self.layout.used))), file=self.file, notes=notes)
 
     def parse(self, block: Block) -> Table:
         data = block.data
@@ -74,6 +86,8 @@ class _Parser:
             data = b"\n".join(map(tabbed, data.split(b"\n")))
         elif b'"' in data and b" " in data and b' "' in data:
             data = self.spaced_quote.sub(b"", data)
+        if self.options.cellwise:
+            return self._cellwise(data, block)
         try:
             table = self._table(data, block, None)
             if self._is_regular(table, data):
@@ -85,8 +99,7 @@ class _Parser:
             note = f"rows of empty cells are left out, from line {empty_lines[0]}; write ? to keep them"
             block = block._replace(notes=(*block.notes, note))
         if not len(lines):
-            nothing = np.empty((0, len(self.layout.used)))
-            return Table(self.layout.header, nothing, file=self.file, notes=block.notes)
+            return self.no_rows(block.notes)
         try:
             return self._table(data, block, lines)
         except pa.ArrowInvalid as error:
@@ -94,13 +107,31 @@ class _Parser:
                 f"cannot parse the rows from here on ({error})", file=self.file, line=block.line
             ) from None
 
+    def _cellwise(self, data: bytes, block: Block) -> Table:
+        """Each line is a row or is left out, by what it holds itself. So a quoted cell cannot span lines."""
+        lines = data.replace(b"\0", b"").split(b"\n")[:-1]
+        kept = [at for at, line in enumerate(lines) if self._is_whole_row(line)]
+        if not kept:
+            return self.no_rows(())
+        return self._table(b"".join(lines[at] + b"\n" for at in kept), block, block.line + np.array(kept))
+
+    def _is_whole_row(self, line: bytes) -> bool:
+        if self.blank.fullmatch(line) or len(line) > csv.field_size_limit():
+            return False
+        if b'"' not in line:
+            return line.count(self.delimiter.encode()) == self.layout.width - 1
+        cells = next(csv.reader([line.decode() + "\n"], delimiter=self.delimiter))
+        return len(cells) == self.layout.width and not cells[-1].endswith("\n")
+
     def _is_regular(self, table: Table, data: bytes) -> bool:
         """Whether each line is one row, and none is blank or a second header."""
         if len(table) != count_lines(data):
             return False
         for j, (_, levels) in table.words.items():
-            if self.heading and self.heading[self.layout.used[j]] in levels:
+            if self.headings and self.headings[0][self.layout.used[j]] in levels:
                 return False
+        if self.options.keep_empty_rows:
+            return True
         empty = np.flatnonzero(np.isnan(table.numbers[:, 0]))
         for codes, _ in table.words.values():
             empty = empty[codes[empty] < 0]
@@ -118,8 +149,10 @@ class _Parser:
             start, at = at, reader.line_num
             if at - start > 1 or (cells and cells[-1].endswith("\n")):
                 self._check_quotes(cells, lines[at - 1], first + start)
-            if self.blank.fullmatch(lines[start]) or self._is_heading(cells):
-                if len(cells) == self.layout.width and not any(cells):
+            empty = len(cells) == self.layout.width and not "".join(cells).strip()
+            wanted = empty and self.options.keep_empty_rows and len(cells) > 1
+            if (self.blank.fullmatch(lines[start]) and not wanted) or self._is_heading(cells):
+                if empty and not any(cells):
                     empty_lines.append(first + start)
                 continue
             row = b"\n".join(lines[start:at])
@@ -157,9 +190,10 @@ class _Parser:
 
     def _is_heading(self, cells: list[str]) -> bool:
         """Files that were joined end to end repeat their header."""
-        if not self.heading or not self.layout.header.named or clean(cells[0]) != self.heading[0]:
+        if not self.layout.header.named or not cells:
             return False
-        return list(map(clean, cells)) == self.heading
+        first = clean(cells[0])
+        return any(first == row[0] and list(map(clean, cells)) == row for row in self.headings)
 
     def _table(self, data: bytes, block: Block, lines: Ints | None) -> Table:
         columns = self._columns(data)
@@ -175,15 +209,16 @@ class _Parser:
                     file=self.file,
                     line=int(lines[min(row, len(lines) - 1)]),
                 )
-        numbers = np.empty((len(self.layout.used), len(lines)))
-        words = {}
-        for j, place in enumerate(self.layout.used):
-            numbers[j], found = to_cells(columns[place], self.dialect.decimal)
-            if found is not None:
-                words[j] = found
-        typed = self._typed(data, numbers) if self.keep else {}
-        notes = self.layout.notes + block.notes
-        return Table(self.layout.header, numbers.T, words, self.file, lines, notes, typed)
+        decimal = self.dialect.decimal
+        table = Table.from_cells(
+            self.layout.header,
+            [to_cells(columns[place], decimal) for place in self.layout.used],
+            file=self.file,
+            lines=lines,
+            notes=self.layout.notes + block.notes,
+            decimal=decimal,
+        )
+        return replace(table, typed=self._typed(data, table.numbers.T)) if self.keep else table
 
     def _typed(self, data: bytes, numbers: Floats) -> dict[int, list[str]]:
         """The kept cells as typed, except numbers that a comma-separated file could not hold so."""
@@ -197,22 +232,36 @@ class _Parser:
             if any(mark in joined for mark in marks):
                 for row, value in enumerate(numbers[j].tolist()):
                     if not math.isnan(value):
-                        cells[row] = number_text(value)
+                        cells[row] = code_text(cells[row], value)
         return typed
 
     def _columns(self, data: bytes) -> list[pa.Array]:
-        numeric = {j: pa.float64() for j in range(self.layout.width) if j not in self.worded}
+        spelled = self.spelled - self.worded
+        columns = self._text_or_numbers(data, spelled)
+        if varied := {j for j in spelled if len(columns[j].dictionary) > _MOST_SPELLINGS}:
+            self.spelled = spelled - varied
+            return self._text_or_numbers(data, spelled - varied)
+        return columns
+
+    def _text_or_numbers(self, data: bytes, spelled: set[int]) -> list[pa.Array]:
+        """Parse on the guess that all other columns hold numbers, and remember those that do not."""
+        everything = range(self.layout.width)
+
+        def parse(text: set[int]) -> list[pa.Array]:
+            return self._arrow(data, {j: TEXT if j in text else pa.float64() for j in everything})
+
+        text = self.worded | spelled
         try:
-            return self._arrow(data, dict.fromkeys(range(self.layout.width), TEXT) | numeric)
+            return parse(text)
         except pa.ArrowInvalid:
-            inferred = self._arrow(data, {j: TEXT for j in range(self.layout.width) if j not in numeric})
+            inferred = self._arrow(data, dict.fromkeys(text, TEXT))
         numbers = (pa.float64(), pa.int64(), pa.null())
-        self.worded = self.worded | {j for j, column in enumerate(inferred) if column.type not in numbers}
-        types = {j: TEXT if j in self.worded else pa.float64() for j in range(self.layout.width)}
+        found = {j for j in everything if j not in text and inferred[j].type not in numbers}
+        self.worded = self.worded | found
         try:
-            return self._arrow(data, types)
+            return parse(text | found)
         except pa.ArrowInvalid:  # Arrow takes 0x1F for an integer, but not for a float
-            return self._arrow(data, dict.fromkeys(types, TEXT))
+            return parse(set(everything))
 
     def _arrow(self, data: bytes, types: dict[int, pa.DataType], only: Iterable[int] = ()) -> list[pa.Array]:
         table = arrow.read_csv(

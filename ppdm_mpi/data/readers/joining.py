@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.data.limits import check_size
-from ppdm_mpi.data.table import Table, TextCells
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.maths.memory import available_bytes
 
 
@@ -29,9 +31,9 @@ def concatenate(batches: Iterable[Table], expected: float = 1) -> Table:
     if expected > 1:
         room = min(int(1.05 * expected * room), available_bytes() // (16 * width))
     numbers = np.empty((room, width))
-    indices: dict[int, dict[str, int]] = {}
-    pieces: dict[int, list[tuple[int, NDArray[np.int32]]]] = {}
+    words, spellings = _JoinedText(), _JoinedText()
     lines, notes = [], {}
+    origins: list[Any] = []
     batch: Table | None = first
     while batch is not None:
         start, stop = stop, stop + len(batch)
@@ -40,23 +42,46 @@ def concatenate(batches: Iterable[Table], expected: float = 1) -> Table:
             check_size(stop, width, first.file)
             numbers.resize((stop, width), refcheck=False)  # in place, by realloc
         numbers[start:stop] = batch.numbers
-        for j, (codes, levels) in batch.words.items():
-            index = indices.setdefault(j, {})
-            recode = np.array(
-                [*(index.setdefault(level, len(index)) for level in levels), -1], dtype=np.int32
-            )
-            pieces.setdefault(j, []).append((start, recode[codes]))
+        words.add(start, batch.words)
+        spellings.add(start, batch.spellings)
         if batch.lines is not None:
             lines.append(batch.lines)
+        elif batch.origins is not None or origins:  # rows were left out, so the others' places are needed
+            earlier = origins or [np.arange(start)]
+            origins = [*earlier, batch.take(np.arange(len(batch))).origins]
         notes.update(dict.fromkeys(batch.notes))
         batch = next(stream, None)
     numbers.resize((stop, width), refcheck=False)
-    words = {
-        j: TextCells(np.full(len(numbers), -1, dtype=np.int32), list(index)) for j, index in indices.items()
-    }
-    for j, column in pieces.items():
-        for start, codes in column:
-            words[j].codes[start : start + len(codes)] = codes
     return Table(
-        first.header, numbers, words, first.file, np.concatenate(lines) if lines else None, tuple(notes)
+        first.header,
+        numbers,
+        words.columns(stop),
+        first.file,
+        np.concatenate(lines) if lines else None,
+        tuple(notes),
+        origins=np.concatenate(origins) if origins else None,
+        spellings=spellings.columns(stop),
+        narrow=first.narrow,
+        decimal=first.decimal,
     )
+
+
+class _JoinedText:
+    """The text cells of consecutive batches, with one list of levels for each column."""
+
+    def __init__(self) -> None:
+        self.levels: dict[int, dict[str, int]] = {}
+        self.pieces: dict[int, list[tuple[int, NDArray[np.int32]]]] = {}
+
+    def add(self, start: int, columns: Mapping[int, TextCells]) -> None:
+        for j, (codes, levels) in columns.items():
+            index = self.levels.setdefault(j, {})
+            recode = np.array([*(index.setdefault(level, len(index)) for level in levels), -1], np.int32)
+            self.pieces.setdefault(j, []).append((start, recode[codes]))
+
+    def columns(self, rows: int) -> dict[int, TextCells]:
+        joined = {j: TextCells(np.full(rows, -1, np.int32), list(index)) for j, index in self.levels.items()}
+        for j, pieces in self.pieces.items():
+            for start, codes in pieces:
+                joined[j].codes[start : start + len(codes)] = codes
+        return joined

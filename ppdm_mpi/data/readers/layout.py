@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, LABEL_NAMES, PLACEHOLDERS, clean, quote, read_cell
+from ppdm_mpi.data.cells import (
+    AMBIGUOUS_NUMBER,
+    LABEL_NAMES,
+    PLACEHOLDERS,
+    clean,
+    quote,
+    read_cell,
+    read_limit,
+)
+from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.limits import check_size
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.table import Header
 from ppdm_mpi.errors import InputError
 
 #: The rows that are looked at. Titles and the header must lie in their first half.
 SAMPLE_ROWS = 60
+
+_MOST_DESCRIPTIONS = 5
+_PADDED = re.compile(r"^ *0[0-9]+ *$", re.MULTILINE)
+#: A date, a time or an amount, but not a unit such as 10^9/L or 1/min.
+_MEASURED = re.compile(r"[-+$€£¥]?\d+([-/.:,]\d.*|[ %].*|[^\W\d]+)?")
 
 
 class Record(NamedTuple):
@@ -33,9 +47,11 @@ class Layout(NamedTuple):
     used: list[int]
     #: The positions at which the first rows hold text.
     worded: set[int]
+    #: The positions at which they hold numbers with leading zeros.
+    padded: set[int]
     first_line: int
-    #: The header's cells, to know them if they come again.
-    heading: list[str]
+    #: The cells of the header and of the descriptions under it, to know them if they come again.
+    headings: list[list[str]]
     notes: tuple[str, ...]
 
 
@@ -46,6 +62,8 @@ def modal_width(records: Sequence[Record]) -> int:
 
 def find_layout(file: str, records: Sequence[Record], options: ColumnOptions) -> Layout:
     """Tell titles, header and data apart, or say why that cannot be done."""
+    if len(records) > 1 and records[0].cells[0] == "TOA5":  # a Campbell logger's line about its station
+        records = records[1:]
     width = modal_width(records)
     check_size(0, width, file)
     full = [record.cells for record in records if len(record.cells) == width]
@@ -59,10 +77,13 @@ def find_layout(file: str, records: Sequence[Record], options: ColumnOptions) ->
     for record in records[:at]:
         if width > 3 and _filled(record.cells) > max(width / 2, 2) and len(record.cells) != width:
             raise ragged(file, record.line, len(record.cells), width)
-    top, body = records[at], [r.cells for r in records[at + 1 :] if len(r.cells) == width]
+    top, below = records[at], records[at + 1 :]
+    described = _descriptions(below, width, numeric, options)
+    body = [record.cells for record in below[described:] if len(record.cells) == width]
     named = _is_header(file, top, body, numeric, options) if options.header is None else options.header
     names = _fit(file, top, body, width) if named else []
-    rows = body if named else [top.cells, *body]
+    described *= named
+    rows = body if named else [top.cells, *(r.cells for r in below if len(r.cells) == width)]
     used = [
         j
         for j in range(width)
@@ -74,11 +95,45 @@ def find_layout(file: str, records: Sequence[Record], options: ColumnOptions) ->
     else:
         header = Header.of([names[j] for j in used], file, top.line) if named else Header.numbered(len(used))
     titles = [r for r in records[:at] if not r.cells[0].startswith(("#", "```"))]
-    notes = (
-        (f"the table is taken to begin at line {top.line}; what stands above is ignored",) if titles else ()
-    )
+    notes = [f"the table is taken to begin at line {top.line}; what stands above is ignored"] * bool(titles)
+    last = records[at + described]
+    if described:
+        lines = f"line {last.line} is" if described == 1 else f"lines {below[0].line} to {last.end} are"
+        notes.append(f"{lines} passed over, as units or descriptions of the columns")
     worded = {j for kinds in probe for j, kind in enumerate(kinds) if kind is str}
-    return Layout(header, width, used, worded, top.end + 1 if named else top.line, names, notes)
+    headings = [names, *(record.cells for record in below[:described])] if named else []
+    first_line = last.end + 1 if named else top.line
+    return Layout(header, width, used, worded, _padded(rows), first_line, headings, tuple(notes))
+
+
+def _padded(rows: Sequence[Sequence[str]]) -> set[int]:
+    """The columns that hold numbers with leading zeros."""
+    return {j for j, cells in enumerate(zip(*rows, strict=False)) if _PADDED.search("\n".join(cells))}
+
+
+def _descriptions(
+    below: Sequence[Record], width: int, numeric: Collection[int], options: ColumnOptions
+) -> int:
+    """How many of the rows under a header give units or descriptions, and are no data."""
+    for at, record in enumerate(below[:3]):  # the last of the rows that Qualtrics adds
+        if all(cell.startswith('{"ImportId"') for cell in record.cells):
+            return at + 1
+    count = 0
+    while count < min(_MOST_DESCRIPTIONS, len(below) - 1):
+        cells = [clean(cell) for cell in below[count].cells]
+        kinds = [_kind(cells[j]) for j in numeric if j < len(cells)]
+        # The unit of a ratio may be written as 1.
+        numbers = sum(_kind(cells[j]) is float and cells[j] != "1" for j in numeric if j < len(cells))
+        if len(cells) > width + 1 or numbers or kinds.count(str) <= kinds.count(float):
+            break
+        data = [record.cells for record in below[_MOST_DESCRIPTIONS:] or below[-1:]]
+        for j, cell in enumerate(cells):
+            recurs = any(clean(row[j]) == cell for row in data if j < len(row) and row != below[count].cells)
+            like_data = recurs or cell in options.missing or _MEASURED.fullmatch(cell)
+            if _kind(cell) is str and like_data:
+                return count
+        count += 1
+    return count
 
 
 def ragged(file: str, line: int, cells: int, width: int) -> InputError:
@@ -98,6 +153,8 @@ def _kind(cell: str) -> type | None:
     except ValueError:
         value = read_cell(cell, ".")
     if isinstance(value, str):
+        if read_limit(value, ".") is not None:
+            return float
         return None if value.casefold() in PLACEHOLDERS else str
     return None if math.isnan(value) else float
 
@@ -109,7 +166,7 @@ def _filled(cells: Sequence[str]) -> int:
 def _table_start(records: Sequence[Record], width: int, numeric: Collection[int]) -> int:
     """The index of the header, or of the first row if there is none."""
     best, most = None, 0
-    for at, (cells, _, _) in enumerate(records[: SAMPLE_ROWS // 2]):
+    for at, (cells, line, _) in enumerate(records[: SAMPLE_ROWS // 2]):
         filled = _filled(cells)
         if abs(len(cells) - width) > 1 or (filled == 1 and width > 2) or (len(cells) == 1 < width):
             if len(cells) == width and any(_kind(cells[j]) is float for j in numeric):
@@ -120,7 +177,12 @@ def _table_start(records: Sequence[Record], width: int, numeric: Collection[int]
         if is_data and (filled > 2 or width <= 3 or _kind(cells[0]) is not str or 0 not in numeric):
             # Above a row of data, only a row that names most columns is a header.
             return best if best is not None and (most > 2 or width <= 4) else at
-        if (distinct := len({clean(cell) for cell in cells} - {""})) > most:
+        distinct = len({clean(cell) for cell in cells} - {""})
+        # Units follow their header directly, but a title may stand apart, or end in a colon.
+        after_title = at > 0 and (line > records[at - 1].end + 1 or records[at - 1].cells[0].endswith(":"))
+        if distinct > most or (
+            distinct == most and after_title and records[at + 1 :] and records[at + 1].line == line + 1
+        ):
             best, most = at, distinct
     return best or 0
 

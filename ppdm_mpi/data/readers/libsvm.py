@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import load_svmlight_file
 
+from ppdm_mpi.data.header import TARGET, Header
 from ppdm_mpi.data.limits import check_size
 from ppdm_mpi.data.readers.bytestream import Block
-from ppdm_mpi.data.table import TARGET, Header, Table, TextCells, decode, row_batches
+from ppdm_mpi.data.table import Table, row_batches
+from ppdm_mpi.data.text_cells import decode
 from ppdm_mpi.errors import InputError
 
 
@@ -35,12 +37,12 @@ def read_libsvm(file: str, blocks: Iterator[Block]) -> Iterator[Table]:
         header = Header(
             (*map(str, range(first, last + 1)), TARGET), named=False, has_target=True, sparse=True
         )
-        y, words = decode(np.array(codes, dtype=np.int32), list(labels), None)
+        y, *text = decode(np.array(codes, dtype=np.int32), list(labels), None)
         width = len(header.names)
         for rows in row_batches(len(lines), width):
             numbers = np.column_stack([X[rows].toarray()[:, first : last + 1], y[rows]])
-            worded = {} if words is None else {width - 1: TextCells(words.codes[rows], words.levels)}
-            yield Table(header, numbers, worded, file, np.array(lines[rows]), block.notes)
+            words, spellings = ({width - 1: cells.take(rows)} if cells else {} for cells in text)
+            yield Table(header, numbers, words, file, np.array(lines[rows]), block.notes, spellings=spellings)
 
 
 def _parse(file: str, entries: list[bytes], lines: list[int]) -> Any:

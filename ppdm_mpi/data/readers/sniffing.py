@@ -5,13 +5,15 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, quote
-from ppdm_mpi.data.limits import MAX_LINE_BYTES
+from ppdm_mpi.data.header import Header
+from ppdm_mpi.data.limits import MAX_LINE_BYTES, check_size
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers.bytestream import Block
-from ppdm_mpi.data.readers.layout import SAMPLE_ROWS, Layout, Record, find_layout, modal_width
+from ppdm_mpi.data.readers.layout import SAMPLE_ROWS, Layout, Record, find_layout
 from ppdm_mpi.errors import InputError
 
 #: Runs of spaces and tabs, as a delimiter.
@@ -19,7 +21,11 @@ SPACES = " "
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[ \t]*', re.IGNORECASE)
 _SPACED_CELL = re.compile(rb'"[^"]*(?:""[^"]*)*"|[^\s]+')
-_GLUED = re.compile(r"\s*[-+]?[\d.]+[;|\s]+[-+]?[\d.]+\s*")
+#: In order of preference, where several cut the rows evenly.
+_MARKS = "\t;|,"
+_QUOTED = re.compile(r'(?<![^\s,;|])"[^"]*(?:""[^"]*)*"')
+_DECIMAL_COMMA = re.compile(r"(?<!\S)[-+]?[\d.]*,\d+(?:[eE][-+]?\d+)?(?!\S)")
+_CELL_TEXT = re.compile(r"[^\t;|,]+")
 _FRACTION = re.compile(r"[-+]?\d*(?:[., ]\d{3})*([.,])\d+(?:[eE][-+]?\d+)?")
 
 
@@ -37,20 +43,59 @@ def sniff(file: str, block: Block, options: ColumnOptions) -> Dialect:
     delimiter = options.delimiter
     if hint := _SEP_LINE.fullmatch(lines[0]):
         delimiter, lines[0] = delimiter or hint[1], ""
+    if options.cellwise:
+        return _from_first_line(file, lines, block.line, delimiter, options)
     lines = _without_comments(lines)
-    text = "".join(lines[: 2 * SAMPLE_ROWS])
-    candidates = [delimiter] if delimiter else [mark for mark in "\t;|," if mark in text]
-    if not delimiter and (" " in text or "\t" in text):
-        candidates.append(SPACES)
-    samples = {mark: _records(file, lines, block.line, mark) for mark in candidates or ","}
-    delimiter = max(samples, key=lambda mark: _regularity(mark, samples[mark]))
-    if not samples[delimiter]:
+    delimiter = delimiter or _delimiter(lines)
+    if not (records := _records(file, lines, block.line, delimiter)):
         raise InputError("the file is empty, but for separators or comments", file=file)
-    layout = find_layout(file, samples[delimiter], options)
-    rows = [record for record in samples[delimiter] if record.line >= layout.first_line]
-    if delimiter == "," and '"' not in text:
+    layout = find_layout(file, records, options)
+    rows = [record for record in records if record.line >= layout.first_line]
+    if delimiter == "," and not any('"' in line for line in lines[: 2 * SAMPLE_ROWS]):
         return Dialect(delimiter, options.decimal or ".", layout)
     return Dialect(delimiter, options.decimal or _decimal_mark(file, rows, delimiter), layout)
+
+
+def _from_first_line(
+    file: str, lines: Sequence[str], first: int, delimiter: str | None, options: ColumnOptions
+) -> Dialect:
+    """A dialect that no later row has a say in. The first line is the header, unless `options` says not."""
+    at = next((at for at, line in enumerate(lines) if line.strip()), 0)
+    delimiter = delimiter or _delimiter(lines[at : at + 1])
+    if not (records := _records(file, lines[at : at + 1], first + at, delimiter)):
+        raise InputError("the first line holds no names", file=file, line=first + at)
+    cells, line, _ = records[0]
+    check_size(0, len(cells), file)
+    named, everything = options.header is not False, list(range(len(cells)))
+    header = Header.of(cells, file, line) if named else Header.numbered(len(cells))
+    layout = Layout(header, len(cells), everything, set(), set(), line + named, [], ())
+    return Dialect(delimiter, options.decimal or ".", layout)
+
+
+def _delimiter(lines: Sequence[str]) -> str:
+    """The mark between cells, or SPACES."""
+    text = _QUOTED.sub("x", "\n".join(lines[: 3 * SAMPLE_ROWS]))
+    rows = [row for row in text.split("\n") if row.strip(_MARKS + " ")][:SAMPLE_ROWS]
+    if all(len(row.split()) > 1 for row in rows if "," in row):
+        rows = [_DECIMAL_COMMA.sub("0", row) if "," in row else row for row in rows]  # as in 1,5 2,5
+    # Titles stand in the first half, so the later half's median is a row of data.
+    later = sorted(rows[len(rows) // 2 :], key=lambda row: (sum(map(row.count, _MARKS)), len(row.split())))
+    typical = later[len(later) // 2] if later else ""
+    marks = "".join(mark for mark in _MARKS if mark in typical)
+    if not marks:
+        return SPACES if len(typical.split()) > 1 else ","
+
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_MARKS)
+    # The sniffer wants regular rows, so it is shown a few at a time, from the top down.
+    for start in range(len(rows) + 1):
+        shown = (_CELL_TEXT.sub("", row) or "x" for row in (*rows[start : start + 4], typical))
+        with suppress(csv.Error):
+            delimiter = sniffer.sniff("\n".join(shown), marks).delimiter
+            break
+    width, tabs = len(typical.split()), typical.count("\t")
+    aligned = sum(len(row.split()) == width for row in rows) > sum(row.count("\t") == tabs for row in rows)
+    return SPACES if delimiter == "\t" and aligned and width > 1 else delimiter
 
 
 def tabbed(line: bytes) -> bytes:
@@ -93,33 +138,22 @@ def _records(file: str, lines: Sequence[str], first: int, delimiter: str) -> lis
     return records
 
 
-def _regularity(delimiter: str, records: Sequence[Record]) -> float:
-    """How many rows the delimiter cuts into equally many cells. Of equal scores, the first delimiter wins."""
-    if not records or (width := modal_width(records)) == 1:
-        return 0
-    regular = [record.cells for record in records if len(record.cells) == width]
-    if delimiter == SPACES:  # a title may have as many words as a row has cells
-        return len(regular) - 0.25 - 0.5 * any(cell.endswith((",", ";")) for cell in regular[-1])
-    # In "1,5 2,5" the comma is regular too, but it leaves two numbers in one cell.
-    return len(regular) - 0.5 * (delimiter == "," and any(map(_GLUED.fullmatch, regular[-1])))
-
-
 def _decimal_mark(file: str, rows: Sequence[Record], delimiter: str) -> str | None:
-    marks, two_faced = set(), None
+    marks, ambiguous = set(), None
     for record in rows:
         for cell in record.cells:
             if fraction := _FRACTION.fullmatch(cell := cell.strip()):
                 if AMBIGUOUS_NUMBER.fullmatch(cell):
-                    two_faced = two_faced or (cell, record.line)
+                    ambiguous = ambiguous or (cell, record.line)
                 elif cell.count(fraction[1]) == 1:
                     marks.add(fraction[1])
     if len(marks) == 1:
         return marks.pop()
-    if two_faced and delimiter == ";" and "." in two_faced[0]:
+    if ambiguous and delimiter == ";" and "." in ambiguous[0]:
         raise InputError(
-            f"the point in {quote(two_faced[0])} may mark decimals or thousands; say which with "
+            f"the point in {quote(ambiguous[0])} may mark decimals or thousands; say which with "
             "--decimal point or --decimal comma",
             file=file,
-            line=two_faced[1],
+            line=ambiguous[1],
         )
     return None

@@ -1,0 +1,78 @@
+"""What a site finds in one of its columns. The sites add these up to agree on the column's kind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from ppdm_mpi.data import screening
+from ppdm_mpi.data.numeric import check_formulas, limits
+from ppdm_mpi.data.schema import ignore
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.text_cells import TextCells
+from ppdm_mpi.data.vocabulary import Vocabulary
+
+
+class Finding(IntEnum):
+    NUMBERS = 0
+    WORDS = 1
+    #: No values, or only words such as "none", which are categories if other sites have words.
+    EMPTY = 2
+    #: Only words such as <5, which are numbers if other sites have numbers.
+    LIMITS = 3
+    #: Numbers that look like a row number or an identifier.
+    COUNTER = 4
+    #: Numbers with leading zeros.
+    PADDED = 5
+    #: Numbers that only their leading zeros tell apart.
+    CODES = 6
+    #: Dates, identifiers or free text, which a run without a label sets aside.
+    UNFIT = 7
+    #: The site has reported a problem.
+    FAULTY = 8
+
+
+class Examined(NamedTuple):
+    findings: Sequence[Finding]
+    #: The cells that hold a value.
+    present: int = 0
+    #: The cells, if they are categories.
+    cells: TextCells | None = None
+    #: Warnings for this site alone.
+    remarks: Sequence[str] = ()
+
+
+def examine(table: Table, j: int, kind: str | None, listed: Vocabulary | None, labelled: bool) -> Examined:
+    """Check column j. `kind` is "label", "number", "category" or None, and `listed` its declared values."""
+    check_formulas(table, j, ignore)
+    try:
+        if listed is not None:
+            cells: TextCells | None = screening.screen_declared(table, j, listed)
+        elif kind == "label":
+            cells = screening.screen_label(table, j)
+        else:
+            cells = screening.screen_feature(table, j, kind)
+    except screening.NotAFeature:
+        if labelled:
+            raise
+        return Examined([Finding.UNFIT])
+    if cells is not None:
+        remarks = [] if listed else screening.category_remarks(table, j, cells, kind == "label")
+        return Examined([Finding.WORDS], int((cells.codes >= 0).sum()), cells, remarks)
+
+    numbers, counts = int(table.summary.present[j]), table.word_counts(j)
+    present = numbers + sum(counts[word] for word in limits(table, j))
+    if not present:
+        return Examined([Finding.EMPTY])
+    if kind == "number":
+        return Examined([Finding.NUMBERS], present)
+    if not numbers:
+        return Examined([Finding.LIMITS], present)
+    if screening.counts_rows(table, j):
+        return (
+            Examined([Finding.NUMBERS, Finding.COUNTER], present) if labelled else Examined([Finding.UNFIT])
+        )
+    if screening.holds_numeric_codes(table, j):
+        return Examined([Finding.CODES], present)
+    return Examined([Finding.NUMBERS, *[Finding.PADDED] * bool(screening.padded_numbers(table, j))], present)

@@ -1,0 +1,118 @@
+"""A table's label: which rows have one, and their classes or numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+import numpy as np
+
+from ppdm_mpi.data.cells import counted, listing, quote
+from ppdm_mpi.data.groups import group_hashes
+from ppdm_mpi.data.matching import find_column, no_such_column
+from ppdm_mpi.data.numeric import Warn, check_formulas, check_numbers, limits, read_at_limits, stray_words
+from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.schema import Schema, SiteData
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.vocabulary import UNKNOWN
+from ppdm_mpi.maths.arrays import Floats, Ints
+
+
+def with_class(table: Table, j: int, listed: Container[str] | None, warn: Warn) -> tuple[Table, Ints]:
+    """The rows in which column j holds a class, and their positions. See `Table.categories` for `listed`."""
+    check_formulas(table, j, warn)
+    numbers = table.numbers[:, j]
+    if table.summary.present[j]:
+        rounded = (np.abs(numbers) >= 2**53) & np.isfinite(numbers)
+        if j in table.spellings:
+            rounded &= table.spellings[j].codes < 0
+        if rounded.any():
+            cause = "this label has too many digits to be told from its neighbours; put a letter before it"
+            raise table.error(cause, int(rounded.argmax()))
+    gaps = table.categories(j, listed).codes < 0
+    marks = table.spellings[j].only(gaps).levels if j in table.spellings and gaps.any() else []
+    words = [mark for mark in marks if mark.isalpha()]
+    hint = f'; if {listing(words)} is a class, list it under "classes" in a --schema file' if words else ""
+    return _without(table, gaps, warn, hint)
+
+
+def with_number(table: Table, j: int, warn: Warn) -> tuple[Table, Ints]:
+    """The rows in which column j is not missing, and their positions. Words are left to be refused."""
+    check_formulas(table, j, warn)
+    gaps = np.isnan(table.numbers[:, j])
+    if j in table.words:
+        meant = {*stray_words(table, j), *limits(table, j)}
+        gaps &= ~table.words[j].where(meant.__contains__)
+    return _without(table, gaps, warn)
+
+
+def label_numbers(table: Table, j: int, warn: Warn) -> Floats:
+    """The numeric label (n,) of a table from `with_number`."""
+    if not table.summary.present[j] and (words := stray_words(table, j)):
+        raise table.error(
+            f"the label {quote(table.header.names[j])} holds text, such as {quote(next(iter(words)))}, but "
+            "--task regress needs numbers; choose another column with --label",
+        )
+    check_numbers(table, j)
+    numbers = table.numbers[:, j].copy()
+    read_at_limits(table, j, numbers, warn)
+    return numbers
+
+
+def labelled_rows(
+    table: Table,
+    schema: Schema,
+    options: ColumnOptions,
+    warn: Warn,
+    *,
+    impute: bool = True,
+    unknown_tolerated: int | None = None,
+) -> SiteData:
+    """A table's labelled rows in a model's encoding, reusing its memory. An unknown class gets the code -1.
+
+    A table that has no known class, and more than `unknown_tolerated` others, is refused.
+    """
+    table, places = schema.align(table, warn, options)
+    j = _place(table, "--label", options.label, places.get(str(schema.label)))
+    if j is None:
+        raise table.error(f"there is no label column {quote(str(schema.label))}; name the label with --label")
+    if j in {places[column.name] for column in schema.columns}:
+        raise table.error(f"--label {quote(str(options.label))} is one of the model's features")
+    table, rows = with_number(table, j, warn) if schema.numeric else with_class(table, j, schema.labels, warn)
+    if not len(table):
+        raise table.error(f"no row has a value for the label {quote(table.header.names[j])}")
+    y = label_numbers(table, j, warn) if schema.numeric else _codes(table, j, schema, warn, unknown_tolerated)
+    grouping = _place(table, "--group", options.group, None)
+    groups = None if grouping is None else group_hashes(table, grouping, warn)
+    X = schema.matrix(table, places, warn, consume=True)
+    return SiteData(schema, schema.impute(X) if impute else X, y, groups, table.without_cells(), rows)
+
+
+def _place(table: Table, flag: str, column: str | int | None, default: int | None) -> int | None:
+    if column is None:
+        return default
+    if (name := find_column(table.header, column)) is None:
+        raise table.error(no_such_column(flag, column, table.header))
+    return table.header.names.index(name)
+
+
+def _codes(table: Table, j: int, schema: Schema, warn: Warn, unknown_tolerated: int | None) -> Ints:
+    cells = table.categories(j, schema.labels)
+    y = schema.labels.encode(cells)
+    if unknown := [word for word in cells.levels if schema.labels.code(word) == UNKNOWN]:
+        cause = (
+            f"the model does not know the label {listing(unknown)}; its classes are {listing(schema.classes)}"
+        )
+        if unknown_tolerated is not None and len(unknown) == len(cells.levels) > unknown_tolerated:
+            raise table.error(cause, 0)
+        warn(str(table.error(f"{cause}. Such rows count as errors", int((y < 0).argmax()))))
+    return np.maximum(y, -1)
+
+
+def _without(table: Table, gaps: np.ndarray, warn: Warn, hint: str = "") -> tuple[Table, Ints]:
+    rows = np.flatnonzero(~gaps)
+    if not gaps.any():
+        return table, rows
+    if not gaps.all():
+        cause = f"{counted(int(gaps.sum()), 'row')} without a label left out{hint}"
+        warn(str(table.error(cause, int(gaps.argmax()))))
+    return table.take(rows), rows

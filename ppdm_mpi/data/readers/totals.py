@@ -1,0 +1,180 @@
+"""Leaving out the rows of totals and means that a spreadsheet adds to its data.
+
+A word such as Total only raises the suspicion, since it may be a category. The row's numbers settle it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ppdm_mpi.data.cells import counted
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.maths.arrays import Floats
+
+_TOTAL = re.compile(
+    r"(.*\b)?((sub|grand)?(total|totals|totale|totaal|totalt)|sum|sums|summe|somme|suma|gesamt\w*|итого|всего)\b.*"
+    r"|all|overall|[合总][计計]",
+    re.IGNORECASE,
+)
+_STATISTIC = re.compile(
+    r"(mean|average|avg|mittelwert|moyenne|median|sd|st(andar)?d\.? ?(dev\w*)?|min(imum)?|max(imum)?|count|n)"
+    r"[.:]?",
+    re.IGNORECASE,
+)
+#: The rows at the end of a batch that may summarise it.
+_CLOSING_ROWS = 8
+#: A batch with more rows of subtotals than this is not searched for them.
+_MOST_SUBTOTALS = 2_000
+
+
+def without_totals(batches: Iterable[Table]) -> Iterator[Table]:
+    """The same batches, without the rows that sum up the others, and with a note about those."""
+    above = None
+    for batch in batches:
+        if not len(batch) or batch.header.sparse:
+            yield batch
+            continue
+        above = above or _Running(batch.numbers.shape[1])
+        with np.errstate(all="ignore"):
+            rows = _summary_rows(batch, above)
+        yield _without(batch, rows) if rows else batch
+
+
+class _Running:
+    """The sums of the data so far: of all of it, and of the section since the last subtotal."""
+
+    def __init__(self, width: int) -> None:
+        self.whole, self.section, self.count = np.zeros((3, width))
+        self.rows = 0
+
+    def add(self, rows: Floats) -> None:
+        sums, count = np.einsum("ij->j", rows), np.full(rows.shape[1], len(rows))
+        if len(gappy := np.flatnonzero(np.isnan(sums))):
+            sums[gappy] = np.nansum(part := rows[:, gappy], axis=0)
+            count[gappy] -= np.isnan(part).sum(axis=0)
+        self.whole += sums
+        self.section += sums
+        self.count += count
+        self.rows += len(rows)
+
+
+def _summary_rows(batch: Table, above: _Running) -> list[int]:
+    """The batch's rows that are no data. The others are added to `above`."""
+    numbers, n = batch.numbers, len(batch)
+    end = n
+    while end > max(n - _CLOSING_ROWS, 0) and _word_in(batch, end - 1):
+        end -= 1
+    if end == n and _is_unnamed_total(batch, above):
+        end -= 1
+    found = _subtotals(batch, end, above)
+    closing = [row for row in range(end, n) if _closes(batch, row, numbers[:end], above)]
+    if closing:  # beside a total or a mean, a row named SD or Max is no data either
+        closing += [row for row in range(end, n) if _STATISTIC.fullmatch(_word_in(batch, row) or "")]
+    above.add(numbers[[row for row in range(end, n) if row not in closing]])
+    return sorted({*found, *closing})
+
+
+def _word_in(batch: Table, row: int) -> str | None:
+    """The row's word for a total or a statistic, if it has one."""
+    for codes, levels in batch.words.values():
+        if (code := codes[row]) < 0:
+            continue
+        if _TOTAL.fullmatch(levels[code]) or (
+            _STATISTIC.fullmatch(levels[code]) and (codes == code).sum() == 1
+        ):
+            return levels[code]
+    return None
+
+
+def _subtotals(batch: Table, end: int, above: _Running) -> list[int]:
+    """The totals before row `end`, provided that every row which is called one is one."""
+    named = np.zeros(len(batch), dtype=bool)
+    for cells in batch.words.values():
+        if len(cells.levels) <= _MOST_SUBTOTALS and any(map(_TOTAL.fullmatch, cells.levels)):
+            named |= cells.where(_TOTAL.fullmatch)
+    rows, numbers = np.flatnonzero(named[:end]).tolist(), batch.numbers[:end]
+    if rows == [0] and not above.rows and end > 3 and _mostly(numbers[0], np.nansum(numbers[1:], axis=0)):
+        above.add(numbers[1:])
+        return rows
+    if not rows or len(rows) > min(_MOST_SUBTOTALS, end / 2):
+        above.add(numbers)
+        return []
+    start, fitting = 0, above.rows > 0 or rows[0] > 1
+    for row in rows:
+        above.add(numbers[start:row])
+        fitting &= _mostly(numbers[row], above.section) or _mostly(numbers[row], above.whole)
+        above.section[:], start = 0, row + 1
+    if not fitting:
+        above.add(numbers[rows])
+        above.section[:] = above.whole
+    above.add(numbers[start:])
+    return rows if fitting else []
+
+
+def _closes(batch: Table, row: int, data: Floats, above: _Running) -> bool:
+    """Whether a suspect row at the end of a batch holds the sums or the means of the data."""
+    values, word = batch.numbers[row], _word_in(batch, row) or "total"
+    if above.rows < 3:
+        return False
+    largest = np.fmax.reduce(np.abs(data), axis=0, initial=0)
+    if (np.abs(values) > largest).any() and (_mostly(values, above.whole) or _mostly(values, above.section)):
+        return True
+    if any(
+        word in cells.levels and cells.take(slice(len(data))).counts().get(word)
+        for cells in batch.words.values()
+    ):
+        return False  # the word is a category
+    if _mostly(values, above.whole) or _mostly(values, above.whole / above.count):
+        return True
+    # Sums that are out of date, or include hidden rows, still dwarf every value.
+    return bool(_TOTAL.fullmatch(word)) and len(data) >= 10 and _most(np.abs(values) > 3 * largest, values)
+
+
+def _is_unnamed_total(batch: Table, above: _Running) -> bool:
+    """Whether the last row holds the sums of the others, under no name or under one that is not known."""
+    values, data = batch.numbers[-1], batch.numbers[:-1]
+    if len(data) < 5:
+        return False
+    # A glance at a few rows spares most batches the sums.
+    if not _most(np.abs(values) > np.fmax.reduce(np.abs(data[-64:]), axis=0), values):
+        return False
+    sums = above.whole + np.nansum(data, axis=0)
+    equal = np.isclose(values, sums, rtol=1e-9, atol=0) & (
+        np.abs(values) > np.fmax.reduce(np.abs(data), axis=0)
+    )
+    has_text = any(codes[-1] >= 0 for codes, _ in batch.words.values())
+    return _most(equal, values) and (equal.sum() > 1 or (bool(batch.words) and not has_text))
+
+
+def _mostly(values: Floats, expected: Floats) -> bool:
+    """Whether most of a row's numbers are the expected ones, as far as they were rounded for display."""
+    step = np.full(len(values), 1e-6)
+    for digits in range(5, -1, -1):
+        step[np.round(values, digits) == values] = 10.0**-digits
+    tolerance = np.minimum(step / 2, 0.02 * np.abs(values)) + 1e-6 * np.abs(values)
+    return _most(np.abs(values - expected) <= tolerance, values)
+
+
+def _most(passed: np.ndarray, values: Floats) -> bool:
+    """Whether at least half of the row's numbers, zeros aside, passed a test."""
+    telling = np.isfinite(values) & (values != 0)
+    return bool(2 * (passed & telling).sum() >= max(telling.sum(), 1))
+
+
+def _without(batch: Table, rows: list[int]) -> Table:
+    place = (
+        f"line {batch.lines[rows[0]]}"
+        if batch.lines is not None
+        else f"row {batch.first_row + rows[0]} (from 0)"
+    )
+    if len(rows) == 1:
+        note = f"{place} sums up the other rows, and is left out"
+    else:
+        note = f"{counted(len(rows), 'row')} of totals or other summaries are left out, from {place}"
+    rest = batch.take(np.delete(np.arange(len(batch)), rows))
+    words = {j: cells.only(cells.codes >= 0) for j, cells in rest.words.items() if (cells.codes >= 0).any()}
+    return replace(rest, words=words, notes=(*batch.notes, note))
