@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -55,7 +55,8 @@ class FederatedEstimator(BaseEstimator):
     drop: ColumnNames = ()
     categorical: ColumnNames = ()
     missing: str | float | Sequence[str | float] = ()
-    schema: PathLike | None = None
+    schema: PathLike | Mapping[str, Any] | None = None
+    group: str | int | None = None
     verbose: bool = False
 
     def __sklearn_tags__(self) -> Tags:
@@ -100,6 +101,7 @@ class FederatedEstimator(BaseEstimator):
             drop=columns(self.drop),
             categorical=[*columns(self.categorical), *declared_categories(X)],
             schema=self.schema,
+            group=next(iter(columns(self.group)), None),
             missing=list(map(str, _listed(self.missing))),
         )
         options.declared  # noqa: B018 - reads the schema file
