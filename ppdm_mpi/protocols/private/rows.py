@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ppdm_mpi.data import missing
 from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.matching import ColumnPlan, find_column, locate, plan_columns
 from ppdm_mpi.data.options import ColumnOptions
@@ -107,9 +108,10 @@ async def encode_rows(
     plan = plan_columns({Header(tuple(names), *flags): [0]}, options, declared, labelled)
     if plan.problems:
         raise FederationError(plan.problems[0])
-    table = table.without(options.missing).spanning(plan.layout.names)
+    table = missing.without(table, missing.everywhere(options.missing)).spanning(plan.layout.names)
     label = plan.label if labelled else None
     places = _places(table, plan, label)
+    table, column_missing = missing.apply_column_codes(table, options, plan.layout, places)
 
     listed = {find_column(plan.layout, name): name for name in declared.columns}
     columns, cells = [], []
@@ -131,7 +133,13 @@ async def encode_rows(
         codes = np.maximum(classes.encode(table.categories(places[label], classes)), -1)
     limits = [declared.bounds.get(listed.get(name, ""), _UNBOUNDED) for name in (*plan.features, label)]
     schema = Schema(
-        tuple(columns), plan.layout, plan.label, classes, tuple(options.missing), numeric=numbers is not None
+        tuple(columns),
+        plan.layout,
+        plan.label,
+        classes,
+        missing.everywhere(options.missing),
+        numeric=numbers is not None,
+        column_missing=column_missing,
     )
     return PrivateRows(schema, np.column_stack(cells), codes, numbers, np.array(limits, np.float64))
 
