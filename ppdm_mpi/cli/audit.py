@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 LIMITS = (
     "Totals, models and names can themselves reveal something about people, above all about small groups. "
-    "No noise is added: this is not differential privacy.",
+    "Only runs with --epsilon put a bound on that.",
     "Messages are not encrypted or authenticated. Whoever can read the network sees what the sites see.",
     "A ledger records the recipient, subject and size of each message, and never its content. Sites also "
     "relay one another's messages, which then count for both.",

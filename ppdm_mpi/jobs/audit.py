@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppdm_mpi.federation.statement import statement
+from ppdm_mpi.jobs.spending import budget_findings, budget_json
 from ppdm_mpi.network.message import KINDS
 from ppdm_mpi.storage.ledgers import Entry, SiteLedger, read_ledgers, spans
 
@@ -90,7 +91,7 @@ class Audit:
 
     def findings(self) -> list[str]:
         """The runs' own warnings, answers to an officer's first questions, and the gaps in the evidence."""
-        return [*self.warnings, *self._gravest_kinds(), *self._gaps()]
+        return [*self.warnings, *self._gravest_kinds(), *budget_findings(self.ledgers), *self._gaps()]
 
     def _gravest_kinds(self) -> list[str]:
         found = [
@@ -136,6 +137,7 @@ class Audit:
             "rows_sent": bool(self.senders("rows")),
             "findings": self.findings(),
             "warnings": self.warnings,
+            **budget_json(self.ledgers),
             "kinds": self.kinds(),
             "releases": self.releases(),
             "disclosure": self.disclosure,
