@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 LIMITS = (
     "Totals, models and names can themselves reveal something about people, above all about small groups. "
-    "Only runs with --epsilon put a bound on that.",
+    "Without --epsilon no noise is added, and that is not differential privacy.",
     "Messages are not encrypted or authenticated. Whoever can read the network sees what the sites see.",
     "A ledger records the recipient, subject and size of each message, and never its content. Sites also "
     "relay one another's messages, which then count for both.",

@@ -34,4 +34,6 @@ def load(path: PathLike, site: int | None = None) -> Any:
     if site is not None:
         raise InputError("a model is the same at all sites, so site does not apply", file=path)
     settings = model.trained.settings
-    return _ESTIMATORS[settings.task, settings.method]._from_model(model)
+    # `epsilon` selects the private method, whichever estimator has it.
+    method = "pooled" if settings.method == "private" else settings.method
+    return _ESTIMATORS[settings.task, method]._from_model(model)

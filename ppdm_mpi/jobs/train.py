@@ -62,6 +62,8 @@ def model_of(outcome: Outcome[tuple[Schema, Trained]], options: RunOptions) -> M
     """The model as this rank's first site holds it."""
     schema, trained = outcome.results[min(outcome.results)]
     run = {name: getattr(options, name) for name in ("seed", "graph", "privacy", "min_rows")}
+    if outcome.names:
+        run["site_names"] = list(outcome.names)
     return Model(schema, trained, outcome.seconds, outcome.disclosure, run)
 
 
