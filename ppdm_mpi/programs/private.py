@@ -42,9 +42,9 @@ async def train_private(
     columns = replace(columns, task=settings.task)
     if settings.task == "classify" and (classes := columns.declared.classes) and len(classes.levels) < 2:
         raise FederationError('the schema file must list at least two "classes"')
+    training.check_width(columns.declared)
     releases = training.releases(settings.task == "regress")
     sums, rows = await _begin(fed, "train", releases, table, columns, settings, True)
-    training.check_width(rows.schema)
     schema, predictor, class_counts = await training.fit_private(sums, rows)
     if label_type and schema.classes:
         schema = replace(schema, label_type=label_type.name)
@@ -78,7 +78,6 @@ async def _begin(
         "colluders": colluders,
         **shared_settings(columns),
         "labelled": labelled,
-        "list of bounds in the schema file": sorted(map(str, columns.declared.bounds.items())),
     }
     await consent(fed, Plan(task, [promise, *releases], shared), 0, guarantee.rho, saved_account(fed))
     if fed.door.policy.max_epsilon is not None and fed.site.ledger.folder is None:

@@ -7,15 +7,18 @@ row without a usable label is left out, and neither is reported. Only the header
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from ppdm_mpi.data import missing
 from ppdm_mpi.data.cells import listing
+from ppdm_mpi.data.codes import padding
+from ppdm_mpi.data.header import TARGET, Header
 from ppdm_mpi.data.matching import ColumnPlan, find_column, locate, plan_columns
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Column, Schema, indicators
-from ppdm_mpi.data.table import TARGET, Header, Table
+from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.releases import Release
@@ -70,17 +73,23 @@ def check_schema(options: ColumnOptions, labelled: bool = True) -> None:
             f"--epsilon needs --schema, a file that lists the columns, their categories and the classes: "
             f"whatever is taken from the rows could give one away. {_DRAFT}"
         )
-    unlisted = [name for name, kind in declared.columns.items() if kind == "category"]
+    unlisted = [name for name, kind in declared.columns.items() if kind in ("category", None)]
     unlisted += [name for name in map(str, options.categorical) if declared.columns.get(name) == "number"]
     if unlisted:
         raise FederationError(
-            f"with --epsilon, the schema file must list the categories of {listing(unlisted)}: a category "
-            f"taken from the rows could give one away. {_DRAFT}"
+            f'with --epsilon, the schema file must say "number" or list the categories for '
+            f"{listing(unlisted)}: a category taken from the rows could give one away. {_DRAFT}"
         )
     if labelled and options.task == "classify" and not declared.classes:
         raise FederationError(
             f'with --epsilon, the schema file must list the "classes": a class taken from the rows could '
             f"give one away. {_DRAFT}"
+        )
+    codes = [code.rpartition("=")[2] for code in options.missing]
+    if padded := [code for code in chain(codes, *declared.missing.values()) if padding(code)]:
+        raise FederationError(
+            f"the missing code {listing(padded)} cannot be used with --epsilon: whether it also stands for "
+            "the number without its zeros depends on the other rows. Give it without them"
         )
     if options.group is not None:
         raise FederationError(
@@ -91,7 +100,9 @@ def check_schema(options: ColumnOptions, labelled: bool = True) -> None:
 
 def reading_options(options: ColumnOptions) -> ColumnOptions:
     """The options with which to read a file, so that no row changes how the others are read."""
-    positions = all(name.removeprefix("-").isdecimal() for name in options.declared.columns)
+    label = options.declared.label if options.label is None else options.label
+    names = [*options.declared.columns, *([] if label is None else [str(label)])]
+    positions = all(name.removeprefix("-").isdecimal() for name in names)
     # A guess could take a row for the header, which is public.
     header = not positions if options.header is None else options.header
     return replace(options, header=header, cellwise=True)
@@ -104,10 +115,13 @@ async def encode_rows(
     layout = table.header
     if layout.sparse:  # which columns a sparse file mentions depends on its rows
         layout = layout._replace(names=(TARGET,)).spanning(declared.columns)
+    # The header is sent only once it fits the schema, since a file without one begins with a row.
+    if fed.site.index == 0 and (
+        problems := plan_columns({layout: [0]}, options, declared, labelled).problems
+    ):
+        raise table.error(problems[0])
     names, *flags = await fed.broadcast(HEADER, layout)
     plan = plan_columns({Header(tuple(names), *flags): [0]}, options, declared, labelled)
-    if plan.problems:
-        raise FederationError(plan.problems[0])
     table = missing.without(table, missing.everywhere(options.missing)).spanning(plan.layout.names)
     label = plan.label if labelled else None
     places = _places(table, plan, label)

@@ -18,7 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppdm_mpi.data.declared import Declared
 from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.noise import Noisy, NoisySums
 from ppdm_mpi.federation.releases import Release
@@ -66,10 +68,11 @@ class PrivateFit(NamedTuple):
     class_counts: Ints
 
 
-def check_width(schema: Schema) -> None:
-    if len(schema.features) > MAX_WIDTH:
+def check_width(declared: Declared) -> None:
+    width = sum(len(kind.levels) if isinstance(kind, Vocabulary) else 1 for kind in declared.columns.values())
+    if width > MAX_WIDTH:
         raise FederationError(
-            f"the schema has {len(schema.features):,} numbers and categories, and --epsilon allows "
+            f"the schema has {width:,} numbers and categories, and --epsilon allows "
             f"{MAX_WIDTH:,}: noise grows with each one. List fewer columns, or merge categories"
         )
 
@@ -174,7 +177,14 @@ async def _fit_weights(
 
 
 def _described(schema: Schema, features: FeatureMap) -> Schema:
-    """The schema with each encoded column's typical value."""
-    typical = iter(features.typical.tolist())
-    columns = (replace(column, fill=tuple(next(typical) for _ in column.fill)) for column in schema.columns)
+    """The schema with each column's typical value and spread, by which `predict` marks unfamiliar rows."""
+    # A scale leaves out the zeros, which are not to look unfamiliar.
+    typical, spreads = features.typical, np.maximum(features.scale, np.abs(features.centre) / 2)
+    columns, start = [], 0
+    for column in schema.columns:
+        fill = tuple(typical[start : start + len(column.fill)].tolist())
+        columns.append(
+            replace(column, fill=fill, spread=None if column.categories else float(spreads[start]))
+        )
+        start += len(fill)
     return replace(schema, columns=tuple(columns))
