@@ -35,11 +35,12 @@ class Scheduler:
         must_stop: Callable[[], bool] = lambda: False,
         shuffle: int | None = None,
         company: Company | None = None,
+        site_type: type[Site] = Site,
     ) -> None:
         self.company = company or Company()
         self._transport = transport or Alone()
         hosted = range(self._transport.rank, count, self._transport.size)
-        self.sites = {index: Site(index, count, self) for index in hosted}
+        self.sites = {index: site_type(index, count, self) for index in hosted}
         self.current = next(iter(self.sites.values()), None)
         self.ledger = ledger or Ledger()
         self.on_warning = on_warning
