@@ -32,7 +32,7 @@ QUANTILES = Release("noisy quantiles", "All sites learned a noisy histogram of e
 RELEASES = (HEADER, COUNTS, *scaling.RELEASES, CATEGORIES, MOMENTS, QUANTILES)
 
 #: The quantiles that are reported.
-LEVELS = (0.25, 0.5, 0.75)
+LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _COUNTS_SHARE = 0.15
 #: A histogram's inner edges, in scales from the centre. They are closest where most values lie.
 _EDGES = 2 * np.arctanh(np.linspace(-1, 1, 25)[1:-1])
@@ -69,7 +69,7 @@ async def private_statistics(sums: NoisySums, rows: PrivateRows) -> PrivateStati
     columns = {name: found[name] for name in dict.fromkeys([*schema.sources, *names])}
     for figures in columns.values():
         figures["count"] = min(figures["count"], total)
-        figures["gaps"] = total - figures["count"]
+        figures["missing"] = total - figures["count"]
     classes = dict(zip(schema.classes, map(_whole, counts.total), strict=False))
     label = schema.label if classes or rows.numbers is not None else None
     return PrivateStatistics(total, label, classes, counts.deviation, columns)
