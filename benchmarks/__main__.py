@@ -10,7 +10,18 @@ import click
 
 from benchmarks.harness import machine
 
-NAMES = ("exact", "pooled", "growth", "scaling", "dictionary", "consensus", "loading", "accuracy", "faults")
+NAMES = (
+    "exact",
+    "pooled",
+    "growth",
+    "scaling",
+    "replay",
+    "dictionary",
+    "consensus",
+    "loading",
+    "accuracy",
+    "faults",
+)
 
 
 @click.command()

@@ -1,11 +1,10 @@
 """Strong and weak scaling, with one site for each rank.
 
     mpiexec -n P python -m benchmarks.scaling strong|weak --out DIR   measures one size, into DIR
-    mpiexec -n P python -m benchmarks.scaling packed --out DIR        up to 32 sites, for the cost model
-    python -m benchmarks.scaling report --out DIR                     fits the cost model to DIR, and plots
+    python -m benchmarks.scaling report --out DIR                     gathers DIR's speed-ups, and plots
 
-Times run from rows in memory to the finished model, masks included. All sizes sum in float64, since float32
-would set in at different sizes and pass for scaling.
+Times run from rows in memory to the finished model, masks included. All sizes use the direct solver and sum
+in float64, since the quicker ways would set in at different sizes and pass for scaling.
 """
 
 from __future__ import annotations
@@ -16,7 +15,7 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
@@ -25,30 +24,23 @@ from typing import Any
 import click
 import numpy as np
 
-from benchmarks import cost_model, data
+from benchmarks import data
 from benchmarks.dictionary import blobs
-from benchmarks.harness import VALUES, command, machine, timed
+from benchmarks.harness import command, machine
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import module_winners
-from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.mixture import Mixture
-from ppdm_mpi.maths.threads import core_share, use_threads
-from ppdm_mpi.network.message import Message
+from ppdm_mpi.maths.threads import core_share
 from ppdm_mpi.network.mpi import world
 from ppdm_mpi.protocols.dictionary.em import em_step
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.protocols.supervised.training import train_classifier
-from ppdm_mpi.protocols.supervised.validation import BATCH
 
 JOBS = ("committee", "pooled", "dictionary")
 #: Rows in all for strong scaling, and otherwise for each site.
-ROWS = {"strong": 320_000, "weak": 80_000, "packed": 10_000}
-PACKED_SITES = (4, 8, 16, 32)
+ROWS = {"strong": 320_000, "weak": 80_000}
 FEATURES, LANDMARKS, EM_STEPS = 16, 1024, 15
-#: Lengths of the plain masked sums that show latency and bandwidth, and how many of each are timed.
-SUMS = {1: 200, 1000: 200, 30_000: 40, 500_000: 6}
 
 Program = Callable[[Federation], Awaitable[Any]]
 
@@ -58,34 +50,31 @@ def run(quick: bool = False) -> dict[str, Any]:
     cores = core_share()
     sizes = sorted({cores, *(n for n in (1, 2, 4, 8, 12, 16, 32, 64, 128) if n <= cores)})
     with tempfile.TemporaryDirectory() as folder:
-        sweeps = [(kind, ranks) for kind in ("strong", "weak") for ranks in sizes]
-        for kind, ranks in sweeps + [("packed", 2)] * (2 <= cores < PACKED_SITES[-1]):
+        for kind, ranks in product(ROWS, sizes):
             flags = ["--out", folder, "--threads", 1, *(["--rows", 4000, "--repeats", 1] if quick else [])]
             command("mpiexec", "-n", ranks, sys.executable, "-m", "benchmarks.scaling", kind, *flags)
         return summary(Path(folder))
 
 
 def summary(folder: Path) -> dict[str, Any]:
-    """The folder's runs, their speed-ups, and the cost model. Oversubscribed runs are left out."""
+    """The folder's runs and their speed-ups. Oversubscribed runs are left out."""
     records = [json.loads(path.read_text()) for kind in ROWS for path in folder.glob(f"{kind}-*.json")]
     runs = [run for record in records if not record["oversubscribed"] for run in record["runs"]]
     runs.sort(key=lambda run: run["ranks"])
     efficiency: dict[str, dict[str, float]] = {}
-    for found in (run for run in runs if run["job"] in JOBS and run["kind"] != "packed"):
+    for found in runs:
         same = [r for r in runs if all(r[key] == found[key] for key in ("kind", "job", "sites"))]
         gain = same[0]["seconds"] / found["seconds"]
         title = f"{found['kind']}, {found['job']}, {found['sites']} sites"
         efficiency.setdefault(title, {})[str(found["ranks"])] = gain
     left_out = sum(record["oversubscribed"] for record in records)
-    return {"speed": efficiency, "cost_model": cost_model.fit(runs), "oversubscribed": left_out, "runs": runs}
+    return {"speed": efficiency, "oversubscribed": left_out, "runs": runs}
 
 
 def plot(result: dict[str, Any], folder: Path) -> None:
-    from benchmarks.scaling_plots import plot_projection, plot_sweeps
+    from benchmarks.scaling_plots import plot_sweeps
 
     plot_sweeps(result["runs"], JOBS, folder / "scaling.png")
-    if "skipped" not in result["cost_model"]:
-        plot_projection(result["cost_model"], JOBS, folder / "projection.png")
 
 
 def site_rows(total: int, count: int, sites: str) -> list[int]:
@@ -94,59 +83,36 @@ def site_rows(total: int, count: int, sites: str) -> list[int]:
     return [int(total * share / shares.sum()) for share in shares]
 
 
-def program_for(job: str, rows: int, total: int, seed: int) -> Program:
+def program_for(job: str, rows: int, total: int, seed: int, steps: int = EM_STEPS, **chosen: Any) -> Program:
+    """One site's part in a job with `total` rows. `chosen` overrides a classifier's settings."""
     if job == "dictionary":
-        return em_steps(blobs(rows)[0], blobs(10_000, total)[1])
+        return em_steps(blobs(rows)[0], blobs(10_000, total)[1], steps)
     X, y = data.generated(rows, FEATURES, seed)
-    settings = Settings(job, sigma=3, ridge=1e-6, basis_size=LANDMARKS, precision="double")
+    chosen = {"basis_size": LANDMARKS, "precision": "double", "solver": "direct", **chosen}
+    settings = Settings(job, sigma=3, ridge=1e-6, **chosen)
     return lambda fed: train_classifier(fed, X, y, data.CLASSES, settings)
 
 
-def em_steps(X: Floats, start: Mixture) -> Program:
+def em_steps(X: Floats, start: Mixture, steps: int) -> Program:
     """A fixed number of steps, so that every size does the same work for each row."""
 
     async def program(fed: Federation) -> None:
         mixture = start
-        for _ in range(EM_STEPS):
+        for _ in range(steps):
             mixture = (await em_step(fed, mixture, X)).after
 
     return program
 
 
-def repeated_sums(length: int) -> Program:
-    async def program(fed: Federation) -> None:
-        values = np.ones(length)
-        for _ in range(SUMS[length]):
-            await fed.sum(VALUES, values, bound=1)
-
-    return program
-
-
-def module_seconds() -> float:
-    """What one more module costs a site for each row. Only far more sites than are run here would show it."""
-    X, Z = data.generated(8192, FEATURES)[0], data.generated(LANDMARKS, FEATURES, 1)[0]
-    modules = [KernelModel(Z, np.ones((LANDMARKS, data.CLASSES)), 3)] * BATCH
-    with use_threads(1):
-        return min(timed(lambda: module_winners(modules, X, False))[0] for _ in range(3)) / (len(X) * BATCH)
-
-
-def measure(count: int, programs: Mapping[int, Program], threads: int, repeats: int) -> dict[str, Any]:
-    """The quickest of some runs of this rank's sites. A rank that finishes early counts as waiting."""
+def measure(program: Program, threads: int, repeats: int) -> dict[str, Any]:
+    """The quickest of some runs of this rank's site. A rank that finishes early counts as waiting."""
     comm, found = world.mpi().COMM_WORLD, []
-    sent = np.zeros((count, 2), np.int64)
-
-    def note(message: Message) -> None:
-        sent[message.sender] += 1, sum(array.nbytes for array in message.arrays)
-
-    options = RunOptions(threads=threads, on_warning=lambda text: None, on_send=note)
+    options = RunOptions(threads=threads, on_warning=lambda text: None)
     for _ in range(repeats):
-        sent[:] = 0
         comm.Barrier()
         began = time.perf_counter()
-        traffic = run_sites(count, lambda fed: programs[fed.site.index](fed), options).traffic
+        traffic = run_sites(comm.size, program, options).traffic
         own = {"seconds": time.perf_counter() - began, **asdict(traffic)}
-        for scope, counts in (("all", sent.sum(axis=0)), ("site", sent.max(axis=0))):
-            own[f"{scope}_messages"], own[f"{scope}_bytes"] = counts.tolist()
         ranks = comm.allgather(own)
         most = {key: max(rank[key] for rank in ranks) for key in own if not key.endswith("_seconds")}
         moving = np.mean([rank["message_seconds"] for rank in ranks])
@@ -157,23 +123,15 @@ def measure(count: int, programs: Mapping[int, Program], threads: int, repeats: 
     return min(found, key=lambda run: run["seconds"])
 
 
-def measure_all(kind: str, count: int, total: int, threads: int, repeats: int) -> list[dict[str, Any]]:
-    """Every job at `count` sites with `total` rows, and then the plain sums."""
+def measure_all(kind: str, total: int, threads: int, repeats: int) -> list[dict[str, Any]]:
+    """Every job, with `total` rows and a site for each rank."""
     comm, runs = world.mpi().COMM_WORLD, []
-    hosted = range(comm.rank, count, comm.size)
-    for job, sites in product(JOBS, ["even"] if kind == "packed" else ["even", "uneven"]):
-        if sites == "even" or count > 1:  # one site cannot be uneven, so its run stands for both
-            sizes = site_rows(total, count, sites)
-            found = measure(
-                count, {site: program_for(job, sizes[site], total, site) for site in hosted}, threads, repeats
-            )
-            most = max(sum(sizes[rank :: comm.size]) for rank in range(comm.size))
-        runs.append({"job": job, "sites": sites, "rows": total, "most_rows": most, **found})
-    for length in SUMS if count > 1 else ():
-        found = measure(count, dict.fromkeys(hosted, repeated_sums(length)), threads, repeats + 1)
-        runs.append({"job": "sums", "sites": "even", "length": length, **found})
-    common = {"kind": kind, "ranks": comm.size, "count": count, "module_seconds": module_seconds()}
-    return [common | run for run in runs]
+    for job, sites in product(JOBS, ["even", "uneven"]):
+        if sites == "even" or comm.size > 1:  # one site cannot be uneven, so its run stands for both
+            rows = site_rows(total, comm.size, sites)[comm.rank]
+            found = measure(program_for(job, rows, total, comm.rank), threads, repeats)
+        runs.append({"kind": kind, "ranks": comm.size, "job": job, "sites": sites, "rows": total, **found})
+    return runs
 
 
 def oversubscribed(threads: int | None) -> bool:
@@ -203,10 +161,8 @@ def main(kind: str, out: Path, rows: int | None, threads: int, repeats: int) -> 
         )
         plot(result, out)
         return
-    comm, runs = world.mpi().COMM_WORLD, []
-    for count in [n for n in PACKED_SITES if n > comm.size] if kind == "packed" else [comm.size]:
-        total = (rows or ROWS[kind]) * (1 if kind == "strong" else count)
-        runs += measure_all(kind, count, total, threads, repeats)
+    comm = world.mpi().COMM_WORLD
+    runs = measure_all(kind, (rows or ROWS[kind]) * (1 if kind == "strong" else comm.size), threads, repeats)
     record = {"format": "ppdm-scaling", "version": 1, "oversubscribed": oversubscribed(threads)}
     if comm.rank == 0:
         (out / f"{kind}-{comm.size}.json").write_text(

@@ -1,4 +1,4 @@
-"""Pictures of the scaling sweeps and of the cost model's projection."""
+"""Pictures of the scaling sweeps and of the replay."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ PARTS = {
 
 def plot_sweeps(runs: Sequence[Run], jobs: Sequence[str], path: Path) -> None:
     """Bars of a rank's mean time. Strong scaling is drawn as rank-seconds, so that ideal bars are level."""
-    kinds = sorted({run["kind"] for run in runs} - {"packed"})
+    kinds = sorted({run["kind"] for run in runs})
     figure = Figure(figsize=(10, 3 * len(kinds) + 0.4), layout="constrained")
     for kind, row in zip(kinds, figure.subplots(len(kinds), len(jobs), squeeze=False), strict=True):
         for job, axes in zip(jobs, row, strict=True):
@@ -44,20 +44,13 @@ def plot_sweeps(runs: Sequence[Run], jobs: Sequence[str], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def plot_projection(model: dict[str, Any], jobs: Sequence[str], path: Path) -> None:
-    """The model against the runs that it was not fitted on, and its projections."""
-    kinds = [kind for kind in ("strong", "weak") if f"projected_seconds_{kind}" in model[jobs[0]]]
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
-    check, *panels = figure.subplots(1, 1 + len(kinds), squeeze=False)[0]
-    for job in (*jobs, "sums"):
-        check.loglog(*np.transpose(model[job]["checks"]), "o", label=job)
-    check.axline((1, 1), (10, 10), color="grey", lw=0.8, zorder=0)
-    check.set(title="Runs that were not fitted", xlabel="measured seconds", ylabel="modelled seconds")
-    check.legend(frameon=False)
-    for kind, axes in zip(kinds, panels, strict=True):
-        for job in jobs:
-            projected = model[job][f"projected_seconds_{kind}"]
-            axes.loglog([*map(int, projected)], [*projected.values()], "--")
-        axes.set_xscale("log", base=2)
-        axes.set(title=f"Projection, not measured: {kind}", xlabel="ranks", ylabel="seconds")
+def plot_replay(simulated: dict[str, dict[str, Any]], path: Path) -> None:
+    """Each job's simulated seconds against its sites. Ideal weak scaling is level."""
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for job, runs in simulated.items():
+        axes.loglog([*map(int, runs)], [run["seconds"] for run in runs.values()], "o--", label=job)
+    axes.set_xscale("log", base=2)
+    axes.set(title="Weak scaling: simulated, not measured", xlabel="sites", ylabel="seconds")
+    axes.legend(frameon=False)
     figure.savefig(path, dpi=90)

@@ -182,7 +182,7 @@ static PyMethodDef METHODS[] = {
      "evaluate(set, laplace, near, points, panels, tile): write the kernel values K to `tile`.\n"
      "evaluate(..., tile, weights, row_weights, scores, sums): scores += K @ weights.T, and then\n"
      "sums += (row_weights * scores).T @ K. Either step is skipped if `weights` or `sums` is None."},
-    {"instruction_sets", instruction_sets, METH_NOARGS, "Those that this processor can run, the fastest last."},
+    {"instruction_sets", instruction_sets, METH_NOARGS, "Those that can run here, the fastest last."},
     {0},
 };
 

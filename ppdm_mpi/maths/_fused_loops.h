@@ -54,7 +54,10 @@ HELPER vector OWN(at_most)(vector x, real high) { return PASTE(INTRINSIC, min, S
 HELPER vector OWN(root)(vector x) { return PASTE(INTRINSIC, sqrt, SUFFIX)(x); }
 HELPER int OWN(any_above)(vector x, real limit) { return ANY(x > limit); }
 #else
-HELPER vector OWN(where)(bits mask, real a, vector b) { return (vector)((mask & (bits)SPREAD(a)) | (~mask & (bits)b)); }
+HELPER vector OWN(where)(bits mask, real a, vector b)
+{
+    return (vector)((mask & (bits)SPREAD(a)) | (~mask & (bits)b));
+}
 HELPER vector OWN(at_least)(vector x, real low) { return OWN(where)((bits)(x < low), low, x); }
 HELPER vector OWN(at_most)(vector x, real high) { return OWN(where)((bits)(x > high), high, x); }
 HELPER vector OWN(root)(vector x)
@@ -70,23 +73,27 @@ HELPER int OWN(any_above)(vector x, real limit)
 }
 #endif
 
-/* e^t for t <= 0, as 2^n e^r with n whole and |r| <= ln(2)/2. Taylor's series gives e^r to the last digit. */
-HELPER vector OWN(exp)(vector t)
+/* out = e^t for t <= 0, as 2^n e^r with n whole and |r| <= ln(2)/2. Taylor's series gives e^r to the last
+ * digit. Each step is taken for several vectors in turn, since it must wait for the step before. */
+HELPER void OWN(exp)(vector t[VECTORS], real *out)
 {
     static const real TERMS[] = {1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
                                  1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600};
     /* Adding this rounds a number to the whole n, and leaves the exponent field of 2^n in the lowest bits.
      * The least n has the field 0, and so gives exactly 0. */
     const real rounder = (real)((integer)1 << FRACTION_BITS) + EXPONENT_BIAS;
-    t = OWN(at_least)(t, (real)(-EXPONENT_BIAS * M_LN2));
-    vector rounded = t * (real)M_LOG2E + rounder;
-    vector r = t - (rounded - rounder) * (real)M_LN2, series = SPREAD(TERMS[DEGREE]);
-    EACH(k, DEGREE) series = series * r + TERMS[DEGREE - 1 - k];
-    return series * (vector)((bits)rounded << FRACTION_BITS);
+    vector rounded[VECTORS], r[VECTORS], series[VECTORS];
+    EACH(v, VECTORS) t[v] = OWN(at_least)(t[v], (real)(-EXPONENT_BIAS * M_LN2));
+    EACH(v, VECTORS) rounded[v] = t[v] * (real)M_LOG2E + rounder;
+    EACH(v, VECTORS) r[v] = t[v] - (rounded[v] - rounder) * (real)M_LN2;
+    EACH(v, VECTORS) series[v] = SPREAD(TERMS[DEGREE]);
+    EACH(k, DEGREE) EACH(v, VECTORS) series[v] = series[v] * r[v] + TERMS[DEGREE - 1 - k];
+    EACH(v, VECTORS) AT(out + v * LANES) = series[v] * (vector)((bits)rounded[v] << FRACTION_BITS);
 }
 
-/* The Laplace kernel from t = -|point - centre|^2 / 2. A short distance is summed again from differences. */
-HELPER vector OWN(laplace)(vector t, const real *point, const real *centres, Py_ssize_t depth, real near)
+/* -|point - centre|, from t = -|point - centre|^2 / 2. A short distance is summed again from differences. */
+HELPER vector OWN(minus_distance)(vector t, const real *point, const real *centres, Py_ssize_t depth,
+                                  real near)
 {
     vector squares = -2 * t;
     if (__builtin_expect(OWN(any_above)(t, near * point[depth]), 0)) {
@@ -96,33 +103,43 @@ HELPER vector OWN(laplace)(vector t, const real *point, const real *centres, Py_
             squares += gap * gap;
         }
     }
-    return OWN(exp)(-OWN(root)(squares));
+    return -OWN(root)(squares);
 }
 
-/* tile = the kernel values of `rows` points with all centres. */
+/* t = -|point - centre|^2 / 2 for a group of points and VECTORS of centres. It is kept out of line, so that
+ * the constants of `exp` do not crowd its sums out of the registers. */
+TARGET __attribute__((noinline)) static void OWN(exponents)(const real *points, const real *centres,
+                                                            Py_ssize_t depth, vector t[GROUP][VECTORS])
+{
+    const Py_ssize_t width = depth + 1;
+    vector sum[GROUP][VECTORS];
+    EACH(i, GROUP) EACH(v, VECTORS)
+        sum[i][v] = points[i * width + depth] + AT(centres + depth * PANEL + v * LANES);
+    for (Py_ssize_t j = 0; j < depth; j++)
+        EACH(i, GROUP) EACH(v, VECTORS)
+            sum[i][v] += points[i * width + j] * AT(centres + j * PANEL + v * LANES);
+    EACH(i, GROUP) EACH(v, VECTORS) t[i][v] = sum[i][v];
+}
+
+/* tile = the kernel values of at most BLOCK points with all centres. */
 TARGET static void OWN(fill)(const Job *job, const real *points, Py_ssize_t rows, real *tile)
 {
     const Py_ssize_t depth = job->depth, width = depth + 1, count = job->centres;
     const real near = (real)job->near;
+    vector t[BLOCK][VECTORS] __attribute__((aligned(BYTES)));
     for (Py_ssize_t first = 0; first < count; first += VECTORS * LANES) {
         const real *centres = (const real *)job->panels + first / PANEL * PANEL * width + first % PANEL;
-        for (Py_ssize_t top = 0; top < rows; top += GROUP) {
-            const real *group = points + top * width;
-            vector t[GROUP][VECTORS];
-            EACH(i, GROUP) EACH(v, VECTORS)
-                t[i][v] = group[i * width + depth] + AT(centres + depth * PANEL + v * LANES);
-            for (Py_ssize_t j = 0; j < depth; j++)
-                EACH(i, GROUP) EACH(v, VECTORS)
-                    t[i][v] += group[i * width + j] * AT(centres + j * PANEL + v * LANES);
-
-            real *out = tile + top * count + first;
+        for (Py_ssize_t top = 0; top < rows; top += GROUP)
+            OWN(exponents)(points + top * width, centres, depth, t + top);
+        for (Py_ssize_t i = 0; i < rows; i++) {
+            const real *point = points + i * width;
+            vector row[VECTORS];
             if (job->laplace)
-                EACH(i, GROUP) EACH(v, VECTORS)
-                    AT(out + i * count + v * LANES) =
-                        OWN(laplace)(t[i][v], group + i * width, centres + v * LANES, depth, near);
+                EACH(v, VECTORS)
+                    row[v] = OWN(minus_distance)(t[i][v], point, centres + v * LANES, depth, near);
             else
-                EACH(i, GROUP) EACH(v, VECTORS)
-                    AT(out + i * count + v * LANES) = OWN(exp)(OWN(at_most)(t[i][v], 0));
+                EACH(v, VECTORS) row[v] = OWN(at_most)(t[i][v], 0);
+            OWN(exp)(row, tile + i * count + first);
         }
     }
 }
@@ -165,7 +182,12 @@ TARGET static void OWN(add_sums)(const Job *job, const real *tile, Py_ssize_t ro
     }
 }
 
-static void OWN(values)(const Job *job) { OWN(fill)(job, job->points, job->rows, job->tile); }
+static void OWN(values)(const Job *job)
+{
+    for (Py_ssize_t top = 0; top < job->rows; top += BLOCK)
+        OWN(fill)(job, (const real *)job->points + top * (job->depth + 1), Py_MIN(BLOCK, job->rows - top),
+                  (real *)job->tile + top * job->centres);
+}
 
 static void OWN(products)(const Job *job)
 {

@@ -26,8 +26,8 @@ except ImportError:
 INSTRUCTION_SETS: tuple[str, ...] = _fused.instruction_sets() if _fused else ()
 
 #: With more coordinates or outputs than these, BLAS takes the product sooner.
-MOST_COORDINATES = 160
-MOST_OUTPUTS = 16
+MOST_COORDINATES = 200
+MOST_OUTPUTS = 32
 #: The bytes in a row of kernel values that `times` holds in cache.
 _ROW_BYTES = 8192
 _CACHE_LINE = 64

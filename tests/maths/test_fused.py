@@ -38,12 +38,12 @@ def matrix(tiles, rows):
     return K
 
 
-@settings(max_examples=40)
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(
     rows=st.sampled_from([0, 1, 3, 16, 17, 131]),
     centres=st.sampled_from([1, 15, 64, 65, 513, 2100]),
     depth=st.sampled_from([0, 1, 2, 7, 33]),
-    outputs=st.sampled_from([1, 3, 4, 5, 17]),
+    outputs=st.sampled_from([1, 3, 4, 5, 17, 33]),
     laplace=st.booleans(),
     dtype=st.sampled_from([np.float32, np.float64]),
 )
