@@ -7,17 +7,18 @@ from typing import Any
 
 import click
 
-from ppdm_mpi import api
 from ppdm_mpi.cli.columns import fixed_by_the_model, reading_options
-from ppdm_mpi.cli.options import json_option, model_argument
+from ppdm_mpi.cli.options import Sectioned, json_option, model_argument, with_flags
 from ppdm_mpi.cli.output import emit
+from ppdm_mpi.maths.decision import Decision
 
 
-@click.command()
+@click.command(cls=Sectioned)
 @model_argument
 @click.argument("file")
 @click.option("-o", "--output", metavar="OUT.csv", help="Write here (default: standard output).")
 @click.option("--keep", metavar="COL", multiple=True, help="Copy a column, such as an ID. Repeatable.")
+@with_flags(Decision)
 @reading_options
 @fixed_by_the_model
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="Threads (default: all cores).")
@@ -28,18 +29,26 @@ def predict(
     file: str,
     output: str | None,
     keep: Sequence[str],
+    threshold: float | None,
+    positive: str | None,
     columns: Any,
     threads: int | None,
     quiet: bool,
     as_json: bool,
 ) -> None:
-    """Classify the rows of a file.
+    """Predict the class or the number of each row of a file.
 
-    Each row gets a prediction, and a score and a probability for each class. This needs no MPI.
+    A classifier also gives a score and a probability for each class. The last column, `unfamiliar`, is 1
+    for a row that lies far outside the training data or has no values. This needs no MPI.
     """
+    from ppdm_mpi.jobs.predict import write_predictions
+
     output = None if output in ("-", "/dev/stdout") else output
     if as_json and output is None:
         raise click.UsageError("--json needs -o, since the predictions would share standard output with it")
-    rows = api.predict(model, file, output, columns, keep, threads)
+    tally = write_predictions(model, file, output, columns, keep, threads, Decision(threshold, positive))
     if output is not None and (as_json or not quiet):
-        emit({"rows": rows, "output": output}, f"Wrote {rows:,} predictions to {output}.", as_json)
+        counts = {"unfamiliar": tally.unfamiliar, "unfamiliar_columns": dict(tally.columns.most_common())}
+        marked = f", {tally.unfamiliar:,} of them marked as unfamiliar" if tally.unfamiliar else ""
+        text = f"Wrote {tally.rows:,} predictions to {output}{marked}."
+        emit({"rows": tally.rows, "output": output, **counts}, text, as_json)

@@ -196,11 +196,16 @@ class Table:
             cells = TextCells(cells.codes, [*cells.levels, *map(number_text, values.tolist())])
         return cells
 
+    def place(self, row: int) -> str:
+        """Where a row stands in its file, for a message."""
+        if self.lines is not None:
+            return f"line {self.lines[row]}"
+        return f"row {self.first_row + row if self.origins is None else self.origins[row]} (from 0)"
+
     def error(self, cause: str, row: int | None = None, kind: type[InputError] = InputError) -> InputError:
         """An error that names this table's file and, if given, the place of a row in it."""
         if row is not None and self.lines is None:
-            place = self.first_row + row if self.origins is None else self.origins[row]
-            return kind(f"row {place} (from 0): {cause}", file=self.file)
+            return kind(f"{self.place(row)}: {cause}", file=self.file)
         line = None if row is None or self.lines is None else int(self.lines[row])
         return kind(cause, file=self.file, line=line)
 

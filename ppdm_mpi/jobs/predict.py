@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.data.numeric import Warn
 from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.unfamiliar import Familiar, Tally
 from ppdm_mpi.data.writing import csv_line, csv_lines
+from ppdm_mpi.jobs.console import print_warning
 from ppdm_mpi.jobs.outputs import Guard, writing_text
 from ppdm_mpi.jobs.sources import stream_encoded
-from ppdm_mpi.maths.classifier import row_chunks
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.classifier import Classifier, row_chunks
+from ppdm_mpi.maths.decision import Decision
 from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import Model, load_model
@@ -23,27 +29,67 @@ def predict(
     columns: ColumnOptions | None = None,
     keep: Sequence[str] = (),
     threads: int | None = None,
+    *,
+    threshold: float | None = None,
+    positive: str | None = None,
+    warn: Warn = print_warning,
 ) -> int:
-    """Write CSV to `output` or standard output, and count its rows. `keep` names columns to copy."""
-    model, rows = load_model(model_path), -1
-    Guard(model_path, path, columns).table(output, "prediction", [c.name for c in model.schema.columns])
+    """Write CSV to `output` or standard output, and count its rows. `keep` names columns to copy.
+
+    With two classes, `positive` is predicted where its probability reaches `threshold`.
+    """
+    decision = Decision(threshold, positive)
+    return write_predictions(model_path, path, output, columns, keep, threads, decision, warn).rows
+
+
+def write_predictions(
+    model_path: PathLike,
+    path: PathLike,
+    output: PathLike | None,
+    columns: ColumnOptions | None,
+    keep: Sequence[str],
+    threads: int | None,
+    decision: Decision,
+    warn: Warn = print_warning,
+) -> Tally:
+    """Do what `predict` does, and give the counts of all rows and of the unfamiliar ones."""
+    model = load_model(model_path)
+    schema, tally = model.schema, Tally(familiar_to(model))
+    decision.positive_among(schema.classes)
+    Guard(model_path, path, columns).table(output, "prediction", [column.name for column in schema.columns])
+    by_class = [f"{what}_{name}" for what in ("score", "probability") for name in schema.classes]
+    names = ["prediction", *by_class, "unfamiliar"]
     with use_threads(threads), writing_text(output) as file:
-        for lines in _lines(model, path, columns, keep):
-            file.write("".join(lines))
-            rows += len(lines)
-    return rows
+        for X, kept, table in stream_encoded(path, schema, columns, keep=keep, impute=False, warn=warn):
+            if not tally.rows:
+                file.write(csv_line([*(f"input_{name}" if name in names else name for name in kept), *names]))
+            marks = tally.mark(X, table).astype(np.int64)
+            for part in row_chunks(len(X), 64 * len(names)):
+                passed = [cells[part] for cells in kept.values()]
+                file.write("".join(csv_lines([*passed, *_results(model, X[part], decision), marks[part]])))
+            file.flush()
+    if warning := tally.warning():
+        warn(f"{path}: {warning}")
+    return tally
 
 
-def _lines(
-    model: Model, path: PathLike, columns: ColumnOptions | None, keep: Sequence[str]
-) -> Iterator[list[str]]:
-    classes, classifier = model.schema.classes, model.classifier
-    names = ["prediction", *(f"{what}_{name}" for what in ("score", "probability") for name in classes)]
-    for number, (X, kept, _) in enumerate(stream_encoded(path, model.schema, columns, keep=keep)):
-        if number == 0:
-            yield [csv_line([*(f"input_{name}" if name in names else name for name in kept), *names])]
-        for part in row_chunks(len(X), 64 * len(names)):
-            scores = classifier.scores(X[part])
-            predictions = np.array(classes, dtype=object)[scores.argmax(axis=1)].tolist()
-            passed = [cells[part] for cells in kept.values()]
-            yield csv_lines([*passed, predictions, *scores.T, *classifier.probabilities(scores).T])
+def familiar_to(model: Model) -> Familiar:
+    """What the model's file tells of its training data."""
+    predictor, spreads = model.predictor, None
+    unrecorded = any(column.spread is None and column.categories is None for column in model.schema.columns)
+    if unrecorded and isinstance(predictor, Classifier):
+        # A file of version 1 has the deviations as its scales, or else one scale that its centres refine.
+        spreads = predictor.scaler.scale
+        if model.trained.settings.scaling != "standard":
+            spreads = spreads * np.maximum((predictor.network or predictor.modules[0]).centres.std(axis=0), 1)
+    return Familiar(model.schema, int(model.trained.class_counts.sum()), spreads)
+
+
+def _results(model: Model, X: Floats, decision: Decision) -> list[Any]:
+    """The columns of the prediction, and of any scores and probabilities."""
+    scores, classes = model.scores(X), model.schema.classes
+    if model.numeric:
+        return [scores[:, 0]]
+    probabilities = model.predictor.probabilities(scores)
+    chosen = np.array(classes, dtype=object)[decision.predictions(classes, scores, probabilities)]
+    return [chosen.tolist(), *scores.T, *probabilities.T]

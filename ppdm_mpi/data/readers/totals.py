@@ -166,11 +166,7 @@ def _most(passed: np.ndarray, values: Floats) -> bool:
 
 
 def _without(batch: Table, rows: list[int]) -> Table:
-    place = (
-        f"line {batch.lines[rows[0]]}"
-        if batch.lines is not None
-        else f"row {batch.first_row + rows[0]} (from 0)"
-    )
+    place = batch.place(rows[0])
     if len(rows) == 1:
         note = f"{place} sums up the other rows, and is left out"
     else:
