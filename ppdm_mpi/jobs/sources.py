@@ -102,7 +102,7 @@ def read_site(sources: Sources, site: Site, seed: int = 0, coded: Sequence[str] 
     if sources.simulated:
         key = ("split file", repr(sources), seed, *coded)
         table, parts = site.shared(key, lambda: _split_file(sources, seed, coded))
-        for note in table.notes:
+        for note in _notes(table, sources):
             site.announce(f"{table.file}: {note}")
         return table.take(parts[site.index])
     path = sources.path(site.index)
@@ -113,7 +113,7 @@ def read_site(sources: Sources, site: Site, seed: int = 0, coded: Sequence[str] 
             f"{path} is also site {twin}'s file; unless they are on different disks, its rows count twice"
         )
     table = read_table(path, sources.columns, coded)
-    for note in table.notes:
+    for note in _notes(table, sources):
         site.warn(f"{path}: {note}")
     return table
 
@@ -203,6 +203,11 @@ def stream_encoded(
             continue
         kept = {table.header.names[j]: table.text(j) for j in passing(table.header)}
         yield Batch(schema.encode(table, warn_once, impute=impute, options=options), kept, table)
+
+
+def _notes(table: Table, sources: Sources) -> Sequence[str]:
+    """The reader's notes, unless the run is private: they tell of single rows."""
+    return () if sources.columns.cellwise else table.notes
 
 
 def _split_file(sources: Sources, seed: int, coded: Sequence[str]) -> tuple[Table, list[Ints]]:
