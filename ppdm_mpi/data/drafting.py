@@ -16,9 +16,11 @@ from ppdm_mpi.data.findings import Examined, Finding, examine
 from ppdm_mpi.data.matching import find_column, plan_columns
 from ppdm_mpi.data.numeric import Warn
 from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.screening import are_scattered
 from ppdm_mpi.data.spelling import unite
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.vocabulary import Vocabulary
+from ppdm_mpi.errors import InputError
 
 NOT_PRIVATE = (
     "The classes, categories and any bounds in this draft were taken from the rows, so they are not private. "
@@ -52,8 +54,13 @@ def draft(table: Table, options: ColumnOptions, labelled: bool, bounds: bool, wa
     aside = []
     for name in plan.features:
         listed = kind if isinstance(kind := given.get(name), Vocabulary) else None
-        found = examine(table, places[name], plan.kinds.get(name), listed, labelled=False)
-        if Finding.UNFIT in found.findings:
+        try:
+            found = examine(table, places[name], plan.kinds.get(name), listed, labelled=False)
+        except InputError as error:
+            warn(f"{error}. The draft leaves this column out")
+            continue
+        distinct = len(found.cells.levels) if found.cells and name not in plan.kinds else 0
+        if Finding.UNFIT in found.findings or are_scattered(distinct, found.present):
             aside.append(name)
         elif {Finding.NUMBERS, Finding.EMPTY}.intersection(found.findings):
             columns[name] = number(name)

@@ -163,6 +163,11 @@ def counts_rows(table: Table, j: int) -> bool:
     return all((np.diff(part) > 0).all() and not (part % 1).any() for part in (column[:10], column))
 
 
+def are_scattered(distinct: int, rows: int) -> bool:
+    """Whether all rows together hold too many different values for those to be categories or classes."""
+    return (distinct > 20 and distinct > rows / 2) or (distinct > 100 and distinct > rows / 4)
+
+
 def _mostly_distinct(distinct: int, rows: int) -> bool:
     """Plain from one site alone. A small site's values may all differ, so the sites also judge together."""
     return (distinct > 50 and distinct > 0.9 * rows) or (distinct > 200 and distinct > rows / 2)

@@ -142,7 +142,7 @@ def _objection(c: Candidate, counts: Ints, fractions: bool) -> str | None:
     rows, empty = int(counts.sum()), _BUCKETS - int(np.count_nonzero(counts))
     distinct = min(rows, round(-_BUCKETS * math.log(max(empty, 0.5) / _BUCKETS)))
     about = f"about {distinct:,}" if empty else "very many"
-    scattered = (distinct > 20 and distinct > rows / 2) or (distinct > 100 and distinct > rows / 4)
+    scattered = screening.are_scattered(distinct, rows)
     if c.is_label and (scattered or (fractions and distinct > min(20, max(rows / 2, 3)))):
         return screening.not_classes(quote(c.name), about, rows)
     if scattered and not c.vouched:
