@@ -3,8 +3,8 @@
 __init__.pyi lists the public names. Each is imported on first use, since scikit-learn is slow to load.
 """
 
-from ppdm_mpi.lazy import exports
+import lazy_loader
 
 __version__ = "0.1.0"
 
-__getattr__, __dir__, __all__ = exports(__name__, __file__)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
