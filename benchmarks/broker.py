@@ -1,7 +1,8 @@
 """Default runs on the four hospitals of UCI Heart Disease, over a broker that is 50 ms from every site.
 
 Each site is a process of its own. A relay on loopback holds every packet for 25 ms each way, so a message
-takes 50 ms from site to site. A run's rounds are its longest chain of messages, each sent after the last came.
+takes 50 ms from site to site. A run's rounds are its longest chain of messages, each sent after the one
+before had arrived.
 """
 
 from __future__ import annotations

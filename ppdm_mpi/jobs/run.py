@@ -97,6 +97,8 @@ def run_sites(
             raise
         failure = explained(error, whereabouts()[1])
     failure = transport.finish(failure, whereabouts()[1])
+    if failure and names and failure.site in range(place.count):
+        failure.site_name = names[failure.site]
     ledger.end(failure.status if failure else 0)
     if failure:
         raise failure
@@ -126,7 +128,7 @@ def _run_hosted(
     study = {"roster": place.roster.fingerprint, "names": place.roster.names} if place.roster else {}
     scheduler.ledger.begin(list(scheduler.sites), count, settings | study)
     alike = {**settings, "dry_run": options.dry_run, "use of a checkpoint": folder is not None}
-    for message in compare_ranks(transport, scheduler.ledger, alike, place.files):
+    for message in compare_ranks(transport, scheduler.ledger, alike, place.files, scheduler.company):
         scheduler.sites[message.to].deliver(message)
     checkpoints = []
 

@@ -28,7 +28,9 @@ SCHEMA = {
 
 def site_script(site):
     other = (site + 1) % 3
-    join = f"--broker mqtts://{BROKER} --ca ca.pem --roster roster.json --key own.key --threads 1 --timeout 120"
+    join = (
+        f"--broker mqtts://{BROKER} --ca ca.pem --roster roster.json --key own.key --threads 1 --timeout 120"
+    )
     runs = [
         f"{shlex.join([sys.executable, '-m', 'ppdm_mpi', *words])} own.csv {join} >{name}.out"
         for name, words in COMMANDS.items()

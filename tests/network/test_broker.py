@@ -237,7 +237,8 @@ def test_a_killed_site_is_named_and_all_resume_to_the_same_bits(ppdm, tmp_path, 
     ].stderr
     (tmp_path / "found").mkdir()
     for name in NAMES:
-        assert len(written := list((tmp_path / name / "out").iterdir())) == 2
+        written = list((tmp_path / name / "out").iterdir())
+        assert len(written) == 2
         for path in written:
             os.replace(path, tmp_path / "found" / path.name)
     assert difference(tmp_path / "found", tmp_path / "expected") == 0
@@ -263,16 +264,22 @@ def test_every_site_gets_the_figures_of_a_run_in_one_process(ppdm, tmp_path, stu
 
 @slow
 @pytest.mark.parametrize(
-    ("own_flags", "cause", "at_all_sites"),
-    [(["--policy", "POLICY"], "refuses the release", True), (["--seed", 1], "the seed is 1 here", False)],
+    ("own_flags", "cause"),
+    [
+        (["--policy", "POLICY"], "refuses the release"),
+        (["--seed", 1], "the seed is"),
+        (FIXED, "the sigma is"),
+    ],
 )
-def test_each_site_s_own_command_line_decides(tmp_path, study, broker, own_flags, cause, at_all_sites):
+def test_each_site_s_own_command_line_decides_and_all_are_told_of_a_difference(
+    tmp_path, study, broker, own_flags, cause
+):
     files, policy = write_sites(tmp_path, rows=20, sites=3), tmp_path / "policy.json"
     policy.write_text('{"version": 1, "allow": ["masked", "public"]}')
     flags = [[], [], [policy if word == "POLICY" else word for word in own_flags]]
     train = ["train", "--method", "committee", "-o", tmp_path / "model.h5"]
     sites = [study.start(broker, site, *train, files[site], *flags[site]) for site in range(3)]
-    for site, done in enumerate(map(finish, sites)):
-        assert done.returncode == 2 and "site 2 (zurich)" in done.stderr.splitlines()[-1]
-        assert (cause in done.stderr) == (at_all_sites or site == 2)
+    for done in map(finish, sites):
+        error = done.stderr.splitlines()[-1]
+        assert done.returncode == 2 and "site 2" in error and cause in error
     assert not (tmp_path / "model.h5").exists()

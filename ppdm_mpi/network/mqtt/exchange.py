@@ -24,6 +24,7 @@ from ppdm_mpi.network.mqtt.channel import INSTANCE_BYTES, Channel, Kind, Packet
 from ppdm_mpi.network.mqtt.peer import NO_RUN, Peer
 from ppdm_mpi.network.mqtt.status import State, Status
 from ppdm_mpi.network.secure.handshake import Identity, NotAuthentic
+from ppdm_mpi.network.secure.pieces import PIECE_BYTES
 
 #: The pieces that a site has under way, shared among its recipients: about 8 MB.
 PIECES_UNDER_WAY = 128
@@ -34,9 +35,18 @@ _REGREET = 2.0
 
 
 class Exchange:
-    """`publish(site, packet)` hands a packet to the broker, which may do anything with it."""
+    """`publish(site, packet)` hands a packet to the broker, which may do anything with it.
 
-    def __init__(self, own: Identity, timeout: float, publish: Callable[[int, bytes], None]) -> None:
+    `piece_bytes` is the size of the pieces that this site asks the others for.
+    """
+
+    def __init__(
+        self,
+        own: Identity,
+        timeout: float,
+        publish: Callable[[int, bytes], None],
+        piece_bytes: int = PIECE_BYTES,
+    ) -> None:
         self.begun = False
         self.status = Status(State.RUNNING, own.site, "starting")
         self.failure: PpdmError | None = None
@@ -52,7 +62,7 @@ class Exchange:
         self._run = NO_RUN
         window = max(2, PIECES_UNDER_WAY // (sites - 1))
         self.peers = {
-            site: Peer(site, own.site, sites, self._channel(site), window)
+            site: Peer(site, own.site, sites, self._channel(site), window, piece_bytes)
             for site in range(sites)
             if site != own.site
         }

@@ -2,7 +2,8 @@
 
 The content of a sealed packet is
 
-    run (16 bytes) · highest packet arrived (8) · receipt (16) · wants a receipt (1) · piece number (8) · rest
+    run (16 bytes) · size of piece wanted (2) · highest packet arrived (8) · receipt (16) ·
+    wants a receipt (1) · piece number (8) · rest
 
 where the rest is a piece of a message or, if the piece number is -1, the sender's status.
 """
@@ -16,18 +17,21 @@ from ppdm_mpi.network.message import Malformed, Message
 from ppdm_mpi.network.mqtt.channel import Channel, Packet
 from ppdm_mpi.network.mqtt.status import State, Status
 from ppdm_mpi.network.mqtt.stream import Inbox, Outbox, Receipt
-from ppdm_mpi.network.secure.pieces import Assembler, cut
+from ppdm_mpi.network.secure.pieces import PIECE_BYTES, Assembler, cut
 
 #: A run is named by a hash of all sites' instances. This stands for it until all are known.
 NO_RUN = bytes(16)
 _NO_PIECE = -1
-_PREFIX = struct.Struct("!16sQQQ?q")
+_SMALLEST_PIECE = 1000
+_PREFIX = struct.Struct("!16sHQQQ?q")
 
 
 class Peer:
-    """Site `site` of `sites`, as site `own_site` sees it."""
+    """Site `site` of `sites`, as site `own_site` sees it, which asks for pieces of `piece_bytes`."""
 
-    def __init__(self, site: int, own_site: int, sites: int, channel: Channel, window: int) -> None:
+    def __init__(
+        self, site: int, own_site: int, sites: int, channel: Channel, window: int, piece_bytes: int
+    ) -> None:
         self.site = site
         self.channel = channel
         #: The run that the site last said it was in, and its last status in this site's run.
@@ -41,6 +45,7 @@ class Peer:
         self.since_heard = self.since_confirmed = self.since_status = self.since_hello = math.inf
         self.since_progress = 0.0
         self._sites = sites
+        self._own_piece_bytes, self._their_piece_bytes = piece_bytes, PIECE_BYTES
         self._highest_confirmed = 0
         self._outbox = Outbox(window)
         self._inbox = Inbox()
@@ -68,7 +73,7 @@ class Peer:
         self.status_due, self.hello_due = True, False
 
     def queue(self, message: Message) -> None:
-        self._outbox.add(cut(message))
+        self._outbox.add(cut(message, self._their_piece_bytes))
 
     def send_pieces(self, run: bytes) -> None:
         """Send the pieces that were lost, and new ones as far as the window allows."""
@@ -90,9 +95,9 @@ class Peer:
         content = self.channel.open(packet)
         if len(content) < _PREFIX.size:
             raise Malformed("its packet is too short")
-        their_run, confirmed, complete, beyond, wants_receipt, number = _PREFIX.unpack_from(content)
+        their_run, size, confirmed, complete, beyond, wants_receipt, number = _PREFIX.unpack_from(content)
         self.status_due |= their_run != self.run
-        self.run = their_run
+        self.run, self._their_piece_bytes = their_run, min(max(size, _SMALLEST_PIECE), PIECE_BYTES)
         rest = content[_PREFIX.size :]
         if confirmed > self._highest_confirmed:
             self._highest_confirmed, self.since_confirmed = confirmed, 0.0
@@ -114,6 +119,6 @@ class Peer:
         return [message for piece in self._inbox.add(number, rest) if (message := self._assembler.add(piece))]
 
     def _send(self, run: bytes, number: int, rest: bytes, wants_receipt: bool = True) -> None:
-        receipt = self._inbox.receipt
-        prefix = _PREFIX.pack(run, self.channel.highest_arrived, *receipt, wants_receipt, number)
+        receipts = (self.channel.highest_arrived, *self._inbox.receipt)
+        prefix = _PREFIX.pack(run, self._own_piece_bytes, *receipts, wants_receipt, number)
         self.channel.send(prefix + rest)

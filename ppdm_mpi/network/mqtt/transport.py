@@ -21,9 +21,12 @@ from ppdm_mpi.network.mqtt.client import Client
 from ppdm_mpi.network.mqtt.exchange import Exchange
 from ppdm_mpi.network.mqtt.status import State, Status
 from ppdm_mpi.network.secure.handshake import Identity
+from ppdm_mpi.network.secure.pieces import PIECE_BYTES
 from ppdm_mpi.network.transport import Traffic
 from ppdm_mpi.network.watchdog import WORKING_SHARE, Whereabouts, end_process, ticks
 
+#: Over WebSockets, mosquitto 2.0 hands out a message of more than 4,096 bytes at about 50 kB a second.
+_WEBSOCKET_PIECE_BYTES = 3_900
 _TICK = 0.1
 #: Seconds for which a broker that has never answered is tried, at most.
 _FIRST_CONTACT = 30.0
@@ -65,7 +68,8 @@ class BrokerTransport:
         self._say = say
         topics = [inbox_topic(own, site) for site in range(self.size)]
         self._client = Client(address, topics[self.rank], timeout, self._take)
-        self._exchange = Exchange(own, timeout, lambda site, data: self._publish(topics[site], data))
+        size = _WEBSOCKET_PIECE_BYTES if address.websockets else PIECE_BYTES
+        self._exchange = Exchange(own, timeout, lambda site, data: self._publish(topics[site], data), size)
         self._changed = threading.Condition()
         self._closed = threading.Event()
         self._clock = threading.Thread(target=self._keep_time, name="ppdm broker clock", daemon=True)

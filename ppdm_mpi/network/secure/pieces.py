@@ -15,11 +15,11 @@ from ppdm_mpi.network.message import HEAD_BYTES, Head, Malformed, Message, encod
 PIECE_BYTES = 65_000
 
 
-def cut(message: Message) -> Iterator[bytes]:
+def cut(message: Message, size: int = PIECE_BYTES) -> Iterator[bytes]:
     frame, buffers = encode(message)
     for part in (memoryview(frame), *(buffer.data for buffer in buffers)):
-        for start in range(0, len(part), PIECE_BYTES):
-            yield bytes(part[start : start + PIECE_BYTES])
+        for start in range(0, len(part), size):
+            yield bytes(part[start : start + size])
 
 
 class Assembler:
