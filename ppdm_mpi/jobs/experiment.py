@@ -14,6 +14,7 @@ from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.classifier import Classifier, Weighted
 from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.rows import Rows
+from ppdm_mpi.maths.targets import Classes
 from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.protocols.supervised.results import Trained
@@ -43,19 +44,21 @@ class Experiment:
         def fit(settings: Settings, parts: Sequence[Ints] = parts) -> tuple[Classifier, Settings]:
             async def program(site: Site) -> Trained:
                 rows = parts[site.index]
-                return await train_classifier(Federation(site, terms), X[rows], y[rows], classes, settings)
+                return await train_classifier(
+                    Federation(site, terms), X[rows], y[rows], classes, settings, assess=False
+                )
 
             trained = simulate(len(parts), program)[0]
-            assert trained.classifier
+            assert isinstance(trained.classifier, Classifier)
             return trained.classifier, trained.settings
 
-        public = Settings(scaling=self.scaling, keep_modules=True, allow_row_sharing=True)
+        public = Settings(kernel="gaussian", scaling=self.scaling, keep_modules=True, allow_row_sharing=True)
         committee, tuned = fit(replace(public, modules=self.modules, divisor=self.divisor))
         single, single_tuned = fit(replace(public, modules="exact", combiner="average"), [training])
         models = {
             "committee": committee,
             "single": single,
-            "pooled": fit(Settings("pooled", scaling=self.scaling))[0],
+            "pooled": fit(Settings(method="pooled", kernel="gaussian", scaling=self.scaling))[0],
         }
         if self.combiners:
             models |= {
@@ -77,6 +80,6 @@ def _bagged(
     assert settings.sigma and settings.ridge
     scaled, modules = single.scaler.apply(X), []
     for drawn in rng.integers(len(y), size=(count, len(y))):
-        rows = Rows(scaled[drawn], y[drawn], np.ones(single.classes), np.arange(0))
+        rows = Rows(scaled[drawn], y[drawn], Classes(np.ones(single.classes)), np.arange(0))
         modules.append(fit_exact(rows, settings.sigma, settings.ridge)[0])
     return Classifier(single.scaler, Weighted(np.full((count, single.classes), 1 / count)).merged(modules))

@@ -2,35 +2,47 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from ppdm_mpi.maths.classifier import Weighted
+from ppdm_mpi.maths.classifier import Classifier, Weighted
 from ppdm_mpi.maths.metrics import measures
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import VERSION, Model, load_model
+from ppdm_mpi.storage.model import Model, load_model
 
 _OF_COMMITTEES = ("modules", "combiner", "meta_ridge", "divisor", "keep_modules")
+#: Classes are uneven if the largest has so many times the rows of all the others together.
+UNEVEN = 4
 
 
 def summarise(model: Model) -> dict[str, Any]:
-    trained, classes = model.trained, model.schema.classes
-    settings = asdict(trained.settings)
-    if trained.settings.method == "pooled":
+    """A predictor's own summary may add keys, a `title` of its own, and `notes`: lines for a person."""
+    trained, classes, assessment = model.trained, model.schema.classes, model.trained.assessment
+    settings, rows = asdict(trained.settings), int(trained.class_counts.sum())
+    settings["kernel"] = trained.settings.family if isinstance(model.predictor, Classifier) else None
+    if trained.settings.method != "committee":
         settings |= dict.fromkeys(_OF_COMMITTEES)
+    largest = int(trained.class_counts.max())
     return {
+        "title": _title(settings),
         "sites": trained.sites,
-        "rows": int(trained.class_counts.sum()),
+        "rows": rows,
         "label": model.schema.label,
-        "classes": dict(zip(classes, trained.class_counts.tolist(), strict=True)),
+        "classes": dict(zip(classes, trained.class_counts.tolist(), strict=bool(classes))),
+        "uneven_classes": bool(classes) and largest >= UNEVEN * (rows - largest),
         "features": list(model.schema.features),
         **settings,
         **model.run,
         **model.marks,
         "sums": trained.form,
-        "validation_error": trained.assessment.error,
-        "vote_error": trained.assessment.vote_error,
-        "validation": measures(trained.assessment.confusion, classes),
+        "validation_error": assessment and assessment.error,
+        "validation_interval": assessment and assessment.interval and list(assessment.interval),
+        "validation_method": _method(model),
+        "vote_error": assessment and assessment.vote_error,
+        "validation": _validation(model),
+        "importance": _importance(model),
+        **model.predictor.summary(model.schema.features, classes),
         "seconds": model.seconds,
         "disclosure": model.disclosure,
     }
@@ -39,10 +51,52 @@ def summarise(model: Model) -> dict[str, Any]:
 def inspect(path: PathLike) -> dict[str, Any]:
     """The summary, with S, G and each site's accuracy alone and together."""
     model = load_model(path)
-    rule, S, rates = model.classifier.rule, model.trained.S, model.trained.assessment.site_rates
+    rule, S, assessment = getattr(model.predictor, "rule", None), model.trained.S, model.trained.assessment
+    rates = assessment and assessment.site_rates
     return summarise(model) | {
-        "format_version": VERSION,
+        "format_version": model.version,
         "S": None if S is None else S.tolist(),
         "G": rule.weights.tolist() if isinstance(rule, Weighted) else None,
         "site_accuracy": [{"alone": alone, "together": both} for alone, both in rates] if rates else None,
     }
+
+
+def _title(settings: dict[str, Any]) -> str:
+    if settings["method"] == "committee":
+        return f"Committee ({settings['combiner']}) of {settings['modules']} modules"
+    return "Pooled ridge" if settings["method"] == "pooled" else f"{settings['method'].capitalize()} model"
+
+
+def _method(model: Model) -> str | None:
+    """A sentence on the rows behind the validation figures."""
+    if not (assessment := model.trained.assessment):
+        return None
+    rows = int(model.trained.class_counts.sum())
+    which = f"all {rows:,}" if assessment.rows == rows else f"a sample of {assessment.rows:,} of the {rows:,}"
+    if assessment.method == "leave-one-out":
+        return f"By leave-one-out, on {which} training rows."
+    together = f"those of its {model.schema.group}" if model.schema.group else "its copies"
+    return f"On {which} training rows, each held out of tuning and fitting with {together}."
+
+
+def _validation(model: Model) -> dict[str, Any] | None:
+    if not (assessment := model.trained.assessment):
+        return None
+    if (confusion := assessment.confusion) is None:
+        return {"rows": assessment.rows, **assessment.figures}
+    found = measures(confusion, model.schema.classes) | assessment.figures
+    if "class_auc" in found:
+        found["class_auc"] = dict(zip(model.schema.classes, found["class_auc"], strict=True))
+    return found | {
+        "majority_accuracy": float(confusion[model.trained.class_counts.argmax()].sum() / assessment.rows)
+    }
+
+
+def _importance(model: Model) -> dict[str, float] | None:
+    """The share of each of the files' columns, the largest first."""
+    if (shares := model.predictor.importance()) is None:
+        return None
+    totals: Counter[str] = Counter()
+    for name, share in zip(model.schema.sources, shares.tolist(), strict=True):
+        totals[name] += share
+    return dict(totals.most_common())

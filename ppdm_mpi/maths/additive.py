@@ -20,6 +20,12 @@ from ppdm_mpi.maths.predictor import ReadArray
 MOST_STEPS = 32
 
 
+def ramp_capacity(knots: Sequence[Floats]) -> Ints:
+    """The most ramps that each column can have: one for each step between knots, and one across them all."""
+    steps = np.array([len(each) - 1 for each in knots]).clip(0, MOST_STEPS)
+    return steps + (steps > 1)
+
+
 @dataclass(frozen=True)
 class Ramps:
     """Features that rise from -height/2 to height/2 as a column goes from `low` to `high`, and last a 1."""
@@ -36,8 +42,7 @@ class Ramps:
         A column's first ramp spans all its knots, and so is a linear term. The others share one unit of
         prior variance, however many they are.
         """
-        steps = np.array([min(len(each) - 1, MOST_STEPS) for each in knots])
-        capacity = np.maximum(steps, 0) + (steps > 1)
+        capacity = ramp_capacity(knots)
         dealt = in_turn(np.sqrt(importance) + 1e-6, min(most, int(capacity.sum())), capacity)
         ramps = []
         for column, count in enumerate(np.bincount(dealt, minlength=len(knots)).tolist()):
@@ -49,6 +54,11 @@ class Ramps:
                 ramps += [(column, *chosen[k : k + 2], (count - 1) ** -0.5) for k in range(count - 1)]
         columns, low, high, heights = np.array(ramps).reshape(-1, 4).T
         return cls(columns.astype(np.int64), low, high, heights)
+
+    @classmethod
+    def constant(cls) -> Ramps:
+        """No ramp, only the 1."""
+        return cls(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0))
 
     def scaled(self, factor: float) -> Ramps:
         """With a factor of at most 1, the features stay between -1 and 1."""
@@ -73,6 +83,6 @@ class Ramps:
     def restored(cls, array: ReadArray, width: int) -> Ramps:
         columns = array("ramps/columns", (None,)).astype(np.int64)
         low, high, heights = (array(f"ramps/{name}", columns.shape) for name in ("low", "high", "heights"))
-        if not ((0 <= columns) & (columns < width) & (low < high)).all():
+        if not ((columns >= 0) & (columns < width) & (low < high)).all():
             raise ValueError("its ramps do not fit its columns")
         return cls(columns, low, high, heights)

@@ -22,6 +22,24 @@ def log_losses(scores: Floats, targets: Floats, weights: Floats, sharpnesses: Fl
     return np.array([weights @ np.log(np.exp(s * gaps).sum(axis=1)) - s * expected_gap for s in sharpnesses])
 
 
+def log_loss_terms(
+    scores: Floats, targets: Floats, weights: Floats, factor: float, offsets: Floats
+) -> Floats:
+    """The weighted cross-entropy of softmax(factor·scores + offsets), then its gradient and its flat Hessian.
+
+    The derivatives are by the factor, and then by each offset.
+    """
+    logits = factor * scores + offsets
+    logits -= logits.max(axis=1, keepdims=True)
+    logs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    p, w = np.exp(logs), weights[:, None]
+    errors, centred = w * (p - targets), scores - (p * scores).sum(axis=1, keepdims=True)
+    hessian = np.empty((len(offsets) + 1,) * 2)
+    hessian[0] = hessian[:, 0] = np.r_[np.vdot(w * p, centred**2), (w * p * centred).sum(axis=0)]
+    hessian[1:, 1:] = np.diag(weights @ p) - p.T @ (w * p)
+    return np.r_[-np.vdot(w * targets, logs), np.vdot(errors, scores), errors.sum(axis=0), hessian.ravel()]
+
+
 def brier_losses(scores: Floats, y: Ints, weights: Floats) -> Floats:
     """The weighted sum of |softmax(s·scores) - one-hot y|² for candidates' scores (K, n, C): shape (K, 12).
 

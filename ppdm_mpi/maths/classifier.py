@@ -9,15 +9,20 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.maths.additive import Ramps
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.calibration import probabilities
-from ppdm_mpi.maths.kernel import KernelModel
+from ppdm_mpi.maths.kernel import GAUSSIAN, KernelModel, KernelSpec
 from ppdm_mpi.maths.predictor import Predictor, ReadArray
+from ppdm_mpi.maths.representation import Representation
 from ppdm_mpi.maths.scaling import Scaler
+from ppdm_mpi.maths.targets import Number
 from ppdm_mpi.maths.winners import winners
 
 #: Numbers held at a time for a chunk of rows.
 _CHUNK_VALUES = 1 << 22
+#: Arrays that only some models have. The file lists them, so that a lost one is noticed.
+_OPTIONAL_PARTS = ("columns/projection", "metric", "ramps/columns", "importance")
 
 
 @dataclass(frozen=True)
@@ -98,13 +103,21 @@ class Classifier(Predictor):
     """Scores for encoded rows, from one `network` where there is one, and else from `modules` by `rule`."""
 
     kind: ClassVar[str] = "kernel"
-    scaler: Scaler
+    scaler: Scaler | Representation
     network: KernelModel | None
     rule: Rule | None = None
     #: Each site's module, if they were kept.
     modules: tuple[KernelModel, ...] = ()
     #: Probabilities are softmax(sharpness × scores).
     sharpness: float = 1.0
+    #: For regression, what turns the networks' output into the label's units.
+    label: Number | None = None
+    #: Each encoded feature's share of the influence on the scores, where that was learned.
+    shares: Floats | None = None
+
+    @property
+    def reads_gaps(self) -> bool:
+        return isinstance(self.scaler, Representation)
 
     @property
     def classes(self) -> int:
@@ -120,7 +133,7 @@ class Classifier(Predictor):
             else:
                 assert self.rule
                 scores[rows] = self.rule.scores(scaled, module_outputs(self.modules, scaled))
-        return scores
+        return self.label.decode(scores) if self.label else scores
 
     def predictions(self, X: Floats, mixed: bool = True) -> Ints:
         """The class with the highest score in each row. It is quicker to find than the scores are."""
@@ -133,6 +146,9 @@ class Classifier(Predictor):
 
     def probabilities(self, scores: Floats) -> Floats:
         return probabilities(scores, self.sharpness)
+
+    def importance(self) -> Floats | None:
+        return self.shares
 
     def module_hits(self, X: Floats, y: Ints) -> Ints:
         """The rows that each kept module gets right alone, and last those that their majority vote does."""
@@ -147,13 +163,22 @@ class Classifier(Predictor):
         rule, modules, first = self.rule, self.modules, self.network or self.modules[0]
         exact = any(module.centres is not first.centres for module in modules)
         meta = {
+            "family": first.spec.family,
             "sigma": first.sigma,
+            "label": self.label and [self.label.mean, self.label.scale],
             "sharpness": self.sharpness,
             "rule": rule and type(rule).__name__.lower(),
             "modules": ("exact" if exact else "basis") if modules else None,
             "stacked": isinstance(rule, Weighted) and rule.weights.ndim == 3,
         }
-        arrays = {"scaling/shift": self.scaler.shift, "scaling/scale": self.scaler.scale}
+        arrays = self.scaler.stored()
+        if isinstance(first.spec.additive, Ramps):
+            arrays |= first.spec.additive.stored()
+        if (metric := first.spec.metric) is not None:
+            arrays["metric" if metric.ndim == 2 else "metric_diagonal"] = metric
+        if self.shares is not None:
+            arrays["importance"] = self.shares
+        meta["parts"] = sorted(set(arrays) & set(_OPTIONAL_PARTS))
         if exact:
             arrays["modules/rows"] = np.concatenate([module.centres for module in modules])
         else:
@@ -171,31 +196,53 @@ class Classifier(Predictor):
 
     @classmethod
     def restored(cls, meta: Mapping[str, Any], array: ReadArray, features: int, outputs: int) -> Classifier:
-        scaler = Scaler(array("scaling/shift", (features,)), array("scaling/scale", (features,)))
+        scaler, spec, width = _stored_features(meta, array, features)
+        label = meta["label"] and Number(*map(float, meta["label"]))
+        shares = array("importance", (features,)) if "importance" in meta["parts"] else None
         sigma, sharpness, exact = float(meta["sigma"]), float(meta["sharpness"]), meta["modules"] == "exact"
-        if not (0 < sigma < np.inf and (scaler.scale > 0).all() and 0 < sharpness < np.inf):
+        if not (
+            0 < sigma < np.inf
+            and 0 < sharpness < np.inf
+            and (not label or np.isfinite([label.mean, label.scale]).all())
+        ):
             raise ValueError("a scale is not positive")
-        centres = array("modules/rows" if exact else "landmarks", (None, features))
+        centres = array("modules/rows" if exact else "landmarks", (None, width))
+        size = len(centres) + spec.extra
         modules = []
         if meta["modules"]:
             sizes = array("modules/sizes", (None,)).astype(np.int64)
-            if sizes.min() < 1 or (sizes.sum() != len(centres) if exact else (sizes != len(centres)).any()):
+            if sizes.min() < 1 or (sizes.sum() != len(centres) if exact else (sizes != size).any()):
                 raise ValueError("its modules' sizes are wrong")
             weights = array("modules/weights", (int(sizes.sum()), outputs))
             for part in map(slice, sizes.cumsum() - sizes, sizes.cumsum()):
-                modules.append(KernelModel(centres[part] if exact else centres, weights[part], sigma))
+                modules.append(KernelModel(centres[part] if exact else centres, weights[part], sigma, spec))
 
-        rule, network = _stored_rule(meta, array, len(modules) or None, features, outputs), None
+        rule, network = _stored_rule(meta, array, len(modules) or None, width, outputs), None
         if isinstance(rule, Weighted) and exact:
             network = rule.merged(modules)
         elif rule is None or isinstance(rule, Weighted):
-            network = KernelModel(centres, array("weights", (len(centres), outputs)), sigma)
+            network = KernelModel(centres, array("weights", (size, outputs)), sigma, spec)
         elif not modules:
             raise ValueError("its rule has no modules")
-        return cls(scaler, network, rule, tuple(modules), sharpness)
+        return cls(scaler, network, rule, tuple(modules), sharpness, label, shares)
 
     def _chunks(self, X: Floats, networks: int) -> list[slice]:
         return row_chunks(len(X), X.shape[1] + networks * self.classes)
+
+
+def _stored_features(
+    meta: Mapping[str, Any], array: ReadArray, features: int
+) -> tuple[Scaler | Representation, KernelSpec, int]:
+    """The map of the encoded rows, the kernel, and the number of columns between the two."""
+    if meta["family"] == "gaussian":
+        return Scaler.restored(array, features), GAUSSIAN, features
+    if meta["family"] != "laplace":
+        raise ValueError("its kernel is unknown")
+    columns = Representation.restored(array, features, "columns/projection" in meta["parts"])
+    d = columns.width
+    metric = array("metric", (d, d)) if "metric" in meta["parts"] else array("metric_diagonal", (d,))
+    ramps = Ramps.restored(array, d) if "ramps/columns" in meta["parts"] else None
+    return columns, KernelSpec("laplace", metric, ramps), d
 
 
 def _stored_rule(meta: Mapping[str, Any], array: ReadArray, sites: int | None, d: int, C: int) -> Rule | None:

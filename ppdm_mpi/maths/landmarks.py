@@ -22,9 +22,13 @@ class Gaussians(NamedTuple):
     covariances: Sequence[Floats]
 
 
-def draw_landmarks(gaussians: Gaussians, count: int, seed: int) -> Floats:
-    """`count` landmarks. Any first few of them share out among the Gaussians as all of them do."""
-    rng = np.random.default_rng([seed, 1])
+def draw_landmarks(gaussians: Gaussians, count: int, seed: int, draw: int = 0) -> Floats:
+    """`count` landmarks. Any first few of them share out among the Gaussians as all of them do.
+
+    Each `draw` gives other landmarks. Totals on the same landmarks, with and without a fold, would subtract
+    to that fold's own.
+    """
+    rng = np.random.default_rng([seed, 1, draw] if draw else [seed, 1])
     owner = in_turn(gaussians.weights, count)
     variances = np.array([c if c.ndim == 1 else c.diagonal() for c in gaussians.covariances])
     order = _column_order(gaussians.means, variances)

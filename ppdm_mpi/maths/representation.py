@@ -84,9 +84,9 @@ class Representation:
     def width(self) -> int:
         return len(self.sources) if self.projection is None else self.projection.shape[1]
 
-    def apply(self, X: Floats) -> Floats:
-        """The rows in this representation, in a new array. A gap takes its column's mean, which is 0."""
-        mapped = np.empty((len(X), self.width))
+    def apply(self, X: Floats, overwrite: bool = False) -> Floats:
+        """The rows in this representation, in X's memory if allowed and possible. A gap becomes 0."""
+        mapped = X if overwrite and X.shape[1] == self.width else np.empty((len(X), self.width))
 
         def fill(start: int, stop: int) -> None:
             columns = X[start:stop].T[self.sources].astype(np.float64, copy=False)
@@ -108,7 +108,9 @@ class Representation:
     def restored(cls, array: ReadArray, features: int, projected: bool) -> Representation:
         read, marked = (array(f"columns/{n}", (None,)).astype(np.int64) for n in ("features", "gap_features"))
         knots, sources = array("columns/knots", (len(read), None)), np.r_[read, marked]
-        if not (knots.size and (np.diff(knots) >= 0).all() and 0 <= sources.min() <= sources.max() < features):
+        if not (
+            knots.size and (np.diff(knots) >= 0).all() and 0 <= sources.min() <= sources.max() < features
+        ):
             raise ValueError("its columns' curves do not fit its features")
         return cls(
             read,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.targets import Classes, Labels, Target
@@ -46,6 +48,10 @@ class Rows:
 
     def weights(self, which: Ints | slice = slice(None)) -> Floats:
         return self.target.weights(self.y[which])
+
+    def subset(self, which: NDArray[Any]) -> Rows:
+        """A copy of some rows, given by a mask or by indices, with no sample."""
+        return replace(self, X=self.X[which], y=self.y[which], sample=np.arange(0))
 
     def sampled(self) -> Rows:
         """The sampled rows alone."""

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.predictor import ReadArray
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,13 @@ class Scaler:
         scaled = np.subtract(X, self.shift, out=out, dtype=np.float64, order="C")
         scaled /= self.scale
         return scaled
+
+    def stored(self) -> dict[str, NDArray[Any]]:
+        return {"scaling/shift": self.shift, "scaling/scale": self.scale}
+
+    @classmethod
+    def restored(cls, array: ReadArray, features: int) -> Scaler:
+        scaler = cls(array("scaling/shift", (features,)), array("scaling/scale", (features,)))
+        if not (scaler.scale > 0).all():
+            raise ValueError("a scale is not positive")
+        return scaler

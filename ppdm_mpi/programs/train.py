@@ -14,6 +14,7 @@ from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.landmarks import Gaussians
 from ppdm_mpi.options import declared
+from ppdm_mpi.programs.private import train_private
 from ppdm_mpi.protocols import agreement, label_types
 from ppdm_mpi.protocols.label_types import LabelType
 from ppdm_mpi.protocols.supervised import training
@@ -63,7 +64,11 @@ async def train(
     labels. Site 0 calls `mixture_for`, if given, for the Gaussians to draw the landmarks from. With
     `everywhere`, all sites get the model, and not only site 0.
     """
-    await consent(fed, training_plan(settings, columns, label_type is not None), len(table))
+    if settings.epsilon is not None:
+        return await train_private(fed, table, columns, settings, label_type, mixture_for is not None)
+    columns = replace(columns, task=settings.task)
+    resolved = settings if settings.method in OTHER_METHODS else training.as_resumed(fed, settings)
+    await consent(fed, training_plan(resolved, columns, label_type is not None), len(table))
     fed.site.enter("agreeing on columns")
     data = await agreement.agree(fed, table, columns, impute=False, one_source=one_source, consume=True)
     del table
@@ -75,10 +80,21 @@ async def train(
         )
     if method := OTHER_METHODS.get(settings.method):
         return schema, await method.train(fed, data, settings)
-    schema.impute(X)
+    if resolved.kernel == "gaussian":
+        schema.impute(X)
     mixture = mixture_for(schema) if mixture_for and fed.site.index == 0 else None
     return schema, await training.train_classifier(
-        fed, X, y, len(schema.classes), settings, mixture=mixture, overwrite=True, everywhere=everywhere
+        fed,
+        X,
+        y,
+        len(schema.classes),
+        settings,
+        groups=data.groups,
+        names=schema.features,
+        sources=schema.sources,
+        mixture=mixture,
+        overwrite=True,
+        everywhere=everywhere,
     )
 
 

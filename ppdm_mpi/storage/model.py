@@ -12,9 +12,10 @@ from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Classifier, Weighted
 from ppdm_mpi.maths.predictor import Predictor
+from ppdm_mpi.maths.privacy.predictor import PrivatePredictor
 from ppdm_mpi.maths.targets import Labels
+from ppdm_mpi.protocols.supervised.assessment import Assessment
 from ppdm_mpi.protocols.supervised.results import Trained
-from ppdm_mpi.protocols.supervised.scoring import Assessment
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.hdf5 import FileContents, read_file, write_file
@@ -23,7 +24,7 @@ KIND = "model"
 VERSION = 2
 
 #: Every kind of predictor that a model file can hold.
-PREDICTORS: tuple[type[Predictor], ...] = (Classifier,)
+PREDICTORS: tuple[type[Predictor], ...] = (Classifier, PrivatePredictor)
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,7 @@ def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         "settings": asdict(trained.settings),
         "predictor": {"kind": model.predictor.kind, **predictor},
         "sites": trained.sites,
-        "assessed": assessment is not None,
-        "vote_error": assessment and assessment.vote_error,
-        "site_rates": assessment and assessment.site_rates,
+        "assessment": assessment and {name: v for name, v in vars(assessment).items() if name != "confusion"},
         "form": trained.form,
         "seconds": model.seconds,
         "disclosure": model.disclosure,
@@ -113,7 +112,7 @@ def model_from(file: FileContents) -> Model:
 
 
 def _model_in(file: FileContents) -> Model:
-    meta = _from_version_1(file.meta) if file.version == 1 else file.meta
+    meta = _from_version_1(file) if file.version == 1 else file.meta
     schema, settings = Schema.from_json(meta["schema"]), Settings(**meta["settings"])
     sites, outputs = int(meta["sites"]), len(schema.classes) or 1
     kind = {kind.kind: kind for kind in PREDICTORS}[meta["predictor"]["kind"]]
@@ -121,13 +120,7 @@ def _model_in(file: FileContents) -> Model:
     rule = getattr(predictor, "rule", None)
     if isinstance(rule, Weighted) and len(rule.weights) != sites:
         raise ValueError("its weights do not fit its sites")
-    assessment = None
-    if meta["assessed"]:
-        rates = meta["site_rates"] and [[_optional(a), _optional(b)] for a, b in meta["site_rates"]]
-        confusion = file.array("confusion", (outputs, outputs)).astype(np.int64)
-        if confusion.sum() < 1 or (rates and len(rates) != sites):
-            raise ValueError("its record of training is incomplete")
-        assessment = Assessment(confusion, 1.0, _optional(meta["vote_error"]), rates)
+    assessment = meta["assessment"] and _assessment_in(file, meta["assessment"], sites, len(schema.classes))
     S = file.array("S", (sites, sites)) if "S" in file.arrays else None
     counts = file.array("class_counts", (outputs,)).astype(np.int64)
     trained = Trained(predictor, settings, sites, counts, assessment, S, meta["form"])
@@ -137,21 +130,52 @@ def _model_in(file: FileContents) -> Model:
     )
 
 
-def _from_version_1(meta: dict[str, Any]) -> dict[str, Any]:
+def _assessment_in(file: FileContents, meta: dict[str, Any], sites: int, classes: int) -> Assessment:
+    rates = meta["site_rates"] and [[_optional(a), _optional(b)] for a, b in meta["site_rates"]]
+    confusion = file.array("confusion", (classes, classes)).astype(np.int64) if classes else None
+    rows, limits = int(meta["rows"]), meta["interval"]
+    if rows < 1 or (confusion is not None and confusion.sum() != rows) or (rates and len(rates) != sites):
+        raise ValueError("its record of training is incomplete")
+    return Assessment(
+        str(meta["method"]),
+        rows,
+        float(meta["error"]),
+        limits and (float(limits[0]), float(limits[1])),
+        confusion,
+        dict(meta["figures"]),
+        _optional(meta["vote_error"]),
+        rates,
+    )
+
+
+def _from_version_1(file: FileContents) -> dict[str, Any]:
     """Version 1 held Gaussian kernel classifiers only, and left their description to the settings."""
+    meta, confusion = file.meta, file.array("confusion", (None, None))
     settings = meta["settings"]
     combiner, kept = settings["combiner"], settings["modules"] == "exact" or settings["keep_modules"]
     rule = combiner if combiner in ("vote", "nearest") else "weighted"
     predictor = {
         "kind": Classifier.kind,
+        "family": "gaussian",
         "sigma": settings["sigma"],
+        "label": None,
+        "parts": [],
         "sharpness": meta["sharpness"],
         "rule": None if settings["method"] == "pooled" else rule,
         "modules": settings["modules"] if kept else None,
         "stacked": combiner == "stacking",
         "softness": meta["softness"],
     }
-    return meta | {"predictor": predictor, "assessed": True}
+    assessment = {
+        "method": "leave-one-out",
+        "rows": confusion.sum(),
+        "error": 1 - confusion.trace() / max(confusion.sum(), 1),
+        "interval": None,
+        "figures": {},
+        "vote_error": meta["vote_error"],
+        "site_rates": meta["site_rates"],
+    }
+    return meta | {"predictor": predictor, "assessment": assessment}
 
 
 def _optional(value: Any) -> float | None:

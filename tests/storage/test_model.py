@@ -6,14 +6,15 @@ import pytest
 
 from ppdm_mpi import api
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.protocols.supervised.settings import CHOICES, Settings
+from ppdm_mpi.protocols.supervised.combiners import COMBINERS
+from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.hdf5 import read_file, write_file
 from ppdm_mpi.storage.model import VERSION, load_model
 from tests.classifiers import EXACT, blobs, dealt, write_sites
 
 X, Y = blobs(60)
 KINDS = [{}, {"method": "pooled"}, EXACT, {"combiner": "nearest", **EXACT}]
-KINDS += [{"combiner": name, "keep_modules": True} for name in CHOICES["combiner"]]
+KINDS += [{"combiner": name, "keep_modules": True} for name in COMBINERS]
 
 
 def trained(folder, **chosen):

@@ -13,11 +13,12 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import memory
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.scaling import Moments, Scaler
+from ppdm_mpi.maths.targets import Classes, Labels, Number, Target
 from ppdm_mpi.protocols import moments
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 #: Default basis sizes. Only a committee may have more landmarks than half the rows.
-MOST_LANDMARKS = 2000
+MOST_LANDMARKS = {"gaussian": 2000, "laplace": 1400}
 FEWEST_LANDMARKS = 256
 
 CLASS_COUNTS = Release("class counts", "All sites learned the federation's rows of each class.")
@@ -31,8 +32,10 @@ COMMITTEE_RELEASES = (SMALL_SITES, CLASS_HOLDERS)
 
 @dataclass(frozen=True)
 class Census:
+    #: For a number, one count.
     class_counts: Ints
     moments: Moments
+    target: Target
 
     @property
     def rows(self) -> int:
@@ -51,38 +54,57 @@ class Census:
         common = math.hypot(*self.moments.std) / math.sqrt(self.varying)
         return Scaler(standard.shift, np.full(len(standard.scale), common))
 
-    def class_weights(self, class_weight: str | None) -> Floats:
-        """Either way, the rows' weights add up to their number."""
-        if class_weight is None:
-            return np.ones(len(self.class_counts))
-        return self.rows / (np.count_nonzero(self.class_counts) * np.maximum(self.class_counts, 1))
 
-
-async def take_census(fed: Federation, X: Floats, y: Ints, classes: int) -> Census:
-    counts = await fed.sum_counts(CLASS_COUNTS, np.bincount(y, minlength=classes))
+async def take_census(
+    fed: Federation, X: Floats, y: Labels, classes: int, class_weight: str | None
+) -> Census:
+    """y holds the codes of so many classes, or numbers if there are none."""
+    counts = await fed.sum_counts(CLASS_COUNTS, np.bincount(y, minlength=classes) if classes else [len(y)])
     if counts.sum() < max(fed.min_rows, 2):
         raise FederationError(
             f"the sites hold {counts.sum()} rows in all, and a model needs at least {max(fed.min_rows, 2)}, "
             "since no statistic of fewer than --min-rows is released"
         )
+    target = _classes(counts, class_weight) if classes else await _number(fed, y)
+    return Census(counts, await moments.column_moments(fed, X), target)
+
+
+def _classes(counts: Ints, class_weight: str | None) -> Classes:
+    """With or without balancing, the rows' weights add up to their number."""
     if np.count_nonzero(counts) < 2:
         raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
-    return Census(counts, await moments.column_moments(fed, X))
+    balanced = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    return Classes(balanced if class_weight else np.ones(len(counts)))
 
 
-def default_basis_size(rows: int, features: int, sites: int, method: str) -> int:
+async def _number(fed: Federation, y: Floats) -> Number:
+    found = await moments.column_moments(fed, y[:, None])
+    if not found.std[0] > 0:
+        raise FederationError("all rows at all sites have the same label, so there is nothing to predict")
+    return Number(float(found.mean[0]), float(found.std[0]))
+
+
+def default_basis_size(settings: Settings, rows: int, features: int, sites: int, extra: int = 0) -> int:
     """Half the rows, within limits. Each site holds size² numbers, so many sites get a smaller basis."""
-    most = min(MOST_LANDMARKS, max(FEWEST_LANDMARKS, math.isqrt((1 << 26) // sites)))
-    # With fewer landmarks than features, a module sees only some of their directions.
-    return min(most, max(rows // 2, 1 if method == "pooled" else max(FEWEST_LANDMARKS, 2 * features)))
+    most = min(MOST_LANDMARKS[settings.family], max(FEWEST_LANDMARKS, math.isqrt((1 << 26) // sites)))
+    if settings.method == "pooled":
+        return min(most, max(rows // 2 - extra, 1))
+    # With fewer landmarks than features, a Gaussian module sees only some of their directions.
+    return min(most, max(rows // 2, FEWEST_LANDMARKS, 2 * features * (settings.family == "gaussian")))
 
 
-async def basis_size(fed: Federation, settings: Settings, census: Census, y: Ints) -> int:
-    """The number of landmarks, after the refusals and warnings that depend on it."""
+async def basis_size(fed: Federation, settings: Settings, census: Census, y: Labels, extra: int = 0) -> int:
+    """The number of landmarks, after the refusals and warnings that depend on it.
+
+    `extra` additive features stand beside them. Exact modules need no landmarks.
+    """
+    if settings.exact:
+        return 0
     N, site = census.rows, fed.site
-    M = settings.basis_size or default_basis_size(N, census.varying, site.count, settings.method)
+    M = settings.basis_size or default_basis_size(settings, N, census.varying, site.count, extra)
     # The sites of a rank train modules one after another, but they all take part in a pooled sum at once.
     needed = memory.basis_bytes(M) + 12 * M * M * (site.hosted - 1) * (settings.method == "pooled")
+    needed += 5 * 8 * M * census.varying * (settings.family == "gaussian")
     check_memory(needed, f"a basis of {M:,} landmarks", "Lower --basis-size")
     if settings.method == "committee":
         exposed = len(y) * census.varying < M * len(census.class_counts)
@@ -111,12 +133,20 @@ async def basis_size(fed: Federation, settings: Settings, census: Census, y: Int
             "single rows",
             f"Use --basis-size {N // 2} or less",
         )
-    await _warn_of_small_classes(fed, settings, census, y, M)
+    if not census.target.numeric:
+        await _warn_of_small_classes(fed, settings, census, y, M)
     return M
 
 
+def size_for_part(settings: Settings, size: int, extra: int, rows: int, all_rows: int) -> int:
+    """The landmarks of a fit on only some rows. Pooled ridge keeps its features to the same share of them."""
+    if settings.method != "pooled" or size + extra <= rows // 2:
+        return size
+    return max(1, int((size + extra) * rows // all_rows) - extra)
+
+
 async def _warn_of_small_classes(
-    fed: Federation, settings: Settings, census: Census, y: Ints, M: int
+    fed: Federation, settings: Settings, census: Census, y: Labels, M: int
 ) -> None:
     """Each class has a column of M numbers of its own, which can determine about as many values.
 
@@ -125,7 +155,7 @@ async def _warn_of_small_classes(
     """
     behind = census.class_counts
     if settings.method == "committee":
-        holds = np.bincount(y, minlength=len(behind)) > 0
+        holds = census.target.counts(y) > 0
         behind = await fed.sum_counts(CLASS_HOLDERS, holds * len(y))
     if not (small := np.count_nonzero((behind > 0) & (behind * census.varying < M))):
         return

@@ -1,8 +1,6 @@
 """Learning the columns' representation from summed histograms. No label takes part.
 
-All sites learn how many rows lie below each of some hundred edges a column. The edges come from the column's
-moments and from earlier counts. A cell is cut only if it has rows for at least two parts of `min_rows`, and
-every knot has at least `min_rows` rows around it.
+Every knot of a curve has at least `min_rows` rows around it, and none is a row's own value.
 """
 
 from __future__ import annotations
@@ -13,27 +11,22 @@ from functools import partial
 
 import numpy as np
 
-from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths.additive import ramp_capacity
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.quantiles import Histogram
 from ppdm_mpi.maths.representation import INDICATOR_STEP, Curve, Representation, plain_curves, robust_curve
+from ppdm_mpi.protocols.histograms import HISTOGRAMS, column_histograms
 from ppdm_mpi.protocols.supervised.census import Census
 
 #: With more columns than this, they are only standardised and softly clipped, and get no ramps.
 MOST_COLUMNS = 1024
 #: A larger federation counts a sample of about so many rows.
 COUNTED_ROWS = 100_000
-#: The rounds of refinement. Each narrows a cell some hundred times, so only wild values need more than a few.
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 40
 #: A ramp's totals are taken fold by fold, so it must have this many times `min_rows` rows on either side.
 RAMP_MARGIN = 6
+MOST_RAMPS = 256
 
-HISTOGRAMS = Release(
-    "column histograms",
-    "All sites learned a histogram of each column, whose cells were cut only where they held at least twice "
-    "--min-rows rows. A cell in a tail may hold a single row.",
-)
 RELEASES = (HISTOGRAMS,)
 
 
@@ -43,8 +36,14 @@ class Columns:
     #: For each of its columns, the values between which the additive part may have ramps.
     ramp_knots: Sequence[Floats]
 
+    def most_ramps(self, rows: int) -> int:
+        """How many ramps a model on so many rows gets."""
+        return min(MOST_RAMPS, rows // 10, int(ramp_capacity(self.ramp_knots).sum()))
 
-async def learn_columns(fed: Federation, X: Floats, census: Census, order: Ints, sources: Sequence[str]) -> Columns:
+
+async def learn_columns(
+    fed: Federation, X: Floats, census: Census, order: Ints, sources: Sequence[str]
+) -> Columns:
     """The representation of the encoded rows X, with its columns in this order.
 
     `sources` names the file's column behind each feature. A category's features share one indicator of gaps.
@@ -63,50 +62,11 @@ async def learn_columns(fed: Federation, X: Floats, census: Census, order: Ints,
         return Columns(representation, [np.empty(0)] * representation.width)
 
     if census.rows > COUNTED_ROWS:
-        X = X[np.random.default_rng([fed.seed, 5, fed.site.index]).random(len(X)) < COUNTED_ROWS / census.rows]
-    histograms = await _histograms(fed, X, varying, census)
-    return fed.site.once(partial(_columns, histograms, gaps, census.rows, fed.min_rows))
-
-
-async def _histograms(fed: Federation, X: Floats, features: Ints, census: Census) -> dict[int, Histogram]:
-    ordered = X.T[features]
-    ordered.sort(axis=1)  # which puts the gaps last
-    counts = await fed.sum_counts(HISTOGRAMS, (~np.isnan(ordered)).sum(axis=1))
-    enough, moments = counts >= max(2 * fed.min_rows, 8), census.moments
-    ordered, features, counts = ordered[enough], features[enough], counts[enough]
-    histograms = fed.site.once(
-        lambda: [
-            Histogram.around(moments.mean[j], moments.std[j], census.rows, count, fed.min_rows)
-            for j, count in zip(features, counts, strict=True)
+        X = X[
+            np.random.default_rng([fed.seed, 5, fed.site.index]).random(len(X)) < COUNTED_ROWS / census.rows
         ]
-    )
-    for finished in range(MOST_ROUNDS if histograms else 0):
-        cuts, crowds = fed.site.once(partial(_questions, histograms))
-        below = [column.searchsorted(own) for column, own in zip(ordered, cuts, strict=True)]
-        varied = any(_varies(ordered[k], low, high) for k, low, high in crowds)
-        totals = await fed.sum_counts(HISTOGRAMS, np.concatenate([*below, [varied]]))
-        histograms = fed.site.once(partial(_refined, histograms, cuts, totals[:-1]))
-        if finished + 1 >= FEWEST_ROUNDS and not totals[-1]:
-            break
-    return dict(zip(features.tolist(), histograms, strict=True))
-
-
-def _questions(histograms: list[Histogram]) -> tuple[list[Floats], list[tuple[int, float, float]]]:
-    """Each column's new edges; and the column and bounds of each cell that may still hide many values."""
-    crowds = [(k, *crowd) for k, each in enumerate(histograms) if (crowd := each.crowded_cell())]
-    return [each.cuts() for each in histograms], crowds
-
-
-def _varies(ordered: Floats, low: float, high: float) -> bool:
-    """Whether the middle half of the values in this range are not all the same."""
-    first, last = ordered.searchsorted([low, high])
-    quarter = (last - first) // 4
-    return bool(last > first and ordered[first + quarter] < ordered[last - 1 - quarter])
-
-
-def _refined(histograms: list[Histogram], cuts: list[Floats], below: Ints) -> list[Histogram]:
-    parts = np.split(below, np.cumsum([len(own) for own in cuts])[:-1])
-    return [each.refined(own, part) for each, own, part in zip(histograms, cuts, parts, strict=True)]
+    histograms = await column_histograms(fed, X, varying, moments, census.rows)
+    return fed.site.once(partial(_columns, histograms, gaps, census.rows, fed.min_rows))
 
 
 def _columns(histograms: dict[int, Histogram], gaps: dict[int, float], rows: int, min_rows: int) -> Columns:

@@ -108,7 +108,7 @@ async def constrained(fed: Federation, evidence: Evidence) -> Combination:
     covariance = await fed.sum(ERROR_PRODUCTS, flat @ flat.T)
     shrunk = covariance + np.diag(0.01 * covariance.diagonal() + 1e-9)
     weights = fed.site.once(lambda: convex_weights(shrunk))
-    return _applied(Weighted(np.outer(weights, np.ones(rows.classes))), evidence)
+    return _applied(Weighted(np.outer(weights, np.ones(rows.outputs))), evidence)
 
 
 async def stacking(fed: Federation, evidence: Evidence) -> Combination:
@@ -192,6 +192,9 @@ async def _choose_penalty(
     if solve:
         wanted = [evidence.meta_ridge] if evidence.meta_ridge else [r * fed.site.count for r in META_RIDGES]
         solved = {penalty: G for penalty in wanted if (G := solve(penalty)) is not None}
+        if evidence.rows.target.numeric:
+            # Among classes only the order of the scores counts. A number needs weights that add up to 1.
+            solved = {penalty: G / G.sum() for penalty, G in solved.items() if G.sum() > 0}
     penalties = await fed.broadcast(META_PENALTIES, list(solved))
     if not penalties:
         raise FederationError(f"S + λI is singular. Raise --meta-ridge to about {fed.site.count}")

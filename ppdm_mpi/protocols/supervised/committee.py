@@ -5,6 +5,8 @@
     Y[i, c]     module i's hits on its own class-c rows, over the federation's count of class c
     committee:  Σ_i G[i, c]·f_i,c(x)            with G from a combiner, by default (S + λI)⁻¹Y at site 0
 
+For a number, a hit rate is R² clipped to between 0 and 1, and G is scaled to add up to 1.
+
 On the basis the committee is one more sum. Exact modules have their own centres, so site 0 collects them.
 """
 
@@ -17,15 +19,13 @@ import numpy as np
 from ppdm_mpi.federation.releases import MODEL_FILE, SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.basis import Basis
-from ppdm_mpi.maths.classifier import Classifier, Vote, Weighted
+from ppdm_mpi.maths.classifier import Rule, Vote, Weighted, module_outputs
 from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.kernel import KernelModel
-from ppdm_mpi.maths.ridge import fit_on_basis
 from ppdm_mpi.protocols.supervised import census, combiners, validation
 from ppdm_mpi.protocols.supervised.combiners import COMBINERS, Evidence
-from ppdm_mpi.protocols.supervised.results import Problem, Trained
-from ppdm_mpi.protocols.supervised.scoring import assess
+from ppdm_mpi.protocols.supervised.iterative import fit_module
+from ppdm_mpi.protocols.supervised.results import Fit, Problem
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.protocols.supervised.validation import module_in, send_module, validate
 
@@ -38,10 +38,19 @@ OWN_HITS = Release("own hits", _RATED, "rate", SITE_ZERO, rows="site")
 COMMITTEE = Release("committee", "All sites learned the weighted sum of the modules, which is the model.")
 KEPT_MODULE = Release("kept module", "The model file holds each site's module.", "module", MODEL_FILE, "site")
 KEPT_ROWS = Release("kept module", "The model file holds every training row.", "rows", MODEL_FILE)
+FOLD_MODULE = Release(
+    "module without a fold",
+    "To assess the committee, every site sent every other site a module that left out a fold.",
+    "module",
+    rows="site",
+)
+FOLD_ROWS = Release("module without a fold", validation.EXACT_MODULE.sentence, "rows")
 
 
 def releases(settings: Settings) -> list[Release]:
     kept = [KEPT_ROWS] if settings.exact else [COMMITTEE, *[KEPT_MODULE] * settings.keep_modules]
+    if settings.exact or settings.combiner in ("vote", "nearest"):
+        kept.append(FOLD_ROWS if settings.exact else FOLD_MODULE)
     return [
         *(() if settings.exact else census.COMMITTEE_RELEASES),
         *validation.releases(settings.exact),
@@ -52,15 +61,17 @@ def releases(settings: Settings) -> list[Release]:
     ]
 
 
-async def train_committee(fed: Federation, problem: Problem) -> Trained:
+async def fit_committee(fed: Federation, problem: Problem) -> Fit:
     site, settings, sample = fed.site, problem.settings, problem.rows.sampled()
-    module, left_out = _train_module(fed, problem)
+    module, left_out = await _train_module(fed, problem)
     found = await validate(fed, problem, module)
 
     site.enter("combining the modules")
     divisor = problem.class_counts if settings.divisor == "class" else problem.class_counts.sum()
     rates = await fed.gather(RATES, found.rates)
-    Y = await fed.gather(OWN_HITS, found.own_hits / np.maximum(divisor, 1))
+    # Modules that explain nothing of a number still share the weight, by their rows.
+    own_hits = np.maximum(found.own_hits, 1e-3 * len(problem.rows)) if settings.numeric else found.own_hits
+    Y = await fed.gather(OWN_HITS, own_hits / np.maximum(divisor, 1))
     outputs, fitted = found.outputs, found.outputs[:, site.index].copy()
     outputs[:, site.index] = left_out
     evidence = Evidence(
@@ -71,34 +82,63 @@ async def train_committee(fed: Federation, problem: Problem) -> Trained:
     rule, network = combination.rule, None
     modules = await _collect(fed, problem, module) if settings.exact or settings.keep_modules else ()
     if isinstance(rule, Weighted) and not settings.exact:
-        network = replace(module, weights=await fed.sum(COMMITTEE, rule.term(site.index, module)))
+        network = await _summed(fed, rule, module)
     elif isinstance(rule, Weighted) and modules:
         network = rule.merged(modules)
-
-    votes = Vote().scores(sample.X, outputs)
-    assessment = await assess(fed, sample, combination.scores, left_out, votes, settings.per_site)
-    classifier = Classifier(problem.scaler, network, rule, modules, assessment.sharpness)
-    if settings.combiner in ("rn", "per-class"):
-        settings = replace(settings, meta_ridge=combination.penalty)
-    S = None if evidence.rates is None else evidence.rates[:, :, 0]
-    return Trained(
-        classifier if network or modules else None, settings, site.count, problem.class_counts, assessment, S
+    return Fit(
+        network,
+        combination.scores,
+        rule=rule,
+        modules=modules,
+        alone=left_out,
+        votes=None if settings.numeric else Vote().scores(sample.X, outputs),
+        S=None if evidence.rates is None else evidence.rates[:, :, 0],
+        meta_ridge=combination.penalty if settings.combiner in ("rn", "per-class") else None,
     )
 
 
-def _train_module(fed: Federation, problem: Problem) -> tuple[KernelModel, Floats]:
-    """This site's module, and its leave-one-out outputs on the sampled rows."""
+async def held_out_committee(
+    fed: Federation, problem: Problem, rule: Rule, X: Floats, for_rule: Floats
+) -> tuple[Floats, Floats]:
+    """The scores at X of a committee of new modules under a given rule, and those of this site's module.
+
+    `for_rule` holds the same rows as X, in the space that the rule was made in.
+    """
+    site, module = fed.site, (await _train_module(fed, problem))[0]
+    site.enter("assessing the model")
+    if isinstance(rule, Weighted) and not problem.settings.exact:
+        outputs = module_outputs([await _summed(fed, rule, module), module], X)
+        return outputs[:, 0], outputs[:, 1]
+    release = FOLD_ROWS if problem.settings.exact else FOLD_MODULE
+    outputs = np.empty((len(X), site.count, problem.rows.outputs))
+    outputs[:, site.index] = module.outputs(X)
+    for distance in range(1, site.count):
+        sender = (site.index - distance) % site.count
+        send_module(fed, release, (site.index + distance) % site.count, module)
+        outputs[:, sender] = module_in(await fed.receive(release, sender), module).outputs(X)
+    return rule.scores(for_rule, outputs), outputs[:, site.index]
+
+
+async def _summed(fed: Federation, rule: Weighted, module: KernelModel) -> KernelModel:
+    return replace(module, weights=await fed.sum(COMMITTEE, rule.term(fed.site.index, module)))
+
+
+async def _train_module(fed: Federation, problem: Problem) -> tuple[KernelModel, Floats]:
+    """This site's module, and its leave-one-out outputs on the sampled rows. Without rows, it outputs 0."""
     site, rows, exact = fed.site, problem.rows, problem.settings.exact
     site.enter("training the modules")
-    basis = None if exact else site.once(lambda: Basis(problem.landmarks, problem.sigma))
+    basis = None if exact else site.once(problem.basis)
+    centres = rows.X if exact else problem.landmarks
     if state := problem.own_work.load("module"):
-        return KernelModel(rows.X if exact else problem.landmarks, state["weights"], problem.sigma), state[
-            "left_out"
-        ]
+        return KernelModel(centres, state["weights"], problem.sigma, problem.spec), state["left_out"]
+    if not len(rows):
+        centres = np.zeros((1, rows.X.shape[1])) if exact else centres
+        weights = np.zeros((len(centres) + problem.spec.extra, rows.outputs))
+        return KernelModel(centres, weights, problem.sigma, problem.spec), weights[:0]
     if basis is None:
-        module, left_out = fit_exact(rows, problem.sigma, problem.ridge, problem.settings.mixed)
+        module, left_out = fit_exact(rows, problem.sigma, problem.ridge, problem.settings.mixed, problem.spec)
     else:
-        module, left_out = fit_on_basis(basis, rows, problem.ridge, problem.settings.mixed, site.progress)
+        module, left_out = await fit_module(fed, problem, basis)
     problem.own_work.save("module", {"weights": module.weights, "left_out": left_out})
     return module, left_out
 

@@ -19,6 +19,7 @@ from ppdm_mpi.maths import hashing
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
 from ppdm_mpi.maths.classifier import row_chunks
 from ppdm_mpi.maths.scaling import Scaler
+from ppdm_mpi.maths.targets import Labels, Target
 
 #: The numbers of folds to try, in turn. One is held out, one validates, and the others train.
 FOLD_COUNTS = (5, 3)
@@ -74,7 +75,26 @@ class Folds:
         return list(range(int(enough.argmax()) + 1 if enough.any() else len(self)))
 
 
-async def column_order(fed: Federation, X: Floats, scaler: Scaler, names: Sequence[str] = ()) -> Ints:
+async def deal_rows(
+    fed: Federation,
+    X: Floats,
+    y: Labels,
+    target: Target,
+    scaler: Scaler,
+    groups: Words | None,
+    names: Sequence[str],
+) -> tuple[Folds, Ints]:
+    """The folds of the encoded rows X, and an order of their columns that is the same for any file layout.
+
+    `scaler` standardises X. `groups` has a key for each row's group, and `names` may name the columns.
+    """
+    order = await _column_order(fed, X, scaler, names)
+    keys = _keys_of_rows(X, scaler, order, fed.site.index) if groups is None else groups
+    codes = np.zeros(len(y), np.int64) if target.numeric else y
+    return await assign_folds(fed, keys, codes, target.outputs, groups is not None), order
+
+
+async def _column_order(fed: Federation, X: Floats, scaler: Scaler, names: Sequence[str]) -> Ints:
     """An order of the columns that depends on neither their units nor their places in the files.
 
     It goes by the mean of the clipped standardised values, and by name where those are equal.
@@ -87,8 +107,8 @@ async def column_order(fed: Federation, X: Floats, scaler: Scaler, names: Sequen
     return by_name[np.argsort((sums[:-1] / sums[-1]).round(9)[by_name], kind="stable")]
 
 
-def keys_of_rows(X: Floats, scaler: Scaler, order: Ints, site: int) -> Words:
-    """A key for each row that is equal for copies. `order` is from `column_order`."""
+def _keys_of_rows(X: Floats, scaler: Scaler, order: Ints, site: int) -> Words:
+    """A key for each row that is equal for copies."""
     column_keys = hashing.scrambled(order.argsort())
     keys = np.concatenate([hashing.row_keys(z, column_keys) for z in _standardised(X, scaler)])
     return hashing.with_common_patterns_apart(keys, site)
@@ -101,7 +121,9 @@ async def assign_folds(fed: Federation, keys: Words, codes: Ints, classes: int, 
         return (hashing.scrambled(keys, fed.seed * DEALINGS + dealing) % np.uint64(count)).astype(np.int64)
 
     for count in FOLD_COUNTS:
-        cells = [np.bincount(dealt(k, count) * classes + codes, minlength=count * classes) for k in range(DEALINGS)]
+        cells = [
+            np.bincount(dealt(k, count) * classes + codes, minlength=count * classes) for k in range(DEALINGS)
+        ]
         counts = (await fed.sum_counts(FOLD_SIZES, cells)).reshape(DEALINGS, count, classes)
         totals = counts[0].sum(axis=0)
         unevenness = (np.square(count * counts - totals) / np.maximum(totals, 1)).sum(axis=(1, 2))

@@ -14,6 +14,7 @@ Products of two features are summed only where they hide single rows:
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,12 +25,17 @@ from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.classifier import row_chunks
 from ppdm_mpi.maths.landmarks import Gaussians, group_classes
 from ppdm_mpi.maths.rows import Rows
+from ppdm_mpi.maths.targets import Classes
 
 #: A class with fewer rows for each feature shares a Gaussian. One of its own would remember its rows' labels,
 #: and leave-one-out errors would then be far too low.
 ROWS_PER_FEATURE = 6
 #: With more products than this in all, every Gaussian is diagonal.
 MOST_PRODUCTS = 1 << 23
+#: Moments of sets that differ by a fold show the fold's own. They then need this many times `min_rows` rows.
+FOLD_MARGIN = 6
+#: A number stands in for classes by the bands between these standardised values.
+BANDS = np.array([-0.97, -0.43, 0.01, 0.44, 0.98])
 
 _MOMENTS = (
     "All sites learned each class's means, variances, fourth moments and counts of values over the "
@@ -42,12 +48,30 @@ FOURTH_MOMENTS = Release("class fourth moments", _MOMENTS, rows="min-rows")
 COVARIANCES = Release(
     "class covariances", "All sites learned the covariances of a class that is large enough.", rows="min-rows"
 )
-RELEASES = (VALUE_COUNTS, MEANS, VARIANCES, FOURTH_MOMENTS, COVARIANCES)
+BAND_COUNTS = Release("label bands", "All sites learned the rows in each of six bands of the label.")
+_DRAWN = "Site 0 sent all sites landmarks, which are random draws and no site's rows."
+BASIS_SOURCE = Release("basis source", _DRAWN, "public", rows="none")
+LANDMARKS = Release("landmarks", _DRAWN, "public", rows="min-rows")
+RELEASES = (BASIS_SOURCE, BAND_COUNTS, VALUE_COUNTS, MEANS, VARIANCES, FOURTH_MOMENTS, COVARIANCES, LANDMARKS)
 
 
-async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Gaussians:
-    """The Gaussians of standardised rows. Their weights follow the classes' weighted shares."""
-    group_of = group_classes(class_counts, max(fed.min_rows, ROWS_PER_FEATURE * rows.X.shape[1]))
+async def has_mixture(fed: Federation, mixture: Gaussians | None) -> bool:
+    """Whether site 0 was given Gaussians to draw the landmarks from."""
+    return bool(await fed.broadcast(BASIS_SOURCE, mixture is not None))
+
+
+async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints, margin: int = 1) -> Gaussians:
+    """The Gaussians of centred rows. Their weights follow the classes' weighted shares.
+
+    `margin` multiplies `min_rows`.
+    """
+    if rows.target.numeric:
+        rows = replace(
+            rows, y=BANDS.searchsorted(rows.targets()[:, 0]), target=Classes(np.ones(len(BANDS) + 1))
+        )
+        class_counts = await fed.sum_counts(BAND_COUNTS, rows.target.counts(rows.y))
+    fewest = margin * fed.min_rows
+    group_of = group_classes(class_counts, max(fewest, ROWS_PER_FEATURE * rows.X.shape[1]))
     counts = np.bincount(group_of, class_counts)
     d, groups, owner = rows.X.shape[1], range(len(counts)), group_of[rows.y]
     members = [np.flatnonzero(owner == g) for g in groups]
@@ -68,17 +92,17 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
             # A missing value was filled with the mean, which is now 0.
             values[g] += np.count_nonzero(np.abs(z, out=z) > 1e-6, axis=0)
     values = await fed.sum_counts(VALUE_COUNTS, values)
-    withheld |= ((values > 0) & (values < fed.min_rows)).any(axis=0)
-    means = await fed.sum(MEANS, sums * ~withheld, bound=2 * counts.sum()) / counts[:, None]
+    withheld |= ((values > 0) & (values < fewest)).any(axis=0)
+    means = await fed.sum(MEANS, sums * ~withheld) / counts[:, None]
 
     powers = np.zeros((2, len(counts), d))
     for g in groups:
         for z in chunks(g, means[g]):
             powers[:, g] += np.square(z, out=z).sum(axis=0), np.einsum("ij,ij->j", z, z)
-    squares = await fed.sum(VARIANCES, powers[0], bound=2 * counts.sum())
-    fourths = await fed.sum(FOURTH_MOMENTS, powers[1])
-    spread_out = (squares > 1e-6) & (squares**2 > (fed.min_rows - 1e-3) * fourths)
-    spread_out &= (counts >= d + fed.min_rows)[:, None] & (len(counts) * d * d <= 2 * MOST_PRODUCTS)
+    squares = await fed.sum(VARIANCES, powers[0])
+    fourths = await fed.sum(FOURTH_MOMENTS, powers[1], bound=2 * squares.max() ** 2 + 1)
+    spread_out = (squares > 1e-6) & (squares**2 > (fewest - 1e-3) * fourths)
+    spread_out &= (counts >= d + fewest)[:, None] & (len(counts) * d * d <= 2 * MOST_PRODUCTS)
 
     covariances = list(squares / counts[:, None] + withheld)
     for g in np.flatnonzero(spread_out.sum(axis=1) > 1).tolist():
@@ -87,9 +111,11 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints) -> Ga
         for z in chunks(g, means[g], min(32 * d, 4096)):
             with lapack.threads_for(len(z) * d * d * 16):
                 lapack.add_gram(products, z if len(columns) == d else z.take(columns, axis=1))
-        lower = lapack.unpack(await fed.sum(COVARIANCES, lapack.pack(products), bound=2 * counts.sum()))
+        lower = lapack.unpack(await fed.sum(COVARIANCES, lapack.pack(products), bound=2 * squares.max()))
         covariances[g] = np.diag(covariances[g])
         covariances[g][np.ix_(columns, columns)] = (lower + np.tril(lower, -1).T) / counts[g]
 
-    weights = np.bincount(group_of, class_counts * rows.class_weights).astype(np.float64)
+    weights = np.bincount(group_of, class_counts * rows.target.weights(np.arange(len(class_counts)))).astype(
+        np.float64
+    )
     return Gaussians(weights, means, covariances)

@@ -10,9 +10,8 @@ from ppdm_mpi.maths.classifier import Rule
 from ppdm_mpi.maths.kernel import GAUSSIAN, KernelModel, KernelSpec
 from ppdm_mpi.maths.predictor import Predictor
 from ppdm_mpi.maths.rows import Rows
-from ppdm_mpi.maths.scaling import Scaler
+from ppdm_mpi.protocols.supervised.assessment import Assessment
 from ppdm_mpi.protocols.supervised.own_work import OwnWork
-from ppdm_mpi.protocols.supervised.scoring import Assessment
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 
@@ -22,7 +21,7 @@ class Problem:
     settings: Settings
     sigma: float
     ridge: float
-    scaler: Scaler
+    #: The federation's rows in this fit, by class; for a number, one count.
     class_counts: Ints
     landmarks: Floats
     #: This site's own.

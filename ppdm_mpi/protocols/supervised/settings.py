@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.options import Choice, Number, Options, Switch, Whole, changed, declared, option
+from ppdm_mpi.federation.budget import Guarantee
+from ppdm_mpi.options import Choice, Number, Switch, Whole, changed, declared, option
+from ppdm_mpi.protocols.private.settings import method_of
 
 _SCALE = Number(1e-31, 1e31)
 _COMMITTEE: dict[str, Any] = {"section": "Committee", "only_for": ("committee",)}
@@ -14,7 +16,7 @@ _KERNELS: dict[str, Any] = {"only_for": ("committee", "pooled")}
 
 
 @dataclass(frozen=True)
-class Settings(Options):
+class Settings(Guarantee):
     """The options of training. A number that is None is chosen from the data."""
 
     section = "Model"
@@ -22,7 +24,7 @@ class Settings(Options):
     method: str = option(
         "committee",
         "A committee of the sites' own models (modules), or ridge regression on their summed statistics",
-        Choice("committee", "pooled"),
+        Choice("committee", "pooled", "private"),
         parameter=False,
     )
     task: str = option(
@@ -105,6 +107,7 @@ class Settings(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "method", method_of(self))
         for name in changed(self):
             declaration = declared(type(self))[name]
             if declaration.only_for and self.method not in declaration.only_for:

@@ -1,122 +1,211 @@
-"""The steps of training: count and scale, draw the basis, tune, and fit by the chosen method."""
+"""The steps of training with a kernel: count, deal into folds, design, fit, calibrate and assess."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ppdm_mpi.federation.checkpoints import State
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import memory
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.landmarks import Gaussians, draw_landmarks
+from ppdm_mpi.maths.arrays import Floats, Ints, Words
+from ppdm_mpi.maths.classifier import Classifier
+from ppdm_mpi.maths.landmarks import Gaussians
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.scaling import Scaler
-from ppdm_mpi.protocols.supervised import committee, pooled, scoring, tuning
-from ppdm_mpi.protocols.supervised.census import RELEASES as CENSUS
+from ppdm_mpi.maths.targets import Labels, Number
+from ppdm_mpi.protocols.supervised import (
+    census,
+    committee,
+    finishing,
+    folds,
+    gaussian,
+    laplace,
+    pooled,
+    scoring,
+)
 from ppdm_mpi.protocols.supervised.census import Census, basis_size, check_memory, take_census
+from ppdm_mpi.protocols.supervised.columns import learn_columns
 from ppdm_mpi.protocols.supervised.combiners import check_combiner
-from ppdm_mpi.protocols.supervised.committee import train_committee
-from ppdm_mpi.protocols.supervised.landmarks import RELEASES as CLASS_MOMENTS
-from ppdm_mpi.protocols.supervised.landmarks import class_gaussians
+from ppdm_mpi.protocols.supervised.designs import Design, Designer
+from ppdm_mpi.protocols.supervised.folds import Folds, deal_rows, has_copies
+from ppdm_mpi.protocols.supervised.held_out import held_out_scores
 from ppdm_mpi.protocols.supervised.own_work import OwnWork
-from ppdm_mpi.protocols.supervised.pooled import train_pooled
 from ppdm_mpi.protocols.supervised.results import Problem, Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.tuning import tune
 
-_DRAWN = "Site 0 sent all sites the landmarks, which are random draws and no site's rows."
-BASIS_SOURCE = Release("basis source", _DRAWN, "public", rows="none")
-LANDMARKS = Release("landmarks", _DRAWN, "public", rows="min-rows")
+#: Above so many rows, a run without copies or groups is spared the second fit. See `_needs_second_fit`.
+LARGE_ROWS = 50_000
+LARGE_GAUSSIAN_ROWS = 10_000
 
 
 def releases(settings: Settings) -> list[Release]:
     """All that `train_classifier` may release."""
     return [
-        *CENSUS,
-        *(() if settings.exact else (BASIS_SOURCE, *CLASS_MOMENTS, LANDMARKS)),
-        *tuning.releases(settings),
+        *census.RELEASES,
+        *folds.RELEASES,
+        *scoring.RELEASES,
+        *(laplace.RELEASES if settings.family == "laplace" else gaussian.releases(settings)),
         *(pooled.RELEASES if settings.method == "pooled" else committee.releases(settings)),
-        *scoring.releases(settings.per_site),
+        *finishing.releases(settings),
     ]
+
+
+def as_resumed(fed: Federation, settings: Settings) -> Settings:
+    """The settings with their kernel named. A checkpoint from before that choice holds a Gaussian run."""
+    earlier = settings.kernel is None and fed.checkpoint.predates("kernel")
+    return replace(settings, kernel="gaussian" if earlier else settings.family)
 
 
 async def train_classifier(
     fed: Federation,
     X: Floats,
-    y: Ints,
+    y: Labels,
     classes: int,
     settings: Settings,
     *,
+    groups: Words | None = None,
+    names: Sequence[str] = (),
+    sources: Sequence[str] = (),
     mixture: Gaussians | None = None,
     overwrite: bool = False,
     everywhere: bool = False,
+    assess: bool = True,
 ) -> Trained:
-    """Train on this site's encoded rows X (n ≥ 1, d) and class codes y, together with the other sites.
+    """Train on this site's encoded rows X (n ≥ 1, d) and labels y, together with the other sites.
 
-    A `mixture` at site 0, in X's units, gives the landmarks. With `overwrite`, X is scaled in place. With
-    `everywhere`, a classifier that consists of modules is sent to all sites, and not only to site 0.
+    y holds class codes, or numbers if `classes` is 0. For the Laplace kernel a gap in X is NaN; for the
+    Gaussian it is filled. Rows with equal `groups` are left out together. `names` are the features' and
+    `sources` those of their columns in the files. A `mixture` at site 0, in X's units, gives the landmarks.
+    With `overwrite`, X's memory is reused. With `everywhere`, a model that consists of modules is sent to all
+    sites, and not only to site 0. Without `assess`, a Gaussian model gets only a leave-one-out figure.
     """
     site = fed.site
     site.enter("scaling")
-    check_combiner(settings.combiner, site.count, classes)
+    check_combiner(settings.combiner, site.count, classes or 1)
     if settings.exact:
         remedy = "Use --modules basis or --method pooled, or split this site's rows over several sites"
         check_memory(memory.exact_module_bytes(len(X)), f"an exact module of {len(X):,} rows", remedy)
-    fed.checkpoint.bind(asdict(settings), X, y, mixture.means if mixture else None)
-    census = await take_census(fed, X, y, classes)
-    size = 0 if settings.exact else await basis_size(fed, settings, census, y)
-    standard = census.scaler("standard")
-    X = standard.apply(X, out=X if overwrite else None)
-    rows = Rows(X, y, census.class_weights(settings.class_weight), np.arange(0))
+    fed.checkpoint.bind(settings, X, y, mixture.means if mixture else None, groups)
+    settings = as_resumed(fed, settings)
+    counted = await take_census(fed, X, y, classes, settings.class_weight)
+    dealt, order = await deal_rows(fed, X, y, counted.target, counted.scaler("standard"), groups, names)
 
-    chosen = await resume(fed, "tuning")
-    if chosen is None:
-        chosen = await _choose(
-            fed, settings, census, rows, size, mixture and _standardised(mixture, standard)
+    designer: Designer
+    if settings.kernel == "laplace":
+        columns = await learn_columns(fed, X, counted, order, sources)
+        size = await basis_size(fed, settings, counted, y, columns.most_ramps(counted.rows) + 1)
+        X = columns.representation.apply(X, overwrite)
+        rows = Rows(X, y, counted.target, np.arange(0))
+        designer = laplace.LaplaceDesigner(fed, settings, counted, rows, dealt, size, mixture, columns)
+    else:
+        size = await basis_size(fed, settings, counted, y)
+        rows = Rows(
+            counted.scaler("standard").apply(X, out=X if overwrite else None), y, counted.target, np.arange(0)
         )
-        fed.checkpoint.save("tuning", chosen)
-    sigma, ridge, landmarks = chosen["sigma"], chosen["ridge"], chosen["landmarks"]
-    settings = replace(settings, sigma=sigma, ridge=ridge, scaling=chosen["scaling"], basis_size=size or None)
-    scaler = census.scaler(settings.scaling)
-    if settings.scaling != "standard":
-        X *= standard.scale / scaler.scale
-        landmarks = landmarks * (standard.scale / scaler.scale)
+        designer = gaussian.GaussianDesigner(fed, settings, counted, rows, dealt, size, mixture)
 
-    share = (
-        _assessed_rows(size or 1000, site.count * classes * (settings.method == "committee")) / census.rows
+    refit = (assess or settings.kernel == "laplace") and await _needs_second_fit(
+        fed, settings, counted, dealt
     )
-    rows = rows.resampled(share, np.random.default_rng([fed.seed, 4, site.index]))
-    saved = OwnWork(fed.checkpoint, sigma, ridge, landmarks, scaler.shift, scaler.scale, census.class_counts)
-    problem = Problem(settings, sigma, ridge, scaler, census.class_counts, landmarks, rows, saved, everywhere)
-    return await (train_pooled if settings.method == "pooled" else train_committee)(fed, problem)
-
-
-async def _choose(
-    fed: Federation, settings: Settings, census: Census, rows: Rows, size: int, mixture: Gaussians | None
-) -> State:
-    """The standardised landmarks and the tuned settings."""
-    landmarks = np.empty((0, rows.X.shape[1]))
-    if size:
-        fed.site.enter("drawing the basis")
-        if not await fed.broadcast(BASIS_SOURCE, mixture is not None):
-            mixture = await class_gaussians(fed, rows, census.class_counts)
-        drawn = draw_landmarks(mixture, size, fed.seed) if mixture and fed.site.index == 0 else None
-        landmarks = await fed.broadcast(LANDMARKS, drawn)
-    choice = await tune(fed, settings, census, rows, landmarks)
-    return {"landmarks": landmarks, "sigma": choice.sigma, "ridge": choice.ridge, "scaling": choice.scaling}
-
-
-def _standardised(mixture: Gaussians, scaler: Scaler) -> Gaussians:
-    scales = {1: scaler.scale**2, 2: np.outer(scaler.scale, scaler.scale)}
-    return Gaussians(
-        mixture.weights, scaler.apply(mixture.means), [c / scales[c.ndim] for c in mixture.covariances]
+    designs = {}
+    for fold in dealt.assessed() if refit else ():
+        designs[fold] = await _saved(fed, f"design_{'abcde'[fold]}", partial(designer.without, fold))
+    # Spared the second fit, a learned design leaves out the first fold, whose rows then give the figure.
+    spared = settings.kernel == "laplace" and len(dealt) > 1 and not refit
+    design = await _saved(
+        fed,
+        "tuning",
+        partial(designer.without, 0) if spared else partial(designer.final, [*designs.values()]),
     )
 
+    problem = _problem(fed, settings, counted, designer, design, everywhere)
+    if settings.kernel == "gaussian" or settings.method == "committee" or not refit:
+        problem = replace(problem, rows=_with_sample(fed, problem, dealt if spared else None))
+    fit = await (pooled.fit_pooled if settings.method == "pooled" else committee.fit_committee)(fed, problem)
+    held_out = await held_out_scores(fed, problem, fit.rule, designer, dealt, designs) if refit else None
+    label = counted.target if isinstance(counted.target, Number) else None
+    model = Classifier(
+        designer.encoder(design),
+        fit.network,
+        fit.rule,
+        fit.modules,
+        label=label,
+        shares=designer.importance(design),
+    )
+    return await finishing.finish(fed, problem, fit, model, held_out, dealt)
 
-def _assessed_rows(system_size: int, outputs: int) -> float:
-    """How many rows get leave-one-out scores. Each costs size² operations, and keeps `outputs` numbers."""
-    return min(max(2000, 4e9 / system_size**2), 20_000, (1 << 24) / max(outputs, 1))
+
+async def _needs_second_fit(fed: Federation, settings: Settings, census: Census, dealt: Folds) -> bool:
+    """Whether the figure needs fits without whole folds, and cannot come from leaving out single rows.
+
+    Leave-one-out is flattered by copies, by groups, and by all that was learned from the labels before the
+    fit. For a Gaussian model that is σ, γ and the classes' moments, which tell little once the rows far
+    outnumber the covariances.
+    """
+    if len(dealt) == 1:
+        return False
+    if settings.kernel == "laplace":
+        large = census.rows > LARGE_ROWS
+    elif settings.exact:
+        large = census.rows > LARGE_GAUSSIAN_ROWS or bool(settings.sigma and settings.ridge)
+    else:
+        large = census.rows > max(LARGE_GAUSSIAN_ROWS, 10 * census.varying**2)
+    return not large or dealt.grouped or await has_copies(fed, dealt)
+
+
+async def _saved(fed: Federation, name: str, make: Callable[[], Awaitable[Design]]) -> Design:
+    """The design that the checkpoint has under this name, or else a new one, which it then keeps."""
+    if state := await resume(fed, name):
+        return Design.from_state(state)
+    design = await make()
+    fed.checkpoint.save(name, design.state())
+    return design
+
+
+def _problem(
+    fed: Federation, settings: Settings, census: Census, designer: Designer, design: Design, everywhere: bool
+) -> Problem:
+    sigma, ridge, landmarks, encoder = (
+        design.sigma,
+        design.ridge,
+        designer.landmarks(design),
+        designer.encoder(design),
+    )
+    settings = replace(
+        settings, sigma=sigma, ridge=ridge, scaling=design.scaling, basis_size=len(landmarks) or None
+    )
+    scales = (
+        (encoder.shift, encoder.scale) if isinstance(encoder, Scaler) else (encoder.knots, design.spec.metric)
+    )
+    saved = OwnWork(fed.checkpoint, sigma, ridge, landmarks, *scales, census.class_counts)
+    rows = replace(designer.rows, X=designer.mapped(design, designer.rows.X))
+    return Problem(
+        settings, sigma, ridge, census.class_counts, landmarks, rows, saved, everywhere, design.spec
+    )
+
+
+def _with_sample(fed: Federation, problem: Problem, first_of: Folds | None) -> Rows:
+    """The rows, with a sample to get leave-one-out scores: from the first of these folds, if given."""
+    rows, counts, committee = problem.rows, problem.class_counts, problem.settings.method == "committee"
+    wanted = _sample_size(
+        len(problem.landmarks) or 1000, fed.site.count * rows.outputs * committee, counts, bool(first_of)
+    )
+    share = wanted / counts.sum() * (len(first_of) if first_of else 1)
+    rows = rows.resampled(share, np.random.default_rng([fed.seed, 4, fed.site.index]))
+    return replace(rows, sample=rows.sample[first_of.index[rows.sample] == 0]) if first_of else rows
+
+
+def _sample_size(system_size: int, outputs: int, counts: Ints, calibrates: bool) -> float:
+    """How many rows get leave-one-out scores. Each costs size² operations, and keeps `outputs` numbers.
+
+    A sample that calibrates offsets grows until it has some hundreds of rows outside the largest class.
+    """
+    wanted = min(max(2000, 4e9 / system_size**2), 20_000)
+    if calibrates and len(counts) > 1:
+        wanted = max(wanted, min(200 * counts.sum() / (counts.sum() - counts.max()), 100_000))
+    return float(min(wanted, (1 << 24) / max(outputs, 1)))

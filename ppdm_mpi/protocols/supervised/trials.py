@@ -44,12 +44,11 @@ class PooledTrial:
     rows: Rows
     landmarks: Floats
     penalties: Floats
-    total_rows: int
 
     async def __call__(self, sigma: float) -> Floats:
         fed, rows, M = self.fed, self.rows, len(self.landmarks)
         features = fed.site.once(lambda: Basis(self.landmarks, sigma)).features(rows.X)
-        total = await fed.sum(POOLED_TRIAL, _products(features, rows), bound=2 * self.total_rows)
+        total = await fed.sum(POOLED_TRIAL, summed_products(features, rows))
 
         def solve() -> PrimalPath:
             products = lapack.unpack(total)
@@ -90,14 +89,16 @@ class CommitteeTrial:
             return await summed_loss(fed, left_out, rows)
 
         fitted, targets = features @ part, rows.targets()
-        hits = (fitted.argmax(axis=2) == rows.y) @ targets
-        G = (self.shares * hits / np.maximum(targets.sum(axis=0), 1))[:, None, :]
+        G = np.tile(self.shares, (len(part), 1, 1))
+        if not rows.target.numeric:
+            hits = (fitted.argmax(axis=2) == rows.y) @ targets
+            G = (self.shares * hits / np.maximum(targets.sum(axis=0), 1))[:, None, :]
         if self.own is None:
             scores = features @ await fed.sum(COMMITTEE_TRIAL, G * part)
         else:
             outputs = kernel.times(self.points, np.hstack(list(G * part)))
             total = await fed.sum(COMMITTEE_TRIAL, outputs)
-            scores = total[self.own].reshape(len(rows), len(part), -1).transpose(1, 0, 2)
+            scores = total[self.own].reshape(len(rows), len(part), rows.outputs).transpose(1, 0, 2)
         return await summed_loss(fed, scores + G * (left_out - fitted), rows)
 
 
@@ -108,13 +109,13 @@ def _module_path(features: Floats, rows: Rows, penalties: Floats) -> tuple[Float
         with lapack.threads_for(n * n * M):
             W, left_out = dual_path(features @ features.T, rows, penalties)
         return features.T @ W, left_out
-    products = lapack.unpack(_products(features, rows))
+    products = lapack.unpack(summed_products(features, rows))
     path = PrimalPath.of(products[:M, :M], products[M:, :M].T, penalties)
     return path.weights(), path.leave_one_out(features, rows.targets(), rows.weights())
 
 
-def _products(features: Floats, rows: Rows) -> Floats:
-    """The packed triangle of Σ w·uuᵀ, where u is a row's features followed by its one-hot label."""
+def summed_products(features: Floats, rows: Rows) -> Floats:
+    """The packed triangle of Σ w·uuᵀ, where u is a row's features followed by its targets."""
     joined = np.hstack([features, rows.targets()])
     joined *= np.sqrt(rows.weights())[:, None]
     products = np.zeros((joined.shape[1], joined.shape[1]))

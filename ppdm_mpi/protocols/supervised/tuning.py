@@ -124,11 +124,11 @@ def _sample(task: _Task) -> Rows:
 def _trial(task: _Task, sample: Rows, points: Floats, own: slice | None) -> Trial:
     fed, N = task.fed, task.census.rows
     if task.settings.method == "pooled":
-        return PooledTrial(fed, sample, points, N * task.ridges, N)
+        return PooledTrial(fed, sample, points, N * task.ridges)
     divisor = task.census.class_counts if task.settings.divisor == "class" else N
-    shares = np.bincount(task.rows.y, minlength=sample.classes) / np.maximum(divisor, 1)
+    shares = sample.target.counts(task.rows.y) / np.maximum(divisor, 1)
     apart = task.settings.combiner == "nearest" or fed.site.count == 1
-    return CommitteeTrial(fed, sample, len(task.rows) * task.ridges, shares, points, own, apart)
+    return CommitteeTrial(fed, sample, max(len(task.rows), 1) * task.ridges, shares, points, own, apart)
 
 
 async def _shared_rows(fed: Federation, X: Floats) -> tuple[Floats, slice]:

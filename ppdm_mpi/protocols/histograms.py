@@ -1,0 +1,73 @@
+"""Federation-wide histograms of columns, for their quantiles.
+
+All sites learn how many rows lie below each of some hundred edges a column. The edges come from the column's
+moments and from earlier counts. A cell is cut only if it has rows for at least two parts of `min_rows`.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.quantiles import Histogram
+from ppdm_mpi.maths.scaling import Moments
+
+#: The rounds of refinement. Each narrows a cell some hundred times, so only wild values need more than a few.
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 40
+
+HISTOGRAMS = Release(
+    "column histograms",
+    "All sites learned a histogram of each column, whose cells were cut only where they held at least twice "
+    "--min-rows rows. A cell in a tail may hold a single row.",
+)
+
+
+async def column_histograms(
+    fed: Federation, X: Floats, features: Ints, moments: Moments, rows: int
+) -> dict[int, Histogram]:
+    """The histograms of these columns of X, in which a gap is NaN. A column with too few values gets none.
+
+    X may be a sample of the federation's `rows` rows, which have these `moments`.
+    """
+    ordered = X.T[features]
+    ordered.sort(axis=1)  # which puts the gaps last
+    counts = await fed.sum_counts(HISTOGRAMS, (~np.isnan(ordered)).sum(axis=1))
+    enough = counts >= max(2 * fed.min_rows, 8)
+    ordered, features, counts = ordered[enough], features[enough], counts[enough]
+    histograms = fed.site.once(
+        lambda: [
+            Histogram.around(moments.mean[j], moments.std[j], rows, count, fed.min_rows)
+            for j, count in zip(features, counts, strict=True)
+        ]
+    )
+    for finished in range(MOST_ROUNDS if histograms else 0):
+        cuts, crowds = fed.site.once(partial(_questions, histograms))
+        below = [column.searchsorted(own) for column, own in zip(ordered, cuts, strict=True)]
+        varied = any(_varies(ordered[k], low, high) for k, low, high in crowds)
+        totals = await fed.sum_counts(HISTOGRAMS, np.concatenate([*below, [varied]]))
+        histograms = fed.site.once(partial(_refined, histograms, cuts, totals[:-1]))
+        if finished + 1 >= FEWEST_ROUNDS and not totals[-1]:
+            break
+    return dict(zip(features.tolist(), histograms, strict=True))
+
+
+def _questions(histograms: list[Histogram]) -> tuple[list[Floats], list[tuple[int, float, float]]]:
+    """Each column's new edges; and the column and bounds of each cell that may still hide many values."""
+    crowds = [(k, *crowd) for k, each in enumerate(histograms) if (crowd := each.crowded_cell())]
+    return [each.cuts() for each in histograms], crowds
+
+
+def _varies(ordered: Floats, low: float, high: float) -> bool:
+    """Whether the middle half of the values in this range are not all the same."""
+    first, last = ordered.searchsorted([low, high])
+    quarter = (last - first) // 4
+    return bool(last > first and ordered[first + quarter] < ordered[last - 1 - quarter])
+
+
+def _refined(histograms: list[Histogram], cuts: list[Floats], below: Ints) -> list[Histogram]:
+    parts = np.split(below, np.cumsum([len(own) for own in cuts])[:-1])
+    return [each.refined(own, part) for each, own, part in zip(histograms, cuts, parts, strict=True)]

@@ -1,0 +1,140 @@
+"""The figures that `train` prints, from scores on rows that the model has not seen.
+
+All sites learn totals over the federation: a confusion matrix and histograms of probabilities, or sums of
+errors. With `per_site`, site 0 also learns two rates of each site.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppdm_mpi.federation.releases import SITE_ZERO, Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths import intervals, metrics
+from ppdm_mpi.maths.arrays import Floats, Ints, Words
+from ppdm_mpi.maths.targets import Labels, Number, Target
+from ppdm_mpi.protocols.supervised.folds import SIGNED_TOTALS, clustered_square
+
+#: AUC is given for up to so many classes, from histograms with so many bins.
+MOST_CLASSES = 32
+BINS = 512
+#: Copies and groups widen an interval if they multiply the variance by more than this. Less may be noise.
+CLUSTERING_NOISE = 1.3
+
+_ASSESSED = "All sites learned the federation's totals of the model's errors on rows that were left out."
+CONFUSION = Release("confusion counts", _ASSESSED)
+VOTING_ERRORS = Release("voting errors", _ASSESSED)
+ERROR_SUMS = Release("error sums", _ASSESSED, rows="min-rows")
+HISTOGRAMS = Release(
+    "validation histograms", "All sites learned each class's histogram of probabilities on those rows."
+)
+SITE_ACCURACIES = Release(
+    "site accuracies",
+    "Site 0, the sites on the way to it and the model file got each site's accuracy on its own rows, alone "
+    "and together. --no-per-site withholds these.",
+    "rate",
+    SITE_ZERO,
+    rows="min-rows",
+    optional=True,
+)
+
+
+def releases(numeric: bool, per_site: bool) -> list[Release]:
+    totals = [ERROR_SUMS] if numeric else [CONFUSION, HISTOGRAMS, VOTING_ERRORS]
+    return [*totals, SIGNED_TOTALS, *[SITE_ACCURACIES] * per_site]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """How the model does on new rows, as estimated from training rows that were left out."""
+
+    #: "held-out" or "leave-one-out".
+    method: str
+    rows: int
+    #: The share of wrong classes; or for a number 1 - R², clipped to between 0 and 1.
+    error: float
+    #: Its 95% interval.
+    interval: tuple[float, float] | None
+    #: None for a number.
+    confusion: Ints | None
+    #: Further JSON values: AUC; or RMSE, MAE and R².
+    figures: dict[str, Any]
+    #: The same error for majority voting.
+    vote_error: float | None = None
+    #: At site 0: for each site, the accuracy or clipped R² alone and together. None where withheld.
+    site_rates: list[list[float | None]] | None = None
+
+
+async def assess_classes(
+    fed: Federation, y: Ints, probabilities: Floats, keys: Words, method: str
+) -> Assessment:
+    """From each site's left-out rows: their class codes, probabilities and keys (see `folds`)."""
+    classes, chosen = probabilities.shape[1], probabilities.argmax(axis=1)
+    confusion = await fed.sum_counts(CONFUSION, metrics.confusion(y, chosen, classes)[:-1])
+    n = int(confusion.sum())
+    error = 1 - float(confusion.trace() / n)
+    widening = await _design_effect(fed, keys, (chosen != y) - error, n * error * (1 - error))
+    figures: dict[str, Any] = {}
+    if classes <= MOST_CLASSES:
+        own = metrics.histograms(y, probabilities).reshape(classes, 2, BINS, -1).sum(axis=3)
+        counts = await fed.sum_counts(HISTOGRAMS, own)
+        areas = metrics.areas_under_curve(counts)
+        if not np.isnan(areas).all():
+            figures = {"auc": float(np.nanmean(areas)), "class_auc": list(map(metrics.number_or_none, areas))}
+        if figures and classes == 2:
+            variance = widening * (counts[1] * intervals.area_influences(counts[1]) ** 2).sum()
+            rarer = confusion.sum(axis=1).min() / widening
+            figures["auc_interval"] = list(intervals.for_area(figures["auc"], float(variance), float(rarer)))
+    return Assessment(method, n, error, intervals.wilson(error, n / widening), confusion, figures)
+
+
+async def assess_numbers(
+    fed: Federation, target: Number, y: Labels, outputs: Floats, keys: Words, method: str
+) -> Assessment:
+    """The same for a number. The outputs (n, 1) are standardised, as `target` encodes the labels."""
+    wanted = target.encode(y)[:, 0]
+    squares = np.square((outputs[:, 0] - wanted).clip(-1e3, 1e3))
+    terms = [np.ones(len(y)), squares, np.square(squares), np.sqrt(squares), wanted, np.square(wanted)]
+    n, *sums = (await fed.sum(ERROR_SUMS, np.sum(terms, axis=1))).tolist()
+    mse, fourth, mae, mean, square = (total / n for total in sums)
+    spread, variance = max(fourth - mse**2, 0.0), max(square - mean**2, 1e-12)
+    widening = await _design_effect(fed, keys, squares - mse, n * spread)
+    low, high = intervals.for_loss(mse, widening * spread / n, n / widening)
+    figures = {
+        "rmse": target.scale * math.sqrt(mse),
+        "rmse_interval": [target.scale * math.sqrt(low), target.scale * math.sqrt(high)],
+        "mae": target.scale * mae,
+        "r2": 1 - mse / variance,
+    }
+    error, low, high = (min(loss / variance, 1.0) for loss in (mse, low, high))
+    return Assessment(method, round(n), error, (low, high), None, figures)
+
+
+async def extra_voting_error(fed: Federation, y: Ints, scores: Floats, votes: Floats) -> float:
+    """Majority voting's error less the committee's, on rows left out of their own site's module."""
+    wrong = [(found.argmax(axis=1) != y).sum() for found in (votes, scores)]
+    by_vote, by_committee, rows = await fed.sum_counts(VOTING_ERRORS, [*wrong, len(y)])
+    return float((by_vote - by_committee) / rows)
+
+
+async def site_rates(
+    fed: Federation, target: Target, y: Labels, alone: Floats | None, together: Floats
+) -> list[list[float | None]] | None:
+    """At site 0, each site's accuracy or clipped R² with these two sets of scores."""
+
+    def rate(scores: Floats | None) -> float | None:
+        if scores is None or len(y) < max(fed.min_rows, 1):
+            return None
+        return round(max(float(target.hits(scores[:, None], y).sum()) / len(y), 0.0), 3)
+
+    return await fed.gather(SITE_ACCURACIES, [rate(alone), rate(together)])
+
+
+async def _design_effect(fed: Federation, keys: Words, deviations: Floats, independent: float) -> float:
+    """The factor by which copies and groups raise a total's variance above that of independent rows."""
+    effect = await clustered_square(fed, keys, deviations) / max(independent, 1e-100)
+    return effect if independent > 0 and effect > CLUSTERING_NOISE else 1.0

@@ -1,0 +1,114 @@
+"""The choices that all sites share before a fit, and the rows from which they are made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from ppdm_mpi.federation.checkpoints import State
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths.additive import Ramps
+from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.kernel import GAUSSIAN, KernelSpec
+from ppdm_mpi.maths.representation import Representation
+from ppdm_mpi.maths.rows import Rows
+from ppdm_mpi.maths.scaling import Scaler
+from ppdm_mpi.protocols.supervised.folds import Folds
+
+SAMPLE_SIZES = Release("sample sizes", "All sites learned a sample's rows of each class.")
+
+
+@dataclass(frozen=True)
+class Design:
+    landmarks: Floats
+    sigma: float
+    ridge: float
+    spec: KernelSpec = GAUSSIAN
+    scaling: str = "standard"
+    #: For wide data, the directions (d, few) on which the rows are projected.
+    projection: Floats | None = None
+    #: What tuning found on the way, by name, for a design on all rows to build on.
+    findings: dict[str, Floats] = field(default_factory=dict)
+
+    def state(self) -> State:
+        state = {
+            name: getattr(self, name) for name in ("landmarks", "sigma", "ridge", "scaling", "projection")
+        }
+        state |= {"family": self.spec.family, "metric": self.spec.metric}
+        state |= self.spec.additive.stored() if isinstance(self.spec.additive, Ramps) else {}
+        return state | {f"findings/{name}": array for name, array in self.findings.items()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Design:
+        landmarks = state["landmarks"]
+        ramps = (
+            Ramps.restored(lambda name, _: state[name], landmarks.shape[1]) if "ramps/low" in state else None
+        )
+        spec = KernelSpec(state.get("family", "gaussian"), state.get("metric"), ramps)
+        findings = {name.partition("/")[2]: state[name] for name in state if name.startswith("findings/")}
+        return cls(
+            landmarks,
+            state["sigma"],
+            state["ridge"],
+            spec,
+            state["scaling"],
+            state.get("projection"),
+            findings,
+        )
+
+
+class Designer(Protocol):
+    """Makes the shared choices for one kernel."""
+
+    #: This site's rows, scaled as far as that needs no labels.
+    rows: Rows
+
+    async def without(self, fold: int) -> Design:
+        """A design in which this fold's rows have no part."""
+
+    async def final(self, of_folds: Sequence[Design]) -> Design:
+        """The design for all rows."""
+
+    def encoder(self, design: Design) -> Scaler | Representation:
+        """The map from encoded rows to the space that the design's kernel works in."""
+
+    def mapped(self, design: Design, X: Floats) -> Floats:
+        """Some of `rows`, in that space."""
+
+    def landmarks(self, design: Design) -> Floats:
+        """The landmarks, in that space."""
+
+    def importance(self, design: Design) -> Floats | None:
+        """Each encoded feature's share of the influence on the scores."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of this site's rows, and how many such rows of each class all sites have."""
+
+    rows: Rows
+    counts: Ints
+
+    @property
+    def size(self) -> int:
+        return int(self.counts.sum())
+
+    @classmethod
+    def of(cls, rows: Rows, folds: Folds, which: Sequence[int]) -> Part:
+        return cls(rows.subset(folds.among(which)), folds.counts[list(which)].sum(axis=0))
+
+    @classmethod
+    async def sampled(
+        cls, fed: Federation, rows: Rows, folds: Folds, which: Sequence[int], most: int
+    ) -> Part:
+        """The rows of these folds, or a sample of about `most` of them."""
+        share = most / folds.counts[list(which)].sum()
+        if share >= 1:
+            return cls.of(rows, folds, which)
+        draws = np.random.default_rng([fed.seed, 6, fed.site.index, *which]).random(len(rows))
+        sample = rows.subset(folds.among(which) & (draws < share))
+        return cls(sample, await fed.sum_counts(SAMPLE_SIZES, rows.target.counts(sample.y)))

@@ -1,0 +1,95 @@
+"""The paper's design: a Gaussian kernel on standardised features, with σ and γ tuned by leave-one-out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.landmarks import Gaussians, draw_landmarks
+from ppdm_mpi.maths.rows import Rows
+from ppdm_mpi.maths.scaling import Scaler
+from ppdm_mpi.protocols.supervised import tuning
+from ppdm_mpi.protocols.supervised.census import Census, size_for_part
+from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Part
+from ppdm_mpi.protocols.supervised.folds import Folds
+from ppdm_mpi.protocols.supervised.landmarks import FOLD_MARGIN, LANDMARKS, class_gaussians, has_mixture
+from ppdm_mpi.protocols.supervised.landmarks import RELEASES as OF_LANDMARKS
+from ppdm_mpi.protocols.supervised.settings import Settings
+
+
+def releases(settings: Settings) -> list[Release]:
+    return [*(() if settings.exact else OF_LANDMARKS), SAMPLE_SIZES, *tuning.releases(settings)]
+
+
+@dataclass(frozen=True)
+class GaussianDesigner:
+    fed: Federation
+    settings: Settings
+    census: Census
+    #: Standardised.
+    rows: Rows
+    folds: Folds
+    #: The landmarks of the final design; none for exact modules.
+    size: int
+    #: At site 0, a dictionary's atoms in the features' own units.
+    mixture: Gaussians | None
+
+    async def without(self, fold: int) -> Design:
+        kept = self.folds.without(fold)
+        part = Part.of(self.rows, self.folds, kept)
+        size = size_for_part(self.settings, self.size, 0, part.size, self.census.rows)
+        return await self._design(part, kept, size, fold + 1)
+
+    async def final(self, of_folds: Sequence[Design]) -> Design:
+        return await self._design(
+            Part(self.rows, self.census.class_counts), self.folds.without(), self.size, 0
+        )
+
+    def encoder(self, design: Design) -> Scaler:
+        return self.census.scaler(design.scaling)
+
+    def mapped(self, design: Design, X: Floats) -> Floats:
+        return X if design.scaling == "standard" else X * self._stretch(design.scaling)
+
+    def landmarks(self, design: Design) -> Floats:
+        return self.mapped(design, design.landmarks)
+
+    def importance(self, design: Design) -> None:
+        return None
+
+    async def _design(self, part: Part, folds: list[int], size: int, draw: int) -> Design:
+        fed, centres = self.fed, np.empty((0, self.rows.X.shape[1]))
+        if size:
+            fed.site.enter("drawing the basis")
+            if await has_mixture(fed, self.mixture):
+                mixture = self.mixture and _standardised(self.mixture, self.census.scaler("standard"))
+            else:
+                mixture = await class_gaussians(fed, part.rows, part.counts, FOLD_MARGIN if draw else 1)
+            drawn = draw_landmarks(mixture, size, fed.seed, draw) if mixture and fed.site.index == 0 else None
+            centres = await fed.broadcast(LANDMARKS, drawn)
+        if self.folds.grouped:
+            part = await self._one_row_a_group(part.rows, folds)
+        census = replace(self.census, class_counts=part.counts)
+        choice = await tuning.tune(fed, self.settings, census, part.rows, centres)
+        return Design(centres, choice.sigma, choice.ridge, scaling=choice.scaling)
+
+    async def _one_row_a_group(self, rows: Rows, folds: list[int]) -> Part:
+        """Leave-one-out would judge a row by the rest of its group, so tuning gets each group's first row."""
+        first = np.unique(self.folds.keys[self.folds.among(folds)], return_index=True)[1]
+        rows = rows.subset(np.sort(first))
+        return Part(rows, await self.fed.sum_counts(SAMPLE_SIZES, rows.target.counts(rows.y)))
+
+    def _stretch(self, scaling: str) -> Floats:
+        return self.census.scaler("standard").scale / self.census.scaler(scaling).scale
+
+
+def _standardised(mixture: Gaussians, scaler: Scaler) -> Gaussians:
+    scales = {1: scaler.scale**2, 2: np.outer(scaler.scale, scaler.scale)}
+    return Gaussians(
+        mixture.weights, scaler.apply(mixture.means), [c / scales[c.ndim] for c in mixture.covariances]
+    )

@@ -1,0 +1,220 @@
+"""The default design: a Laplace kernel in a learned metric, with an additive part.
+
+    f(x) = Σ_m α_m·exp(-|(x - z_m)·A^½|/σ) + Σ_r β_r·ramp_r(x) + β_0
+
+For each fold that is held out, the next fold validates and the others train: see `metric`. The final design
+averages the metrics so found, and takes the penalties with the least loss over all of them. Wide data gets
+a few directions in place of the metric and the ramps: see `wide`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths.additive import Ramps
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.kernel import KernelSpec
+from ppdm_mpi.maths.landmarks import Gaussians, draw_landmarks
+from ppdm_mpi.maths.metric import diagonal, normalised, square_root
+from ppdm_mpi.maths.representation import Representation
+from ppdm_mpi.maths.rows import Rows
+from ppdm_mpi.protocols.supervised import columns, landmarks, metric, wide
+from ppdm_mpi.protocols.supervised.census import Census, size_for_part
+from ppdm_mpi.protocols.supervised.columns import Columns
+from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Part
+from ppdm_mpi.protocols.supervised.folds import FOLD_COUNTS, Folds
+from ppdm_mpi.protocols.supervised.landmarks import FOLD_MARGIN, LANDMARKS, class_gaussians, has_mixture
+from ppdm_mpi.protocols.supervised.metric import MetricSearch
+from ppdm_mpi.protocols.supervised.scoring import best
+from ppdm_mpi.protocols.supervised.settings import Settings
+
+#: The kernel's width, in a metric that gives the rows a total variance of 1.
+SIGMA = 1.5
+#: The values of N·γ, and the factors on the ramps, to choose from.
+PENALTIES = 10.0 ** np.arange(-2.5, 2.6, 0.625)
+HEIGHTS = (0.1, 0.33, 1.0)
+#: Tuning fits so many landmarks on so many rows, and validates on so many.
+TRIAL_LANDMARKS = 400
+TRAINING_ROWS = 4000
+VALIDATING_ROWS = 4000
+#: The final landmarks' Gaussians are those of at most so many rows.
+MOMENT_ROWS = 50_000
+
+RELEASES: tuple[Release, ...] = (
+    *columns.RELEASES,
+    SAMPLE_SIZES,
+    *landmarks.RELEASES,
+    *metric.RELEASES,
+    *wide.RELEASES,
+)
+
+
+@dataclass(frozen=True)
+class LaplaceDesigner:
+    fed: Federation
+    settings: Settings
+    census: Census
+    #: In the columns' representation.
+    rows: Rows
+    folds: Folds
+    #: The landmarks of the final design; none for exact modules.
+    size: int
+    #: At site 0, a dictionary's atoms in the features' own units.
+    mixture: Gaussians | None
+    columns: Columns
+
+    def __post_init__(self) -> None:
+        fed, width = self.fed, self.rows.X.shape[1]
+        if len(self.folds) == 1 and width > columns.MOST_COLUMNS:
+            raise FederationError(
+                f"{self.census.rows} rows are too few for {width:,} features, since they do not fill "
+                f"{FOLD_COUNTS[-1]} folds of {fed.min_rows} rows (--min-rows). Drop some columns"
+            )
+        linear = self._wide or any(map(len, self.columns.ramp_knots))
+        if (
+            linear
+            and len(self.folds) > 1
+            and (lone := np.count_nonzero((self.folds.counts == 1).any(axis=0)))
+        ):
+            fed.expose(
+                f"{lone} of the {self.rows.outputs} classes have a single row in some fold, which the totals "
+                "with and without that fold may show",
+                "Merge or leave out rare classes",
+            )
+
+    async def without(self, fold: int) -> Design:
+        self.fed.site.enter("tuning")
+        findings = await self._tune(fold)
+        return await self._design(self.folds.without(fold), findings, fold + 1)
+
+    async def final(self, of_folds: Sequence[Design]) -> Design:
+        if not of_folds:
+            return await self._design(self.folds.without(), self._untuned(), 0)
+        found = [design.findings for design in of_folds]
+        if len({each["metric"].shape for each in found}) > 1:
+            found = [each | {"metric": diagonal(each["metric"])} for each in found]
+        mean = {name: np.mean([each[name] for each in found], axis=0) for name in found[0]}
+        return await self._design(self.folds.without(), mean, 0)
+
+    def encoder(self, design: Design) -> Representation:
+        return replace(self.columns.representation, projection=design.projection)
+
+    def mapped(self, design: Design, X: Floats) -> Floats:
+        return X if design.projection is None else X @ design.projection
+
+    def landmarks(self, design: Design) -> Floats:
+        return design.landmarks
+
+    def importance(self, design: Design) -> Floats | None:
+        """The columns' shares of the squared gradients, each times the column's variance."""
+        if not len(self.folds) > 1:
+            return None
+        shares = design.findings["importance"] if design.projection is None else design.projection[:, 0] ** 2
+        shares = np.bincount(self.columns.representation.sources, shares, len(self.census.moments.mean))
+        return shares / shares.sum() if shares.any() else None
+
+    @cached_property
+    def _wide(self) -> bool:
+        return len(self.folds) > 1 and wide.is_wide(self.census.rows, self.rows.X.shape[1])
+
+    @cached_property
+    def _penalties(self) -> Floats:
+        return np.array([self.settings.ridge * self.census.rows]) if self.settings.ridge else PENALTIES
+
+    async def _tune(self, held_out: int) -> dict[str, Floats]:
+        """The metric, the columns' importance, and the loss for each variant and penalty.
+
+        The variants are the heights of the ramps, or for wide data the stresses.
+        """
+        fed, rows, folds = self.fed, self.rows, self.folds
+        validating_fold = (held_out + 1) % len(folds)
+        training = await Part.sampled(
+            fed, rows, folds, folds.without(held_out, validating_fold), TRAINING_ROWS
+        )
+        validating = await Part.sampled(fed, rows, folds, [validating_fold], VALIDATING_ROWS)
+        if self._wide:
+            losses = []
+            for stress in wide.STRESSES:
+                directions = await wide.directions(fed, training, stress)
+                search = await self._search(
+                    held_out, _projected(training, directions), _projected(validating, directions)
+                )
+                A = normalised(np.ones(directions.shape[1]), search.landmarks)
+                losses.append(await search.losses(A, Ramps.constant(), [1.0], self._penalties))
+            return self._untuned() | {"losses": np.vstack(losses)}
+        search = await self._search(held_out, training, validating)
+        trial = await search.best_metric()
+        importance = diagonal(trial.gradients) * search.landmarks.var(axis=0)
+        importance = importance / (importance.sum() or 1)
+        slopes = diagonal(trial.gradients) / (diagonal(trial.gradients).sum() or 1)
+        ramps = fed.site.once(partial(self._ramps, slopes))
+        losses = await search.losses(trial.metric, ramps, HEIGHTS, self._penalties)
+        return {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
+
+    async def _search(self, held_out: int, training: Part, validating: Part) -> MetricSearch:
+        count = max(1, min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, training.size // 2))
+        centres = await self._drawn(training, count, FOLD_COUNTS[0] + 1 + held_out)
+        return MetricSearch(
+            self.fed, training, validating, centres, self.settings.sigma or SIGMA, self.census.rows
+        )
+
+    def _untuned(self) -> dict[str, Floats]:
+        """What stands in for tuning where there are too few rows for folds: the middle of each range."""
+        even = np.ones(self.rows.X.shape[1])
+        distances = np.add.outer(np.abs(np.arange(len(HEIGHTS)) - 1), np.abs(np.log10(self._penalties) + 0.7))
+        return {"metric": even, "importance": even, "slopes": even, "losses": distances}
+
+    async def _design(self, folds: list[int], findings: dict[str, Floats], draw: int) -> Design:
+        """The design for the rows of these folds."""
+        fed, settings, N = self.fed, self.settings, self.census.rows
+        fed.site.enter("drawing the basis")
+        variant, penalty = divmod(best(findings["losses"].ravel()), len(self._penalties))
+        part, n = (
+            await Part.sampled(fed, self.rows, self.folds, folds, MOMENT_ROWS),
+            self.folds.counts[folds].sum(),
+        )
+        A, projection, ramps = findings["metric"], None, Ramps.constant()
+        if self._wide:
+            projection = await wide.directions(fed, part, wide.STRESSES[variant])
+            part, A = _projected(part, projection), np.ones(projection.shape[1])
+        else:
+            ramps = fed.site.once(partial(self._ramps, findings["slopes"])).scaled(HEIGHTS[variant])
+        size = size_for_part(settings, self.size, len(ramps), n, N)
+        centres = await self._drawn(part, size or TRIAL_LANDMARKS, draw, projection, given=True)
+        W = fed.site.once(lambda: square_root(normalised(A, centres)))
+        spec = KernelSpec("laplace", W, None if settings.exact else ramps)
+        ridge = settings.ridge or float(self._penalties[penalty] / n)
+        return Design(
+            centres[:size], settings.sigma or SIGMA, ridge, spec, projection=projection, findings=findings
+        )
+
+    def _ramps(self, slopes: Floats) -> Ramps:
+        return Ramps.between(self.columns.ramp_knots, slopes, self.columns.most_ramps(self.census.rows))
+
+    async def _drawn(
+        self, part: Part, count: int, draw: int, projection: Floats | None = None, given: bool = False
+    ) -> Floats:
+        """Landmarks like these rows. With `given`, from a dictionary's atoms if site 0 has any."""
+        fed, drawn = self.fed, None
+        if given and await has_mixture(fed, self.mixture):
+            if self.mixture:
+                encoder = replace(self.columns.representation, projection=projection)
+                drawn = encoder.apply(draw_landmarks(self.mixture, count, fed.seed, draw))
+        else:
+            mixture = await class_gaussians(fed, part.rows, part.counts, FOLD_MARGIN)
+            # A rare class gets more than its share, since its few rows mark the boundary.
+            mixture = mixture._replace(weights=np.sqrt(mixture.weights))
+            drawn = draw_landmarks(mixture, count, fed.seed, draw) if fed.site.index == 0 else None
+        centres: Floats = await fed.broadcast(LANDMARKS, drawn)
+        return centres
+
+
+def _projected(part: Part, directions: Floats) -> Part:
+    return replace(part, rows=replace(part.rows, X=part.rows.X @ directions))

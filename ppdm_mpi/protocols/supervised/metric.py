@@ -1,0 +1,135 @@
+"""Learning a metric and the penalties from small pooled fits, each judged on rows that it has not seen.
+
+    fit:     (Σ k_x·k_xᵀ + λ·K_ZZ) α = Σ k_x·yᵀ     over the training folds
+    loss:    Σ |f(x) - y|²                          over the validating fold
+    metric:  A = Σ ∇f·∇fᵀ                           over the training folds, and then fit again
+
+All sites learn these three totals for every fit. A committee tunes the same way, because an average of
+modules wants about the γ that one network on all the rows would.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths import lapack, metric
+from ppdm_mpi.maths.additive import Ramps
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.basis import Basis
+from ppdm_mpi.maths.kernel import KernelSpec
+from ppdm_mpi.protocols.supervised.designs import Part
+from ppdm_mpi.protocols.supervised.scoring import LOSSES, best
+from ppdm_mpi.protocols.supervised.trials import summed_products
+
+#: The values of λ = N·γ with which a metric is tried.
+TRIAL_PENALTIES = (0.03, 0.3, 3.0)
+MOST_METRICS = 6
+#: The search goes on past a metric that loses by less than this share, since the next may gain.
+PATIENCE = 0.01
+#: The gradients of about so many rows are summed.
+GRADIENT_ROWS = 1500
+#: With more columns, or fewer than two rows for each, a metric only weighs the columns.
+MOST_MIXED = 1024
+
+STATISTICS = Release(
+    "metric statistics",
+    "To try a metric, all sites learned the federation's totals of products of a few hundred kernel features "
+    "and the labels. Each metric says more about whether a given row took part.",
+    rows="min-rows",
+)
+GRADIENTS = Release(
+    "gradient products",
+    "All sites learned the summed products of a trial model's gradients, which give the metric.",
+    rows="min-rows",
+)
+RELEASES = (STATISTICS, GRADIENTS, LOSSES)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a metric came to."""
+
+    metric: Floats
+    loss: float
+    #: Σ ∇f·∇fᵀ of its best fit.
+    gradients: Floats
+
+
+@dataclass(frozen=True)
+class MetricSearch:
+    fed: Federation
+    training: Part
+    validating: Part
+    landmarks: Floats
+    sigma: float
+    #: The federation's rows, which bound every total of products.
+    all_rows: int
+
+    async def best_metric(self, most: int = MOST_METRICS) -> Trial:
+        """The best of up to `most` metrics, of which the first is the identity."""
+        d = self.landmarks.shape[1]
+        whole = d <= MOST_MIXED and self.training.size >= 2 * d
+        trials = [await self._try(np.eye(d) if whole else np.ones(d))]
+        while len(trials) < most and trials[-1].gradients.any():
+            if trials[-1].loss > (1 + PATIENCE) * min(trial.loss for trial in trials):
+                break
+            if len(trials) > 2 and min(trial.loss for trial in trials[-2:]) > min(t.loss for t in trials):
+                break
+            trials.append(await self._try(metric.shrunk(trials[-1].gradients)))
+        return min(trials, key=lambda trial: round(trial.loss, 7))
+
+    async def losses(self, A: Floats, ramps: Ramps, heights: Sequence[float], penalties: Floats) -> Floats:
+        """The loss for each factor on the ramps and each λ."""
+        basis = self.fed.site.once(partial(self._basis, A, ramps))
+        weights = await self._fits(basis, basis.kernel.matrix(self.training.rows.X), heights, penalties)
+        return (await self._losses(basis, weights)).reshape(len(heights), len(penalties))
+
+    async def _try(self, A: Floats) -> Trial:
+        fed, X = self.fed, self.training.rows.X
+        A = fed.site.once(partial(metric.normalised, A, self.landmarks))
+        basis = fed.site.once(partial(self._basis, A, None))
+        K = basis.kernel.matrix(X)
+        weights = await self._fits(basis, K, [1.0], np.array(TRIAL_PENALTIES))
+        losses = await self._losses(basis, weights)
+        some = slice(None, None, max(1, self.training.size // max(GRADIENT_ROWS, 2 * len(A))))
+        own = metric.gradient_products(basis.weighted(weights[best(losses)]), X[some], K[some], A.ndim == 2)
+        return Trial(A, float(losses.min()), await fed.sum(GRADIENTS, own))
+
+    def _basis(self, A: Floats, ramps: Ramps | None) -> Basis:
+        return Basis(self.landmarks, self.sigma, KernelSpec("laplace", metric.square_root(A), ramps))
+
+    async def _fits(self, basis: Basis, K: Floats, heights: Sequence[float], penalties: Floats) -> Floats:
+        """The weights (candidates, features, outputs), given the features K of the training rows."""
+        rows = self.training.rows
+        total = await self.fed.sum(STATISTICS, summed_products(K, rows), bound=2 * self.all_rows)
+        return self.fed.site.once(partial(_solutions, basis, total, heights, penalties))
+
+    async def _losses(self, basis: Basis, weights: Floats) -> Floats:
+        rows = self.validating.rows
+        targets, K, own = rows.targets(), basis.kernel.matrix(rows.X), []
+        # An output beyond a class's target of 0 or 1 is no error, and a wild number must not swamp the sums.
+        limits = (-1e3, 1e3) if rows.target.numeric else (0, 1)
+        for candidate in weights:
+            own.append(rows.weights() @ np.square((K @ candidate).clip(*limits) - targets).sum(axis=1))
+        return await self.fed.sum(LOSSES, own) / self.validating.size
+
+
+def _solutions(basis: Basis, total: Floats, heights: Sequence[float], penalties: Floats) -> Floats:
+    """Ramps of height h are those of height 1 with the penalty λ/h². A singular system gives zeros."""
+    size, products = len(basis), lapack.unpack(total)
+    A, B = products[:size, :size], products[size:, :size].T
+    A[np.diag_indices(size)] *= 1 + 1e-11
+    ramps, solutions = np.arange(len(basis.landmarks), size - 1), []
+    for height in heights:
+        prior = basis.gram.copy()
+        prior[ramps, ramps] = height**-2
+        for penalty in penalties:
+            factor = A + penalty * prior
+            solutions.append(lapack.solve(factor, B) if lapack.cholesky(factor) else np.zeros(B.shape))
+    return np.array(solutions)
