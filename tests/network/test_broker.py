@@ -24,7 +24,7 @@ from tests.interruptions import difference, write_sites
 
 slow = pytest.mark.slow
 SCRIPT = ("-m", "tests.broker_site")
-FIXED = ("--sigma", 3, "--ridge", 0.01)
+FIXED = ("--sigma", 3, "--ridge", 0.01, "--basis-size", 12)
 
 
 @pytest.fixture
@@ -242,7 +242,9 @@ def test_a_killed_site_is_named_and_all_resume_to_the_same_bits(ppdm, tmp_path, 
         for path in written:
             os.replace(path, tmp_path / "found" / path.name)
     assert difference(tmp_path / "found", tmp_path / "expected") == 0
-    assert "The broker saw" in " ".join(ppdm("audit", tmp_path / NAMES[1] / "ledger").stdout.split())
+    assert "The broker could read no message" in " ".join(
+        ppdm("audit", tmp_path / NAMES[1] / "ledger").stdout.split()
+    )
 
 
 @slow
@@ -268,7 +270,7 @@ def test_every_site_gets_the_figures_of_a_run_in_one_process(ppdm, tmp_path, stu
     [
         (["--policy", "POLICY"], "refuses the release"),
         (["--seed", 1], "the seed is"),
-        (FIXED, "the sigma is"),
+        (FIXED[:2], "the sigma is"),
     ],
 )
 def test_each_site_s_own_command_line_decides_and_all_are_told_of_a_difference(

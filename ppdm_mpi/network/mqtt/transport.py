@@ -195,13 +195,16 @@ class BrokerTransport:
 
     @contextmanager
     def _in_background(self) -> Iterator[None]:
-        """Hold the lock, then wake the program. An error in a thread must end the run, not the thread."""
+        """Hold the lock, and wake the program if there is news. An error ends the run, not the thread."""
+        exchange = self._exchange
         with self._changed:
+            meeting = not exchange.begun
             try:
                 yield
             except Exception as error:
-                self._exchange.fail(explained(error, "talking to the broker"))
-            self._changed.notify_all()
+                exchange.fail(explained(error, "talking to the broker"))
+            if meeting or exchange.arrived or exchange.status.ended:
+                self._changed.notify_all()
 
     def _take(self, data: bytes) -> None:
         with self._in_background():
