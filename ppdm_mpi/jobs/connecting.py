@@ -23,8 +23,8 @@ from ppdm_mpi.network.watchdog import StallWatchdog, Whereabouts
 #: No message carries this. It is what encryption leaves in sight.
 SEEN_BY_BROKER = Release(
     "times and sizes of messages",
-    "The broker could read no message. It saw the sites' network addresses, and when each sent how many bytes "
-    "to which other, which hints at the task, the numbers of features and classes, and each site's size.",
+    "The broker could read no message. It saw the sites' network addresses, and when each sent how many "
+    "bytes to whom, which hints at the task, the numbers of features and classes, and each site's size.",
     "public",
     "the broker",
     rows="none",

@@ -10,8 +10,8 @@ from ppdm_mpi.errors import InputError, PeerFailed, PpdmError, Stopped
 from ppdm_mpi.network.message import Malformed
 from ppdm_mpi.network.secure.roster import Roster
 
-_NUMBERS = struct.Struct("!BHf?")
-_LONGEST_PHASE = 200
+#: The phase is padded, so that a heartbeat's size does not tell it to the broker.
+_LAYOUT = struct.Struct("!BH80sf?")
 
 
 class State(IntEnum):
@@ -58,17 +58,16 @@ class Status(NamedTuple):
 
     @classmethod
     def parse(cls, data: bytes, sites: int) -> Status:
-        if not 0 <= len(data) - _NUMBERS.size <= _LONGEST_PHASE:
+        if len(data) != _LAYOUT.size:
             raise Malformed("its heartbeat has the wrong length")
-        state, site, idle, knows_your_end = _NUMBERS.unpack_from(data)
+        state, site, padded, idle, knows_your_end = _LAYOUT.unpack(data)
         if state > max(State) or site >= sites:
             raise Malformed("its heartbeat names no known state or site")
-        phase = "".join(filter(str.isprintable, data[_NUMBERS.size :].decode(errors="ignore")))
+        phase = "".join(filter(str.isprintable, padded.decode(errors="ignore")))
         return cls(State(state), site, phase, idle, knows_your_end)
 
     def pack(self) -> bytes:
-        numbers = _NUMBERS.pack(self.state, self.site, self.idle, self.knows_your_end)
-        return numbers + self.phase.encode(errors="replace")[:_LONGEST_PHASE]
+        return _LAYOUT.pack(self.state, self.site, self.phase.encode(), self.idle, self.knows_your_end)
 
     @property
     def ended(self) -> bool:
