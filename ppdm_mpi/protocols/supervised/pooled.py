@@ -16,12 +16,10 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import costs
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.basis import Basis, SumForm, normal_sums, sums_length
-from ppdm_mpi.maths.classifier import Classifier
-from ppdm_mpi.maths.ridge import SINGLE_WORK, fit_on_basis, forms_for, solve
+from ppdm_mpi.maths.ridge import forms_for, solve
 from ppdm_mpi.protocols.supervised import iterative
 from ppdm_mpi.protocols.supervised.iterative import RESIDUALS, Iterative, Party, bound_on_products
-from ppdm_mpi.protocols.supervised.results import Fit, Problem, Trained
-from ppdm_mpi.protocols.supervised.scoring import SITE_ACCURACIES, assess
+from ppdm_mpi.protocols.supervised.results import Fit, Problem
 
 SOLVERS = Release("forms of the sums", "Site 0 chose the solver and the precision of its sums.", "public")
 NORMAL_EQUATIONS = Release(
@@ -32,22 +30,6 @@ NORMAL_EQUATIONS = Release(
 )
 ACCURACY_CHECK = Release("accuracy check", "All sites learned how many sites found the solution inaccurate.")
 RELEASES = (SOLVERS, NORMAL_EQUATIONS, ACCURACY_CHECK, *iterative.RELEASES)
-
-
-async def train_pooled(fed: Federation, problem: Problem) -> Trained:
-    site, rows, settings = fed.site, problem.rows, problem.settings
-    N, M = int(problem.class_counts.sum()), len(problem.landmarks)
-    fit = await fit_pooled(fed, problem)
-    network, left_out, form, basis = fit.network, fit.left_out, fit.form, site.once(problem.basis)
-
-    site.enter("assessing the model")
-    sample, alone = rows.sampled(), None
-    # Going alone costs a second fit, which a large run is spared. It keeps the federation's penalty N·γ.
-    if settings.per_site and fed.allows(SITE_ACCURACIES) and N * M**2 <= SINGLE_WORK / 4 and N <= 50_000:
-        alone = fit_on_basis(basis, rows, problem.ridge * N / len(rows), settings.mixed)[1]
-    assessment = await assess(fed, sample, left_out, alone, None, settings.per_site)
-    classifier = Classifier(problem.scaler, network, sharpness=assessment.sharpness)
-    return Trained(classifier, settings, site.count, problem.class_counts, assessment, form=form)
 
 
 async def fit_pooled(fed: Federation, problem: Problem) -> Fit:
