@@ -38,8 +38,8 @@ def connect(place: Place, options: RunOptions, ledger: Ledger, whereabouts: Wher
     connection = _meet_ranks(place, options, ledger, whereabouts)
     try:
         _check_rank(place, connection.transport)
-        return _encrypted(connection, place, options)
-    except Exception as error:
+        return _encrypted(connection, place, options, ledger)
+    except (Exception, KeyboardInterrupt) as error:
         failure = explained(error, "starting")
         raise connection.transport.finish(failure, "starting") or failure from failure.__cause__
 
@@ -96,7 +96,7 @@ def _check_rank(place: Place, transport: Transport) -> None:
         raise InputError(f"rank {transport.rank} was given {given}. Give each site to one process only")
 
 
-def _encrypted(connection: Connection, place: Place, options: RunOptions) -> Connection:
+def _encrypted(connection: Connection, place: Place, options: RunOptions, ledger: Ledger) -> Connection:
     if place.roster is None:
         return connection
     inner = connection.transport
@@ -105,6 +105,6 @@ def _encrypted(connection: Connection, place: Place, options: RunOptions) -> Con
         raise InputError(f"there are {inner.size} ranks, but only the roster's {place.count} sites have keys")
     if inner.rank == 0:
         print_notice(f"Roster fingerprint: {place.roster.fingerprint}")
-    sealed = SealedTransport(inner, place.roster, own)
+    sealed = SealedTransport(inner, place.roster, own, ledger)
     sealed.shake_hands()
     return replace(connection, transport=sealed, company=Company(place.roster.names, authenticated=True))

@@ -27,9 +27,7 @@ SEALED = "sealed"
 Bytes = NDArray[np.uint8]
 
 _NUMBER_TYPES = {
-    np.dtype(code).newbyteorder(order).str: np.dtype(code).newbyteorder(order)
-    for code in "?bhiqBHIQefd"
-    for order in "<>"
+    dtype.str: dtype for dtype in (np.dtype(order + code) for code in "?bhiqBHIQefd" for order in "<>")
 }
 _MOST_DIMENSIONS = 32
 

@@ -10,6 +10,7 @@ import pytest
 from ppdm_mpi.errors import PpdmError
 from ppdm_mpi.jobs.options import RunOptions
 from ppdm_mpi.jobs.run import run_sites
+from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.message import Message, encode
 from ppdm_mpi.network.secure.handshake import Identity
 from ppdm_mpi.network.secure.roster import Roster, SiteKey
@@ -45,7 +46,7 @@ def joined(second_key=KEYS[1]):
 
     def join(rank):
         own = Identity(ROSTER, rank, [KEYS[0], second_key][rank])
-        transport = SealedTransport(Wire(rank, inboxes), ROSTER, {rank: own})
+        transport = SealedTransport(Wire(rank, inboxes), ROSTER, {rank: own}, Ledger())
         transport.shake_hands()
         return transport
 
@@ -100,7 +101,7 @@ def test_gathers_and_mask_keys_go_straight_to_their_recipients(tmp_path, graph):
 @pytest.mark.slow
 def test_ranks_with_keys_in_any_order_train_the_same_model(mpiexec, ppdm, tmp_path):
     study, files = Study(tmp_path), write_sites(tmp_path, rows=40, sites=3)
-    flags = ["--sigma", 3, "--ridge", 0.01, "--threads", 1]
+    flags = ["--sigma", 3, "--ridge", 0.01, "--basis-size", 12, "--threads", 1]
     for name in ("plain", "own", "folder"):
         (tmp_path / name).mkdir()
     ppdm("train", *files, *flags, "-o", tmp_path / "plain/m.h5")

@@ -48,18 +48,19 @@ class Client:
         self._on_packet = on_packet
         self._ever_connected = False
         self._disconnected = threading.Event()
-        self._paho = client = paho.Client(
+        client: Any = paho.Client(
             CallbackAPIVersion.VERSION2,
             client_id=f"ppdm{secrets.token_hex(8)}",
             transport="websockets" if address.websockets else "tcp",
         )
+        self._paho = client
         if address.tls:
             client.tls_set_context(address.tls)
         if address.websockets and address.path:
             client.ws_set_options(address.path)
         if address.user:
             client.username_pw_set(address.user, address.password)
-        client.reconnect_delay_set(1, 2)
+        client.reconnect_delay_set(0.25, 1)
         client.on_socket_open = _send_without_delay
         client.on_connect = self._subscribe
         client.on_connect_fail = self._note_failed_attempt

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from ppdm_mpi.errors import InputError, PpdmError
+from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.message import SEALED, Malformed, Message
 from ppdm_mpi.network.secure.handshake import Greeting, Identity, NotAuthentic, Opener, Sealer, answer
 from ppdm_mpi.network.secure.pieces import Assembler, cut
@@ -26,12 +27,15 @@ class SealedTransport:
     missing or out of place fails to open, and ends the run.
     """
 
-    def __init__(self, inner: Transport, roster: Roster, own: Mapping[int, Identity]) -> None:
+    def __init__(self, inner: Transport, roster: Roster, own: Mapping[int, Identity], ledger: Ledger) -> None:
         self.rank = inner.rank
         self.size = inner.size
         self._inner = inner
         self._roster = roster
         self._own = own
+        self._ledger = ledger
+        #: The handshake's bytes for each rank. They are logged later, since the ledger begins after it.
+        self._unlogged: Counter[int] = Counter()
         self._greetings: dict[Pair, Greeting] = {}
         self._sealers: dict[Pair, Sealer] = {}
         self._openers: dict[Pair, tuple[Opener, Assembler]] = {}
@@ -58,9 +62,13 @@ class SealedTransport:
         return arrived
 
     def finish(self, failure: PpdmError | None, phase: str) -> PpdmError | None:
+        for rank, size in self._unlogged.items():
+            self._ledger.signal("handshake", rank, size)
         return self._inner.finish(failure, phase)
 
     def _post(self, sender: int, to: int, step: str, packet: bytes) -> None:
+        if step != "piece":
+            self._unlogged[to % self.size] += len(packet)
         envelope = Message(sender, to, SEALED, "masked", (np.frombuffer(packet, np.uint8),), step)
         self._inner.send(to % self.size, envelope)
 
