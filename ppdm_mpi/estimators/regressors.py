@@ -10,7 +10,8 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
 from ppdm_mpi.data.cells import clean
-from ppdm_mpi.data.table import TARGET, Table
+from ppdm_mpi.data.header import TARGET
+from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.supervised import SupervisedEstimator, with_method
 from ppdm_mpi.maths.arrays import Floats
