@@ -19,6 +19,7 @@ from ppdm_mpi.network.mpi.launchers import launcher
 COMMANDS: dict[str, str] = {
     "demo": "demo",
     "split": "data",
+    "schema": "schema",
     "check": "data",
     "stats": "data",
     "train": "train",

@@ -8,19 +8,22 @@ from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.unfamiliar import Tally
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
-from ppdm_mpi.estimators.messages import for_python
+from ppdm_mpi.estimators.messages import for_python, warn
 from ppdm_mpi.estimators.parameters import given_options, with_parameters
 from ppdm_mpi.estimators.running import preparing
 from ppdm_mpi.estimators.tables import table_of
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.jobs.outputs import Guard
+from ppdm_mpi.jobs.predict import familiar_to
 from ppdm_mpi.jobs.train import dictionary_gaussians, model_of
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.threads import use_threads
@@ -81,6 +84,11 @@ class SupervisedEstimator(FederatedEstimator):
         self.sites_ = place.names
         return self
 
+    def unfamiliar(self, X: Any) -> NDArray[np.bool_]:
+        """Whether each row lies far outside the training data or has no values, (n,)."""
+        table = self._table(X)
+        return Tally(self._familiar).mark(self._encode(table, self._model.schema, impute=False), table)
+
     def save(self, path: PathLike) -> None:
         """Write the model file that `load` and the commands read. Under MPI, only rank 0's has S."""
         check_is_fitted(self)
@@ -101,14 +109,18 @@ class SupervisedEstimator(FederatedEstimator):
         raise NotImplementedError
 
     def _adopt(self, model: Model) -> None:
-        self._model = model
+        self._model, self._familiar = model, familiar_to(model)
         self.summary_ = summarise(model)
         self.sigma_, self.ridge_ = model.trained.settings.sigma, model.trained.settings.ridge
         self.validation_error_ = self.summary_["validation_error"]
         self.disclosure_ = list(map(for_python, model.disclosure))
 
     def _rows(self, X: Any) -> Floats:
-        return self._encode(self._table(X), self._model.schema, impute=False)
+        table = self._table(X)
+        rows, tally = self._encode(table, self._model.schema, impute=False), Tally(self._familiar)
+        if tally.mark(rows, table).any():
+            warn(f"{tally.warning()}. The method unfamiliar(X) marks them")
+        return rows
 
     def _scores(self, X: Any) -> Floats:
         rows = self._rows(X)
