@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 LIMITS = (
     "Totals, models and names can themselves reveal something about people, above all about small groups. "
     "Without --epsilon no noise is added, and that is not differential privacy.",
-    "Messages are not encrypted or authenticated. Whoever can read the network sees what the sites see.",
     "A ledger records the recipient, subject and size of each message, and never its content. Sites also "
-    "relay one another's messages, which then count for both.",
+    "relay one another's messages, which then count for both, unless they have a roster.",
     "Each site writes its own ledger and nothing seals it, so it is as trustworthy as its keeper.",
 )
 
@@ -44,7 +43,7 @@ def _explanation(found: Audit) -> str:
         "What was sent, from the least to the most revealing": _kinds(found),
         "What the runs disclosed": _bullets(text for text in found.disclosure if text not in warnings),
         "Site by site": _sites(found),
-        "Bear in mind": _bullets(LIMITS),
+        "Bear in mind": _bullets([LIMITS[0], *found.protection(), *LIMITS[1:]]),
     }
     return "\n\n".join(f"{title}\n{textwrap.indent(body, '  ')}" for title, body in sections.items() if body)
 

@@ -89,6 +89,18 @@ class Audit:
             if self.senders(kind)
         }
 
+    def protection(self) -> list[str]:
+        """Who else could read the messages, for each roster that a run had."""
+        rosters = (run.settings.get("roster") for ledger in self.ledgers for run in ledger.runs)
+        return [
+            f"Under the roster {roster}, messages were encrypted and authenticated from site to site. "
+            "A broker or the network saw only their times and sizes, whatever their kind."
+            if roster
+            else "Without a roster, messages are not encrypted or authenticated. Whoever can read the "
+            "network sees what the sites see."
+            for roster in dict.fromkeys(str(roster or "") for roster in rosters)
+        ]
+
     def findings(self) -> list[str]:
         """The runs' own warnings, answers to an officer's first questions, and the gaps in the evidence."""
         return [*self.warnings, *self._gravest_kinds(), *budget_findings(self.ledgers), *self._gaps()]
@@ -137,6 +149,7 @@ class Audit:
             "rows_sent": bool(self.senders("rows")),
             "findings": self.findings(),
             "warnings": self.warnings,
+            "protection": self.protection(),
             **budget_json(self.ledgers),
             "kinds": self.kinds(),
             "releases": self.releases(),
