@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -36,6 +37,7 @@ def train(
     chosen, options = settings or Settings(), options or RunOptions()
     if basis is not None and chosen.exact:
         raise FederationError("--basis does not apply to --modules exact, whose centres are the rows")
+    sources = replace(sources, columns=replace(sources.columns, task=chosen.task))
 
     async def program(fed: Federation) -> tuple[Schema, Trained]:
         if output is not None and (fed.site.index == 0 or fed.site.separate):
@@ -47,6 +49,7 @@ def train(
             chosen,
             one_source=sources.simulated,
             mixture_for=None if basis is None else partial(dictionary_gaussians, basis),
+            everywhere=fed.site.separate,
         )
 
     outcome = run_sites(sources, program, options)

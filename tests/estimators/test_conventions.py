@@ -10,15 +10,31 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import ppdm_mpi
-from ppdm_mpi import CollaborativeDictionary, CommitteeClassifier, PooledRidgeClassifier, api
+from ppdm_mpi import (
+    CollaborativeDictionary,
+    CommitteeClassifier,
+    CommitteeRegressor,
+    PooledRidgeClassifier,
+    PooledRidgeRegressor,
+    api,
+)
+
+
+def checked_estimators():
+    """Each with its defaults, and the supervised ones also with fixed numbers, which is far quicker."""
+    yield pytest.param(CollaborativeDictionary(), id="CollaborativeDictionary")
+    for kind in (CommitteeClassifier, PooledRidgeClassifier, CommitteeRegressor, PooledRidgeRegressor):
+        yield pytest.param(kind(), id=kind.__name__, marks=pytest.mark.slow)
+    for kind in (CommitteeClassifier, PooledRidgeRegressor):
+        yield pytest.param(kind(sigma=3, ridge=1e-3), id=f"fixed {kind.__name__}")
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("kind", [CommitteeClassifier, PooledRidgeClassifier, CollaborativeDictionary])
-def test_scikit_learns_checks_pass_but_for_a_dict_of_class_weights(kind):
-    results = check_estimator(kind(), on_fail=None)
+@pytest.mark.parametrize("estimator", list(checked_estimators()))
+def test_scikit_learns_checks_pass_but_for_a_dict_of_class_weights(estimator):
+    results = check_estimator(estimator, on_fail=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
-    if kind is not CollaborativeDictionary:
+    if "class_weight" in estimator.get_params():
         assert "class_weight must be one of" in str(failed.pop("check_class_weight_classifiers"))
     assert not failed
     assert sum(r["status"] == "passed" for r in results) > 30

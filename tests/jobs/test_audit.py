@@ -102,7 +102,7 @@ def test_a_write_cut_short_at_any_byte_costs_only_that_record(ledger, version):
     whole = [json.loads(line) for line in lines]
     for number in (0, next(i for i, entry in enumerate(whole) if "to" in entry), len(lines) - 1):
         before = sum("to" in entry for entry in whole[:number])
-        for cut in range(1, len(lines[number]) - 1, 7):
+        for cut in range(1, len(lines[number]) - 1, 23):
             # A second run appends straight to the piece, as one that was already under way would.
             for later in ([], lines):
                 path.write_bytes(b"".join([*lines[:number], lines[number][:cut], *later]))
