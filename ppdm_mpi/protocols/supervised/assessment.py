@@ -14,6 +14,7 @@ import numpy as np
 
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.sharing import for_every_user
 from ppdm_mpi.maths import intervals, metrics
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
 from ppdm_mpi.maths.targets import Labels, Number, Target
@@ -131,7 +132,8 @@ async def site_rates(
             return None
         return round(max(float(target.hits(scores[:, None], y).sum()) / len(y), 0.0), 3)
 
-    return await fed.gather(SITE_ACCURACIES, [rate(alone), rate(together)])
+    rates = await fed.gather(SITE_ACCURACIES, [rate(alone), rate(together)])
+    return await for_every_user(fed, SITE_ACCURACIES, rates)
 
 
 async def _design_effect(fed: Federation, keys: Words, deviations: Floats, independent: float) -> float:

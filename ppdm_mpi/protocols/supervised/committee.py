@@ -18,6 +18,7 @@ import numpy as np
 
 from ppdm_mpi.federation.releases import MODEL_FILE, SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.sharing import for_every_user
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Rule, Vote, Weighted, module_outputs
 from ppdm_mpi.maths.exact import fit_exact
@@ -92,7 +93,7 @@ async def fit_committee(fed: Federation, problem: Problem) -> Fit:
         modules=modules,
         alone=left_out,
         votes=None if settings.numeric else Vote().scores(sample.X, outputs),
-        S=None if evidence.rates is None else evidence.rates[:, :, 0],
+        S=await for_every_user(fed, RATES, None if evidence.rates is None else evidence.rates[:, :, 0]),
         meta_ridge=combination.penalty if settings.combiner in ("rn", "per-class") else None,
     )
 
