@@ -44,7 +44,3 @@ async def summed_loss(fed: Federation, scores: Floats, rows: Rows) -> Floats:
 def best(losses: Floats) -> int:
     """The place of the lowest loss. Among those that differ by rounding only, the last."""
     return int(np.flatnonzero(losses <= losses.min() + 1e-7)[-1])
-
-
-# Still imported by `pooled.train_pooled`, which nothing calls.
-assess = SITE_ACCURACIES = None
