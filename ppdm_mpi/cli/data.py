@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ppdm_mpi import api
-from ppdm_mpi.cli.columns import SCHEME, column_options, source_options
-from ppdm_mpi.cli.options import Numeric, Sectioned, json_option, run_options
+from ppdm_mpi.cli.columns import SCHEME, column_options, source_options_with_task
+from ppdm_mpi.cli.options import Numeric, Sectioned, bundle, flags, json_option, run_options
 from ppdm_mpi.cli.output import emit, printable, statement, table
+from ppdm_mpi.cli.private import private_stats_text
+from ppdm_mpi.errors import site_label
+from ppdm_mpi.federation.budget import Guarantee
 from ppdm_mpi.options import Number
 
 if TYPE_CHECKING:
@@ -18,7 +21,6 @@ if TYPE_CHECKING:
     from ppdm_mpi.jobs.check import Checked, Findings
     from ppdm_mpi.jobs.run import RunOptions
     from ppdm_mpi.jobs.sources import Sources
-    from ppdm_mpi.jobs.stats import Stats
 
 _MOST_SHOWN = 12
 
@@ -64,45 +66,57 @@ def split(
 
 
 @click.command(cls=Sectioned)
-@source_options
+@source_options_with_task
 @no_label_option
+@bundle("guarantee", Guarantee, flags(Guarantee))
 @run_options
 @json_option
-def stats(sources: Sources, no_label: bool, run: RunOptions, as_json: bool) -> None:
+def stats(sources: Sources, no_label: bool, guarantee: Guarantee, run: RunOptions, as_json: bool) -> None:
     """Count, average and tabulate all sites' rows.
 
-    Only totals are learned. A mean of fewer than --min-rows values is withheld, as is a category that rare.
+    Only totals are learned. A mean of fewer than --min-rows values is withheld, as is a category that rare,
+    and a quantile with fewer values beyond it. Quantiles come from summed histograms, and are approximate.
     """
-    if (found := api.stats(sources, run, not no_label)) is not None:
-        emit(asdict(found), _stats_text(found, run.min_rows), as_json)
+    if (found := api.stats(sources, run, not no_label, guarantee)) is not None:
+        values = asdict(found)
+        text = private_stats_text(values) if guarantee.epsilon else _stats_text(values, run.min_rows)
+        emit(values, text, as_json)
 
 
-def _stats_text(found: Stats, min_rows: int) -> str:
-    parts = [f"{_count(found.rows, 'row')} at {_count(found.sites, 'site')}"]
-    if found.classes:
-        parts.append(table([str(found.label), "rows"], [(c, f"{n:,}") for c, n in found.classes.items()]))
+def _stats_text(found: dict[str, Any], min_rows: int) -> str:
+    parts = [f"{_count(found['rows'], 'row')} at {_count(found['sites'], 'site')}"]
+    if found["classes"]:
+        parts.append(
+            table([str(found["label"]), "rows"], [(c, f"{n:,}") for c, n in found["classes"].items()])
+        )
     numeric = [
         [
             name,
             f"{c['count']:,}",
+            f"{c['missing']:,}",
             *("withheld" if c[key] is None else f"{c[key]:.10g}" for key in ("mean", "std")),
+            *(None if value is None else f"{value:.10g}" for value in c["quantiles"].values()),
         ]
-        for name, c in found.columns.items()
+        for name, c in found["columns"].items()
         if "mean" in c
     ]
     if numeric:
-        parts.append(table(["column", "count", "mean", "std"], numeric))
-    for name, column in found.columns.items():
+        shares = next(c["quantiles"] for c in found["columns"].values() if "mean" in c)
+        titles = ["column", "count", "missing", "mean", "std", *(f"{float(share):.0%}" for share in shares)]
+        parts.append(table(titles, numeric))
+    for name, column in found["columns"].items():
         if "categories" in column:
             rows = [(level, f"{n:,}") for level, n in column["categories"].items()]
             if rare := column["count"] - sum(column["categories"].values()):
                 rows.append((f"(categories with under {min_rows} rows)", f"{rare:,}"))
+            if column["missing"]:
+                rows.append(("(missing)", f"{column['missing']:,}"))
             parts.append(table([name, "rows"], rows))
-    return "\n\n".join([*parts, statement(found.disclosure)])
+    return "\n\n".join([*parts, statement(found["disclosure"])])
 
 
 @click.command(cls=Sectioned)
-@source_options
+@source_options_with_task
 @no_label_option
 @click.option(
     "--basis-size", type=click.IntRange(1), metavar="M", help="As for train; it sets the memory needed."
@@ -112,11 +126,17 @@ def _stats_text(found: Stats, min_rows: int) -> str:
 def check(sources: Sources, no_label: bool, basis_size: int | None, run: RunOptions, as_json: bool) -> int:
     """Find every problem with the files and the ranks, without training.
 
-    Each rank prints its own sites' problems, since they may quote cells. Any problem gives exit status 2.
+    Each site also looks for suspect data: missing codes, absurd cells, repeated rows, and units, gaps or
+    labels unlike the other sites'. Each rank prints its own sites' findings, since they may quote cells. Any
+    problem gives exit status 2; suspect data only gives warnings.
     """
     checked = api.check(sources, run, not no_label, basis_size)
     # One write, so that the ranks' lines do not run into each other.
-    click.echo("".join(f"Problem: {printable(text)}\n" for text in checked.problems), err=True, nl=False)
+    lines = [
+        *(f"Problem: {text}" for text in checked.problems),
+        *(f"Warning: {text}" for text in checked.warnings),
+    ]
+    click.echo("".join(f"{printable(line)}\n" for line in lines), err=True, nl=False)
     if found := checked.findings:
         emit(_check_json(checked, found), _check_text(checked, found), as_json)
     return 0 if checked.ok else 2
@@ -135,6 +155,9 @@ def _check_json(checked: Checked, found: Findings) -> dict[str, Any]:
         "features": schema and len(schema.columns),
         "encoded_features": schema and len(schema.features),
         "problems": checked.problems,
+        "warnings": checked.warnings,
+        "suspicions": found.suspicions,
+        "site_names": found.names,
         "site_problems": found.site_problems,
         **found.environment,
         "by_rank": found.ranks,
@@ -149,6 +172,7 @@ def _check_text(checked: Checked, found: Findings) -> str:
         "Launcher": f"{about['launcher'] or 'none'}; {placement}",
         "MPI": about["mpi"] or "none installed; all sites can still run in one process",
         "Versions": _versions(found.ranks),
+        "Kernel": "; ".join(dict.fromkeys(about["kernel"] for about in found.ranks)),
         "Memory": _memory(found.ranks),
     }
     if schema := found.schema:
@@ -162,8 +186,14 @@ def _check_text(checked: Checked, found: Findings) -> str:
         facts["Features"] = f"{len(names):,}, encoded as {len(schema.features):,}: {_few(names)}"
     lines = "\n".join(f"{title:<10}{text}" for title, text in facts.items())
     verdict = "No problems found." if checked.ok else "Problems found; see standard error."
+    if checked.ok and found.suspicions:
+        verdict = (
+            f"Training can run, but some data is suspect: {_count(found.suspicions, 'warning')}. Each site's "
+            "rank has printed its own on standard error."
+        )
     if found.site_problems:
-        counts = _few([f"site {site} has {count}" for site, count in found.site_problems.items()])
+        labels = {site: site_label(site, found.names and found.names[site]) for site in found.site_problems}
+        counts = _few([f"{labels[site]} has {count}" for site, count in found.site_problems.items()])
         verdict = f"Problems found: {counts}. Each site's rank has printed them on standard error."
     return "\n\n".join([lines, statement(checked.disclosure), verdict])
 

@@ -1,82 +1,73 @@
-"""`ppdm evaluate`."""
+"""`ppdm evaluate` and `ppdm validate`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import source_options
-from ppdm_mpi.cli.options import Sectioned, json_option, model_argument, run_options, with_flags
-from ppdm_mpi.cli.output import emit, percent, statement, table
+from ppdm_mpi.cli.figures import figures_text
+from ppdm_mpi.cli.options import (
+    Flag,
+    Sectioned,
+    bundle,
+    flags,
+    json_option,
+    model_argument,
+    run_options,
+    with_flags,
+)
+from ppdm_mpi.cli.output import emit
+from ppdm_mpi.protocols.evaluation.folding import SITES, Folding
+from ppdm_mpi.protocols.evaluation.options import Measuring
 from ppdm_mpi.protocols.supervised.settings import Settings
 
-#: Larger matrices are left to --json.
-MOST_SHOWN = 30
+results_option = click.option(
+    "-o", "--output", metavar="RESULTS.json", help="Also write the figures here, for `ppdm report --results`."
+)
 
 
 @click.command(cls=Sectioned)
 @model_argument
+@results_option
+@with_flags(Measuring)
 @with_flags(Settings, "per_site")
 @source_options
 @run_options
 @json_option
-def evaluate(model: str, sources: Any, run: Any, per_site: bool, as_json: bool) -> None:
+def evaluate(model: str, sources: Any, run: Any, per_site: bool, as_json: bool, **asked: Any) -> None:
     """Measure a model on labelled rows.
 
-    FILES is one file for each site. Only counts leave a site.
+    FILES is one file for each site. Only counts and sums leave a site.
     """
-    found = api.evaluate(model, sources, run, per_site)
-    if found:
-        parts = [_measures(found), _classes(found), _modules(found)]
-        if found["sites"] > 1:
-            parts.append(statement(found["disclosure"]))
-        emit(found, "\n\n".join(part for part in parts if part), as_json)
+    if found := api.evaluate(model, sources, run, per_site, **asked):
+        emit(found, figures_text(found), as_json)
 
 
-def _measures(found: Mapping[str, Any]) -> str:
-    sites = found.get("per_site", []) if found["sites"] > 1 else []
-    rates = {
-        "accuracy": "accuracy",
-        "balanced_accuracy": "balanced",
-        "vote_accuracy": "voting",
-        "alone_accuracy": "alone",
-    }
-    shown = [key for key in rates if any(key in part for part in (found, *sites))]
-    rows = [
-        [
-            part.get("site", "all"),
-            part.get("rows"),
-            _area(part.get("auc")),
-            *(percent(part.get(key)) for key in shown),
-        ]
-        for part in (*sites, found)
-    ]
-    return table(["site", "rows", "AUC", *(rates[key] for key in shown)], rows)
+@click.command(cls=Sectioned)
+@results_option
+@with_flags(Folding)
+@with_flags(Measuring)
+@bundle("settings", Settings, flags(Settings))
+@click.option(
+    "--basis", cls=Flag, section="Model", metavar="DIR", help="Draw the landmarks from this dictionary."
+)
+@source_options
+@run_options
+@json_option
+def validate(sources: Any, settings: Settings, run: Any, as_json: bool, **asked: Any) -> None:
+    """Cross-validate a way of training.
 
+    Trains as `train` does once without each fold, and measures the predictions for that fold as `evaluate`
+    does. Copies of a row share a fold, and so do the rows of a --group.
 
-def _classes(found: Mapping[str, Any]) -> str:
-    wide = len(found["classes"]) > MOST_SHOWN
-    rows = [
-        [name, percent(found["recall"][name]), _area(found["class_auc"][name]), *([] if wide else counts)]
-        for name, counts in zip(found["classes"], found["confusion"], strict=True)
-    ]
-    text = table(
-        ["true class", "recall", "AUC", *(f"as {name}" for name in found["classes"] if not wide)], rows
-    )
-    if unknown := found["unknown_labels"]:
-        text += f"\n{unknown:,} rows have a label that the model does not know, and count as errors."
-    return text
-
-
-def _modules(found: Mapping[str, Any]) -> str:
-    if "module_accuracy" not in found:
-        return ""
-    rows = [[site, percent(accuracy)] for site, accuracy in enumerate(found["module_accuracy"])]
-    return "Each site's module alone, on all these rows\n" + table(["module", "accuracy"], rows)
-
-
-def _area(value: float | None) -> str | None:
-    return None if value is None else f"{value:.3f}"
+    \b
+    Example:
+      mpiexec -n 3 ppdm validate a.csv b.csv c.csv --method linear --folds sites
+    """
+    if found := api.validate(sources, settings, run, **asked):
+        left_out = "Each site" if found["folds"] == SITES else f"Each of {found['folds']} folds"
+        title = f"{left_out} was predicted by a model (--method {found['method']}) trained without it."
+        emit(found, f"{title}\n\n{figures_text(found)}", as_json)

@@ -12,30 +12,36 @@ from typing import Any
 
 from ppdm_mpi import __version__
 from ppdm_mpi.data.schema import Schema
-from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.errors import FederationError, InputError, site_label
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import SITE_ZERO, Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
+from ppdm_mpi.maths import fused
 from ppdm_mpi.maths.memory import available_bytes, basis_bytes, exact_module_bytes
 from ppdm_mpi.network.mpi import world
+from ppdm_mpi.network.site import Site
 from ppdm_mpi.protocols import agreement
 from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
+from ppdm_mpi.protocols.checks import suspicions
 from ppdm_mpi.protocols.supervised.census import default_basis_size
 
 _PACKAGES = ("numpy", "scipy", "pyarrow", "mpi4py", "cryptography", "h5py")
 #: A rank's need follows from its rows, so only a power of two above it is told, and at least this.
 _LEAST_TOLD = 16 << 20
 
-_FOUND = "All sites learned the federation's number of problems, and whether the check passed."
+_FOUND = (
+    "All sites learned the federation's numbers of problems and of warnings about suspect data, and whether "
+    "the check passed."
+)
 PROBLEMS = Release("problems", _FOUND)
 VERDICT = Release("verdict", _FOUND, "public")
 RANKS = Release(
     "problem counts, versions and memory",
-    "Site 0 learned how many problems each site has, and each rank's node name, software versions, free "
-    "memory and memory needed. The need is rounded up to a power of two, and so gives a rough size of "
-    "large sites.",
+    "Site 0 learned how many problems each site has, and each rank's software versions, free memory, memory "
+    "needed and, under MPI, node name. The need is rounded up to a power of two, and so gives a rough size "
+    "of large sites.",
     "public",
     SITE_ZERO,
 )
@@ -48,7 +54,8 @@ class Findings:
     sites: int
     #: The launcher, the number of ranks and the MPI library.
     environment: dict[str, Any]
-    #: For each rank with a site: `rank`, `node`, `versions`, and in bytes `free`, `needed`, `needed_exact`.
+    #: For each rank with a site: `rank`, `node`, `versions`, `kernel`, and in bytes `free`, `needed` and
+    #: `needed_exact`. Over a broker there is no node, and only site 0 knows of other ranks.
     ranks: list[dict[str, Any]]
     #: The number of problems of each site that has any of its own.
     site_problems: dict[int, int]
@@ -56,6 +63,9 @@ class Findings:
     rows: int | None
     schema: Schema | None
     classes: dict[str, int]
+    #: The warnings about suspect data that all sites together have had.
+    suspicions: int = 0
+    names: tuple[str, ...] | None = None
 
 
 @dataclass
@@ -65,7 +75,9 @@ class Checked:
     ok: bool = True
     #: Those of this rank's own sites, which may quote their cells, and on rank 0 those of the federation.
     problems: list[str] = field(default_factory=list)
-    #: On the rank that hosts site 0.
+    #: Suspect data at this rank's own sites. It does not stop training, so `ok` ignores it.
+    warnings: list[str] = field(default_factory=list)
+    #: On the rank that hosts site 0, and at every site over a broker.
     findings: Findings | None = None
     disclosure: list[str] = field(default_factory=list)
 
@@ -80,53 +92,67 @@ def check(
     held: dict[int, tuple[int, int]] = {}  # each hosted site's rows and bytes
     # Taken before any file is read, since the need includes the files.
     free = available_bytes()
-    comm = (
-        None
-        if run.alone
-        else world.communicator(run.timeout, sources.count)
-        if run.comm is None
-        else run.comm
-    )
-    rank, ranks = (0, 1) if comm is None else (comm.rank, comm.size)
-    described: dict[str, Any] = world.describe() | {"ranks": ranks}
+    described = _environment(run, sources.count)
+    suspect: dict[int, list[str]] = {}
 
     async def program(fed: Federation) -> None:
         site, own = fed.site, []
 
         def report(error: InputError) -> None:
             if not isinstance(error, FederationError):
-                error.site = site.index
+                error.site, error.site_name = site.index, site.name
                 own.append(error)
-            elif site.index == 0:
+            elif site.index == 0 or site.separate:
                 found.append(error)
 
         settings = {"labelled": labelled, **agreement.shared_settings(sources.columns)}
-        await consent(fed, Plan("check", [*agreement.RELEASES, PROBLEMS, RANKS, VERDICT], settings), 0)
+        releases = [*agreement.RELEASES, *suspicions.RELEASES, PROBLEMS, RANKS, VERDICT]
+        await consent(fed, Plan("check", releases, settings), 0)
         agreed, held[site.index] = await _agree(fed, sources, labelled, report)
         found.extend(own)
+        usable = agreed if agreed and agreed.data.schema.columns else None
+        doubts = await suspicions.suspect_data(fed, usable.data, sources.columns.declared) if usable else []
+        suspect[site.index] = [f"{site_label(site.index, site.name)}: {text}" for text in doubts]
         # No site passes this sum before all have entered it, so `held` is then complete.
-        faults = await fed.sum_counts(PROBLEMS, [len(own)])
+        faults, doubted = (await fed.sum_counts(PROBLEMS, [len(own), len(doubts)])).tolist()
         mine = None
         if site.index == min(held):
             shape = (agreed.rows, len(agreed.data.schema.features)) if agreed else (0, 0)
             landmarks = basis_size or default_basis_size(*shape, site.count, "committee")
-            mine = _describe_rank(rank, described["mpi"], free, list(held.values()), landmarks)
-        told = await fed.gather(RANKS, [len(own), mine])
-        if told is not None:
-            by_rank = [about for _, about in told if about]
-            found.extend(map(FederationError, _rank_problems(by_rank, site.announce)))
+            mine = _describe_rank(site, described["mpi"], free, list(held.values()), landmarks)
+        told = await fed.gather(RANKS, [len(own), mine]) or []
+        by_rank = [about for _, about in told if about] or [mine]
+        differences = await fed.broadcast(VERDICT, told and _rank_problems(by_rank, site.announce))
+        checked.ok = usable is not None and not (faults or differences)
+        if site.index == 0 or site.separate:
+            found.extend(map(FederationError, differences))
             schema = agreed.data.schema if agreed else None
-            classes = agreed.counts[str(schema.label)] if agreed and schema and labelled else {}
-            counts = {index: count for index, (count, _) in enumerate(told) if count}
             checked.findings = Findings(
-                site.count, described, by_rank, counts, agreed.rows if agreed else None, schema, classes
+                site.count,
+                described | {"ranks": site.count} if site.separate else described,
+                by_rank,
+                {index: count for index, (count, _) in enumerate(told) if count},
+                agreed.rows if agreed else None,
+                schema,
+                agreed.counts[str(schema.label)] if agreed and schema and schema.classes else {},
+                doubted,
+                site.names,
             )
-        checked.ok = await fed.broadcast(VERDICT, not (faults[0] or found))
 
     sources.columns.declared  # noqa: B018 - without its schema file, nothing can be checked
     checked.disclosure = run_sites(sources, program, run).disclosure
     checked.problems = _in_order(found)
+    checked.warnings = [text for _, texts in sorted(suspect.items()) for text in texts]
     return checked
+
+
+def _environment(run: RunOptions, sites: int) -> dict[str, Any]:
+    if run.broker is not None:
+        return {"launcher": "broker", "mpi": None}
+    comm = run.comm
+    if comm is None and not run.alone:
+        comm = world.communicator(run.timeout, sites)
+    return world.describe() | {"ranks": 1 if comm is None or run.alone else comm.size}
 
 
 async def _agree(
@@ -149,7 +175,7 @@ async def _agree(
 
 
 def _describe_rank(
-    rank: int, mpi: str | None, free: int, held: list[tuple[int, int]], landmarks: int
+    site: Site, mpi: str | None, free: int, held: list[tuple[int, int]], landmarks: int
 ) -> dict[str, Any]:
     data = sum(size for _, size in held)
     versions = {"ppdm-mpi": __version__, "Python": platform.python_version(), "MPI": mpi}
@@ -157,9 +183,11 @@ def _describe_rank(
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return {
-        "rank": rank,
-        "node": platform.node(),
+        # Sites are dealt to the ranks in turn, so a rank's first site has its number.
+        "rank": site.index,
+        "node": None if site.separate else platform.node(),
         "versions": versions,
+        "kernel": fused.in_use(),
         "free": free,
         "needed": _rounded_up(data + basis_bytes(landmarks)),
         "needed_exact": _rounded_up(data + exact_module_bytes(max(rows for rows, _ in held))),
@@ -185,10 +213,11 @@ def _rank_problems(ranks: list[dict[str, Any]], warn: Callable[[str], None]) -> 
             else:
                 warn(f"{text}, so results may differ in their last digits")
     needed: Counter[str] = Counter()
-    for about in ranks:
-        needed[about["node"]] += about["needed"]
-    for about in {about["node"]: about for about in ranks}.values():
-        if needed[node := about["node"]] > about["free"]:
+    nodes = [(about["node"] or f"the machine of site {about['rank']}", about) for about in ranks]
+    for node, about in nodes:
+        needed[node] += about["needed"]
+    for node, about in dict(nodes).items():
+        if needed[node] > about["free"]:
             warn(
                 f"training may need up to {needed[node] / 2**30:,.1f} GiB on {node}, which has "
                 f"{about['free'] / 2**30:,.1f} GiB free; lower --basis-size, or use more nodes"

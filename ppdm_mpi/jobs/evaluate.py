@@ -1,29 +1,132 @@
-"""`ppdm evaluate`: a model file against the sites' labelled files."""
+"""`ppdm evaluate` and `ppdm validate`: a model, or a way of training, against the sites' labelled files."""
 
 from __future__ import annotations
 
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from ppdm_mpi.data.labels import labelled_rows
+from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.jobs.sources import Sources, read_labelled
+from ppdm_mpi.jobs.sources import Sources, read_site
+from ppdm_mpi.jobs.train import dictionary_gaussians
 from ppdm_mpi.programs.evaluate import evaluate as evaluate_program
+from ppdm_mpi.programs.validate import Study
+from ppdm_mpi.programs.validate import validate as validate_program
+from ppdm_mpi.protocols.evaluation.folding import Folding
+from ppdm_mpi.protocols.evaluation.options import Measuring
+from ppdm_mpi.protocols.evaluation.subgroups import Cells
+from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.storage import results
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import load_model
+from ppdm_mpi.storage.dictionary import shared_path
+from ppdm_mpi.storage.model import PREDICTORS, Model, load_model
 
 
 def evaluate(
-    model_path: PathLike, sources: Sources, options: RunOptions | None = None, per_site: bool = True
+    model_path: PathLike,
+    sources: Sources,
+    options: RunOptions | None = None,
+    per_site: bool = True,
+    *,
+    threshold: float | None = None,
+    positive: str | None = None,
+    by: str | None = None,
+    output: PathLike | None = None,
 ) -> dict[str, Any] | None:
-    """The measures, on the rank with site 0. Every rank reads the model file"""
+    """The figures, on the rank with site 0, which writes them to `output`. Every rank reads the model."""
+    measuring = Measuring(threshold, positive, by)
 
     async def program(fed: Federation) -> dict[str, Any]:
-        fed.site.enter("reading the files")
         model = fed.site.shared("model", lambda: load_model(model_path))
-        data = read_labelled(sources, fed.site, model.schema, fed.seed)
-        # Hosts may hold different copies. A run's timings tell one from another, and say nothing of the data.
-        return await evaluate_program(fed, model.classifier, model.seconds, data, per_site)
+        data, cells = _read_rows(sources, fed, model.schema, by)
+        identity = fed.site.shared("model identity", lambda: _identity(model))
+        return await evaluate_program(
+            fed, model.predictor, identity, data, measuring, per_site, cells, sources.simulated
+        )
 
-    outcome = run_sites(sources, program, replace(options or RunOptions(), checkpoint=None))
-    return outcome.results[0] | {"disclosure": outcome.disclosure} if outcome.leads else None
+    return _measure(program, sources, options, output, [model_path])
+
+
+def validate(
+    sources: Sources,
+    settings: Settings | None = None,
+    options: RunOptions | None = None,
+    *,
+    folds: int | str = 5,
+    threshold: float | None = None,
+    positive: str | None = None,
+    by: str | None = None,
+    basis: PathLike | None = None,
+    output: PathLike | None = None,
+) -> dict[str, Any] | None:
+    """Like `evaluate`, with each row predicted by a model that was trained without its fold."""
+    settings = settings or Settings()
+    sources = replace(sources, columns=replace(sources.columns, task=settings.task))
+    study = Study(
+        sources.columns,
+        settings,
+        Folding(folds),
+        Measuring(threshold, positive, by),
+        PREDICTORS,
+        sources.simulated,
+        None if basis is None else partial(dictionary_gaussians, basis),
+    )
+
+    async def program(fed: Federation) -> dict[str, Any]:
+        return await validate_program(fed, read_site(sources, fed.site, fed.seed), study)
+
+    return _measure(program, sources, options, output, [basis and shared_path(basis)])
+
+
+def _identity(model: Model) -> str:
+    """A digest that tells one host's copy of the model file from another model."""
+    digest = hashlib.sha256(json.dumps(model.schema.to_json()).encode())
+    for array in model.predictor.stored()[1].values():
+        digest.update(np.ascontiguousarray(array if array is not None else ()))
+    return digest.hexdigest()
+
+
+def _read_rows(
+    sources: Sources, fed: Federation, schema: Schema, by: str | None
+) -> tuple[SiteData, Cells | None]:
+    """The site's labelled rows in a model's encoding, and their cells in the column `by`."""
+    site, columns = fed.site, sources.columns
+    table = read_site(sources, site, fed.seed, [*schema.coded, *[str(schema.label)] * (not schema.numeric)])
+    cells = None if by is None else Cells.of(table, schema, columns, by)
+    # Several labels, none of them known, are another spelling. One may be this site's own class.
+    tolerated = None if sources.simulated else int(site.count > 1)
+    data = labelled_rows(table, schema, columns, site.warn, impute=False, unknown_tolerated=tolerated)
+    return data, cells and cells.of_rows(data)
+
+
+def _measure(
+    program: Callable[[Federation], Awaitable[dict[str, Any]]],
+    sources: Sources,
+    options: RunOptions | None,
+    output: PathLike | None,
+    inputs: Sequence[PathLike | None],
+) -> dict[str, Any] | None:
+    run = replace(options or RunOptions(), checkpoint=None)
+
+    async def guarded(fed: Federation) -> dict[str, Any]:
+        if output is not None and (fed.site.index == 0 or fed.site.separate):
+            Guard(sources, run, inputs).file(output, results.KIND)
+        fed.site.enter("reading the files")
+        return await program(fed)
+
+    outcome = run_sites(sources, guarded, run)
+    if not outcome.leads:
+        return None
+    found = results.MARK | outcome.result | {"disclosure": outcome.disclosure}
+    if output is not None:
+        results.save_results(output, found)
+    return found

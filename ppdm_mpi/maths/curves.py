@@ -69,8 +69,8 @@ def calibration_curve(counts: Ints, min_rows: int) -> dict[str, Any]:
     """Mean predicted probability and observed rate in about ten groups of equal size."""
     bins, rows = counts.shape[1], counts.sum(axis=0)
     total = rows.cumsum()
-    size = total[-1] // CALIBRATION_GROUPS
-    ends = cuts(total, size, total, max(min_rows, size // 2, 1))
+    deciles = np.searchsorted(total, total[-1] * np.arange(1, CALIBRATION_GROUPS + 1) / CALIBRATION_GROUPS)
+    ends = deciles[cuts(total[deciles], 1, total[deciles], min_rows)]
     predicted = rows * expit(log_odds_at(np.arange(bins) + 0.5, bins))
     sizes, events, expected = (np.diff(a.cumsum()[ends], prepend=0) for a in (rows, counts[1], predicted))
     return {

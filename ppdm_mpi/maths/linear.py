@@ -19,7 +19,7 @@ INTERCEPT = "(intercept)"
 
 @dataclass(frozen=True)
 class LinearModel(Predictor):
-    """Scores are estimates[0] + X[:, terms]·estimates[1:]: log-odds against a reference class, or the number."""
+    """Scores are estimates[0] + X[:, terms]·estimates[1:]: log-odds against the reference, or a number."""
 
     kind: ClassVar[str] = "linear"
 
@@ -62,7 +62,8 @@ class LinearModel(Predictor):
             for j, term in enumerate(terms)
         }
         reference = None if self.reference is None else classes[self.reference]
-        return {"coefficients": coefficients, "reference_class": reference}
+        title = "Linear" if reference is None else "Multinomial logistic" if len(compared) > 1 else "Logistic"
+        return {"title": f"{title} regression", "coefficients": coefficients, "reference_class": reference}
 
     def _inference(self, estimate: float, error: float) -> dict[str, Any]:
         """Wald's interval and test."""

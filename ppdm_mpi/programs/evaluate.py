@@ -2,31 +2,77 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any
 
-from ppdm_mpi.data.schema import SiteData
+import numpy as np
+
+from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Classifier
-from ppdm_mpi.protocols.supervised import evaluation
+from ppdm_mpi.maths.predictor import Predictor
+from ppdm_mpi.protocols.evaluation import evaluating
+from ppdm_mpi.protocols.evaluation.options import Measuring
+from ppdm_mpi.protocols.evaluation.predictions import Figures, Predictions
+from ppdm_mpi.protocols.evaluation.subgroups import Cells, agree_on_subgroups
 
 IDENTITY = Release(
     "model identity", "The sites checked that they all hold the same model.", "public", rows="none"
 )
+MODULE_HITS = Release("module hits", "All sites learned each module's hits over the federation.")
 
 
 async def evaluate(
-    fed: Federation, classifier: Classifier, identity: Any, data: SiteData, per_site: bool
-) -> dict[str, Any]:
-    """The measures, as JSON values. `identity` is any JSON value that tells one model from another."""
+    fed: Federation,
+    predictor: Predictor,
+    identity: Any,
+    data: SiteData,
+    measuring: Measuring,
+    per_site: bool,
+    by: Cells | None = None,
+    one_source: bool = False,
+) -> Figures:
+    """The figures, as JSON values. `identity` is any JSON value that tells one model from another.
+
+    `by` holds the cells of the column that `measuring` names, for the rows of `data`.
+    """
     schema, X, y = data
     assert y is not None
-    await consent(
-        fed, Plan("evaluate", evaluation.releases(classifier, per_site), {"per_site": per_site}), len(y)
-    )
+    classes, committee = schema.classes, bool(predictor.modules and schema.classes)
+    positive = measuring.positive_among(classes)
+    releases = [*evaluating.releases(not classes, measuring, per_site), *[MODULE_HITS] * committee]
+    await consent(fed, Plan("evaluate", releases, {"per_site": per_site, **asdict(measuring)}), len(y))
     if await fed.broadcast(IDENTITY, identity) != identity:
         raise FederationError(f"site {fed.site.index} has another model than site 0")
-    found = await evaluation.evaluate_classifier(fed, classifier, schema.classes, X, y, per_site)
-    return {"sites": fed.site.count, "classes": list(schema.classes), **found}
+
+    fed.site.enter("evaluating")
+    subgroups = by and await agree_on_subgroups(fed, by, one_source)
+    predicted, probabilities = predict(schema, predictor, X, measuring)
+    own = Predictions(y, predicted, probabilities, classes, positive, data.groups)
+    overall, further = await _module_rates(fed, predictor, data) if committee else ({}, {})
+    return await evaluating.evaluate_predictions(fed, own, measuring, per_site, subgroups, further) | overall
+
+
+def predict(schema: Schema, predictor: Predictor, X: Floats, measuring: Measuring) -> tuple[Any, Floats]:
+    """Each row's class code or number, and its probabilities. The gaps of X may be filled in place."""
+    scores = predictor.scores(X if predictor.reads_gaps else schema.impute(X))
+    if not schema.classes:
+        return scores[:, 0], np.empty((len(X), 0))
+    probabilities = predictor.probabilities(scores)
+    return measuring.predictions(schema.classes, scores, probabilities), probabilities
+
+
+async def _module_rates(fed: Federation, committee: Predictor, data: SiteData) -> tuple[Figures, Figures]:
+    """The accuracy of each kept module and of their vote: over all rows, and on this site's own."""
+    assert isinstance(committee, Classifier) and data.y is not None
+    hits = committee.module_hits(data.X, data.y)
+    *total, rows = await fed.sum_counts(MODULE_HITS, [*hits, len(data.y)])
+    *alone, vote = (np.array(total) / rows).tolist()
+    own = {"vote_accuracy": hits[-1] / len(data.y)}
+    if len(committee.modules) == fed.site.count:
+        own["alone_accuracy"] = hits[fed.site.index] / len(data.y)
+    return {"vote_accuracy": vote, "module_accuracy": alone}, own

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ppdm_mpi.report.formats import number
+
 Form = Callable[[float], str]
 
 LONGEST = 18
@@ -59,6 +61,10 @@ class Scale:
 
     def down(self, value: float) -> float:
         return 100 - self.across(value)
+
+    def label(self, value: float) -> str:
+        """With enough digits to tell the ticks apart."""
+        return number(value, max(3, 2 + int(math.log10(max(abs(self.low), abs(self.high)) / self.step))))
 
     def axis(self, title: str, form: Form, upright: bool = False) -> Axis:
         first, last = round(self.low / self.step), round(self.high / self.step)

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.report.axes import Axis, Form, Scale, Tick
 from ppdm_mpi.report.formats import number
 
 #: More sites than this are drawn as a ranking, without their numbers.
 MOST_PAIRS = 24
+#: Of more estimates than this in a forest plot, only some are named.
+MOST_NAMED = 40
 
 
 class Bar(NamedTuple):
@@ -31,7 +31,7 @@ def bars(values: Iterable[tuple[object, float]], form: Form) -> list[Bar]:
 class Result(NamedTuple):
     """How one site did on its own rows."""
 
-    site: int
+    site: int | str
     alone: float | None
     together: float
 
@@ -83,6 +83,79 @@ def ranking(values: Sequence[float], title: str, form: Form, least_span: float) 
     return Ranking(x, scale.axis(title, form, upright=True), above, below)
 
 
+class Estimate(NamedTuple):
+    name: str
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Forest:
+    """A line for each estimate and its interval. The last is that of all rows."""
+
+    x: Axis
+    y: Axis
+    #: For each estimate its text, and its places: down, and across for the value and the interval's ends.
+    lines: list[tuple[str | float, ...]]
+
+
+def forest(estimates: Sequence[Estimate], title: str, form: Form, least_span: float) -> Forest:
+    scale = Scale.around([value for estimate in estimates for value in estimate[1:]], least_span)
+    lines = [
+        (
+            f"{name}: {form(value)} ({form(low)} to {form(high)})",
+            100 * (place + 0.5) / len(estimates),
+            *map(scale.across, (value, low, high)),
+        )
+        for place, (name, value, low, high) in enumerate(estimates)
+    ]
+    y = Axis.of_names("", [estimate.name for estimate in estimates], MOST_NAMED)
+    return Forest(scale.axis(title, scale.label), y, lines)
+
+
+class Line(NamedTuple):
+    """A line through points (x, y). A point with an interval (low, high) of y is marked."""
+
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+    intervals: Sequence[Sequence[float]] = ()
+
+
+@dataclass(frozen=True)
+class Lines:
+    x: Axis
+    y: Axis
+    #: For each line its name, its points, and the places of its marks: across, down, low and high.
+    lines: list[tuple[str, str, list[tuple[float, ...]]]]
+    #: The points of a dashed line to compare with.
+    guide: str
+
+
+def lines(drawn: Sequence[Line], x_title: str, y_title: str, guide: Line | None = None) -> Lines:
+    """Both axes have one scale, which takes in all points. The guide is by default the diagonal."""
+    ends = [end for line in drawn for interval in line.intervals for end in interval]
+    scale = Scale.around([*ends, *(value for line in drawn for value in (*line.x, *line.y))], 1e-12)
+
+    def points(line: Line) -> str:
+        return " ".join(
+            f"{scale.across(x):.2f},{scale.down(y):.2f}" for x, y in zip(line.x, line.y, strict=True)
+        )
+
+    def marks(line: Line) -> list[tuple[float, ...]]:
+        marked = zip(line.x, line.y, line.intervals, strict=False)
+        return [(scale.across(x), *map(scale.down, (y, *interval))) for x, y, interval in marked]
+
+    whole = (scale.low, scale.high)
+    return Lines(
+        scale.axis(x_title, scale.label),
+        scale.axis(y_title, scale.label, upright=True),
+        [(line.name, points(line), marks(line)) for line in drawn],
+        points(guide or Line("", whole, whole)),
+    )
+
+
 @dataclass(frozen=True)
 class Curve:
     x: Axis
@@ -93,7 +166,6 @@ class Curve:
 def curve(values: Floats, x_title: str, y_title: str, least_span: float) -> Curve:
     """The values at the steps 0, 1, and so on."""
     across, up = Scale.around([0, max(len(values) - 1, 5)], 5), Scale.around(values.tolist(), least_span)
-    digits = max(3, 1 + int(np.log10(max(abs(up.low), abs(up.high)) / up.step) + 1))
     points = " ".join(f"{across.across(i):.2f},{up.down(value):.2f}" for i, value in enumerate(values))
-    y = up.axis(y_title, lambda value: number(value, digits), upright=True)
+    y = up.axis(y_title, up.label, upright=True)
     return Curve(across.axis(x_title, number), y, points)

@@ -1,0 +1,71 @@
+"""The figures of `evaluate` and `validate` as text."""
+
+from __future__ import annotations
+
+from ppdm_mpi.cli.output import percent, statement, table
+from ppdm_mpi.report.figures import MEASURES, WITHHELD, Breakdown, Figures, by_site, by_subgroup
+
+#: Larger matrices are left to --json.
+MOST_SHOWN = 30
+
+
+def figures_text(found: Figures) -> str:
+    sites, subgroups = by_site(found), by_subgroup(found)
+    texts = [_breakdown(sites), _breakdown(subgroups) if subgroups.parts else ""]
+    texts += [WITHHELD * (sites.has_gaps or subgroups.has_gaps), _overall(found)]
+    if found["classes"]:
+        texts += [_classes(found), _modules(found)]
+    if found["sites"] > 1:
+        texts.append(statement(found["disclosure"]))
+    return "\n\n".join(filter(None, texts))
+
+
+def _overall(found: Figures) -> str:
+    rows = [
+        [each.title, each.value(found), each.interval(found)]
+        for each in MEASURES.values()
+        if each.value(found)
+    ]
+    text = table([f"on all {found['rows']:,} rows", "estimate", "95% interval"], rows)
+    if "positive" in found:
+        text += f"\nClass {found['positive']} is positive, from a probability of {found['threshold']:g} up."
+    return text
+
+
+def _breakdown(breakdown: Breakdown) -> str:
+    first, *others = breakdown.measures
+    rows = [
+        [
+            name,
+            part.get("rows"),
+            first.value(part),
+            first.interval(part),
+            *(each.value(part) for each in others),
+        ]
+        for name, part in breakdown.rows
+    ]
+    return table(
+        [breakdown.title, "rows", first.short, "95% interval", *(each.short for each in others)], rows
+    )
+
+
+def _classes(found: Figures) -> str:
+    wide = len(found["classes"]) > MOST_SHOWN
+    areas = {name: MEASURES["auc"].value({"auc": area}) for name, area in found["class_auc"].items()}
+    rows = [
+        [name, percent(found["recall"][name]), areas[name], *([] if wide else counts)]
+        for name, counts in zip(found["classes"], found["confusion"], strict=True)
+    ]
+    text = table(
+        ["true class", "recall", "AUC", *(f"as {name}" for name in found["classes"] if not wide)], rows
+    )
+    if unknown := found["unknown_labels"]:
+        text += f"\n{unknown:,} rows have a label that the model does not know, and count as errors."
+    return text
+
+
+def _modules(found: Figures) -> str:
+    if "module_accuracy" not in found:
+        return ""
+    rows = [[site, percent(accuracy)] for site, accuracy in enumerate(found["module_accuracy"])]
+    return "Each site's module alone, on all these rows\n" + table(["module", "accuracy"], rows)

@@ -1,0 +1,22 @@
+"""A federation of some of the sites."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.network.subset import Member
+
+
+class Subset(Federation):
+    """The `members` among themselves, numbered afresh and with masks of their own. Only they call this.
+
+    Whatever they release passes the same door as in the whole federation. `tag` tells it from other subsets.
+    """
+
+    def __init__(self, whole: Federation, members: Sequence[int], tag: Hashable) -> None:
+        super().__init__(Member(whole.site, members, tag), whole.terms)
+        self.door, self._whole = whole.door, whole
+
+    def expose_own(self, risk: str) -> None:
+        self._whole.expose_own(risk)

@@ -1,0 +1,165 @@
+"""Finding missing-value codes, absurd cells and repeated rows in one site's own data."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ppdm_mpi.maths.arrays import Floats, Ints, Words
+
+#: Numbers that registries and loggers write for a missing value, with either sign.
+_CODES = np.array(
+    [
+        1,
+        7,
+        8,
+        9,
+        99.9,
+        999.9,
+        9999.9,
+        99.99,
+        999.99,
+        999.25,
+        6999,
+        7999,
+        32767,
+        32768,
+        65535,
+        2**31 - 1,
+        2**31,
+    ]
+    + [10**digits - less for digits in range(2, 11) for less in (1, 2, 3)]
+    + [digit * (10**digits - 1) // 9 for digits in range(2, 7) for digit in (7, 8)]
+)
+
+#: A cell is absurd if it lies this many times as far from the median as all the sound ones.
+ABSURD = 12
+#: The fewest rows from which the run of a column can be judged.
+FEWEST_ROWS = 10
+
+_SAMPLE_ROWS = 10_000
+
+
+def sample_of(rows: np.ndarray) -> np.ndarray:
+    """Rows at even steps, enough to judge a column by."""
+    return rows[:: -(-len(rows) // _SAMPLE_ROWS) or 1]
+
+
+def doubtful_columns(X: Floats) -> dict[int, Floats]:
+    """The columns that may hold a code or an absurd cell, each as sorted values: a sample, and the extremes.
+
+    This quick look spares a wide table the closer ones.
+    """
+    ordered = sample_of(X)
+    if len(ordered) < len(X):
+        ordered = np.vstack([ordered, np.fmin.reduce(X), np.fmax.reduce(X)])
+    ordered = np.sort(ordered, axis=0)
+    present = np.count_nonzero(~np.isnan(ordered), axis=0)
+    places = (np.array([0, 0.3, 0.5, 0.7, 1])[:, None] * np.maximum(present - 1, 0)).astype(np.intp)
+    low, lower, median, upper, high = np.take_along_axis(ordered, places, axis=0)
+    wide = np.maximum(high - median, median - low) > ABSURD * (upper - lower) / 2
+    coded = _is_code(low) & (low < 0) | _is_code(high) & (
+        high - np.fmax.reduce(np.where(ordered < high, ordered, -np.inf)) > (high - low) / 12
+    )
+    doubtful = np.flatnonzero((wide | coded) & (present >= FEWEST_ROWS // 2) & (low < high))
+    return {j: ordered[: present[j], j] for j in doubtful.tolist()}
+
+
+def _is_code(values: Floats) -> np.ndarray:
+    """Rounded, because a float32 file holds a code such as -999.9 only nearly."""
+    return np.isin(np.abs(values).clip(max=1e30).round(3), _CODES)
+
+
+def missing_code(ordered: Floats) -> float | None:
+    """A value at either end of a sorted column that is a usual code, and stands apart from the others."""
+    for end in (ordered[0], ordered[-1]):
+        if not _is_code(end):
+            continue
+        rest = ordered[ordered != end]
+        if len(rest) < FEWEST_ROWS // 2:
+            continue
+        uses, median = len(ordered) - len(rest), rest[len(rest) // 2]
+        apart = abs(end - median) / (max(rest[-1] - median, median - rest[0]) or abs(median) or 1)
+        repeats = np.unique(rest, return_counts=True)[1]
+        if end < 0 <= rest[0] and uses > 1 and len(repeats) >= FEWEST_ROWS:
+            suspect = True  # the only negative value of a measurement
+        elif abs(end) < 10:
+            suspect = abs(end) > 1 and apart > 3 and uses >= max(5, len(ordered) / 20)
+        elif abs(end) < 99 and uses < 3:
+            suspect = False
+        else:
+            suspect = apart > (2 if uses > 1 else 3) or (apart > 1.2 and uses >= max(4, 2 * repeats.max()))
+        if suspect:
+            return float(end)
+    return None
+
+
+def sound_range(ordered: Floats) -> tuple[float, float] | None:
+    """The range of a sorted column's sound values, if a wide gap parts them from fewer, absurd ones."""
+    median = ordered[len(ordered) // 2]
+    distances = np.sort(np.abs(ordered - median))
+    start = max(FEWEST_ROWS - 2, int(0.7 * len(ordered)))
+    for last in start + np.flatnonzero(distances[start + 1 :] > ABSURD * distances[start:-1]):
+        sound = ordered[np.abs(ordered - median) <= distances[last]]
+        if _stands_apart(sound, distances[last + 1], distances[last]):
+            return float(sound[0]), float(sound[-1])
+    return None
+
+
+def _stands_apart(sound: Floats, distance: float, reach: float) -> bool:
+    """Whether a gap is more than a long tail, or the few entries of a column that is mostly one value."""
+    if reach == 0:
+        return False
+    if sound[len(sound) // 4] == sound[3 * len(sound) // 4]:
+        return distance > 1000 * reach
+    if sound[0] < 0:
+        return True
+    logs = np.log(sound[sound > 0])
+    return math.log(sound[len(sound) // 2] + distance) > logs.mean() + 5 * logs.std()
+
+
+class Repeats(NamedTuple):
+    """Rows that equal an earlier one."""
+
+    count: int
+    first: int
+
+
+def repeated_rows(X: Floats) -> Repeats | None:
+    """The copies among the rows, unless rows so coarse could well agree by chance.
+
+    To tell, the most varied columns are set apart. If pairs of rows that agree in the other columns agree
+    in these no more often than any two rows do, the agreement is chance.
+    """
+    n, d = X.shape
+    keys = _keys(X)
+    if (count := n - 1 - int(np.count_nonzero(np.diff(np.sort(keys))))) < max(3, n / 50):
+        return None
+    all_pairs = n * (n - 1) / 2
+    distinct = (np.diff(np.sort(sample_of(X), axis=0), axis=0) > 0).sum(axis=0)
+    ranked, apart = np.argsort(-distinct, kind="stable"), 1
+    while apart < min(d // 2, 64) and _equal_pairs(X[:, ranked[:apart]]) > all_pairs / 25:
+        apart += 1
+    by_chance = _equal_pairs(X[:, ranked[apart:]]) * _equal_pairs(X[:, ranked[:apart]]) / all_pairs
+    if _equal_pairs(X) < 5 * by_chance + 3 * math.sqrt(by_chance):
+        return None
+    _, originals, member = np.unique(keys, return_index=True, return_inverse=True)
+    first = int(np.argmax(originals[member] != np.arange(n)))
+    return Repeats(count, first)
+
+
+def _equal_pairs(X: Floats) -> int:
+    counts: Ints = np.unique(_keys(X), return_counts=True)[1]
+    return int(counts @ (counts - 1)) // 2
+
+
+def _keys(X: Floats) -> Words:
+    """A hash of each row's bits."""
+    factors = np.random.default_rng(0).integers(0, 1 << 64, X.shape[1], np.uint64) | np.uint64(1)
+    keys, step = np.empty(len(X), np.uint64), max(1, (1 << 15) // max(X.shape[1], 1))
+    for start in range(0, len(X), step):
+        bits = (X[start : start + step] + 0.0).view(np.uint64)
+        keys[start : start + step] = (bits ^ bits >> np.uint64(32)) @ factors
+    return keys

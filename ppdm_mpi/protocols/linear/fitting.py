@@ -1,0 +1,197 @@
+"""Logistic, multinomial and linear regression: the fit that pooling the rows would give, with its inference.
+
+The columns are standardised for the Newton steps, z = (x - m)/s, and the coefficients and their covariance
+are mapped back to the data's units. The covariance is H⁻¹, times the residual variance for a number. With
+groups it is the cluster-robust H⁻¹(Σ_groups g·gᵀ)H⁻¹. The first level of a category is its reference.
+
+The printed figure comes from held-out folds. Each fold's model starts at the full fit and takes a few Newton
+steps on the other folds' rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppdm_mpi.data.cells import counted, listing
+from ppdm_mpi.data.schema import Schema, SiteData
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths import lapack, regression
+from ppdm_mpi.maths.arrays import Floats, Ints, Words
+from ppdm_mpi.maths.calibration import probabilities
+from ppdm_mpi.maths.decision import sorted_order
+from ppdm_mpi.maths.linear import INTERCEPT, LinearModel
+from ppdm_mpi.maths.regression import Derivatives, Likelihood
+from ppdm_mpi.maths.targets import Labels, Number
+from ppdm_mpi.protocols.linear import newton
+from ppdm_mpi.protocols.supervised import assessment, census, folds
+from ppdm_mpi.protocols.supervised.assessment import Assessment
+from ppdm_mpi.protocols.supervised.census import Census, check_memory, take_census
+from ppdm_mpi.protocols.supervised.folds import Folds
+from ppdm_mpi.protocols.supervised.results import Trained
+from ppdm_mpi.protocols.supervised.settings import Settings
+
+GROUP_SCATTER = Release(
+    "scatter of the groups' gradients",
+    "For standard errors that allow for --group, all sites learned the number of groups and the scatter of "
+    "their gradients.",
+)
+
+MOST_COEFFICIENTS = 2000
+_FOLD_STEPS = 3
+#: A fold's rows may be separable or collinear where all rows are not, so its steps get this penalty too.
+_FOLD_RIDGE = 1e-6
+
+
+def releases(settings: Settings) -> list[Release]:
+    return [
+        *census.RELEASES,
+        newton.DERIVATIVES,
+        newton.STEPS,
+        GROUP_SCATTER,
+        *folds.RELEASES,
+        *assessment.releases(settings.numeric, settings.per_site),
+    ]
+
+
+async def train_linear(fed: Federation, data: SiteData, settings: Settings) -> Trained:
+    """Fit this site's rows together with the other sites'. A gap counts as its column's mean."""
+    schema, X, y = data
+    fed.site.enter("scaling")
+    totals = await take_census(fed, X, y, len(schema.classes), None)
+    terms, order = _terms(fed, schema, totals), np.array(sorted_order(schema.classes), np.int64)
+    _check_size(fed, settings, totals, 1 + len(terms))
+    scaler, target = totals.scaler("standard"), totals.target
+    design = np.ones((len(X), 1 + len(terms)))
+    design[:, 1:] = np.nan_to_num((X[:, terms] - scaler.shift[terms]) / scaler.scale[terms], copy=False)
+    own = Likelihood(design, target.encode(y)[:, 0] if schema.numeric else order.argsort()[y], len(order))
+
+    fed.site.enter("taking Newton steps")
+    penalty = regression.penalty_matrix((settings.ridge or 0) * totals.rows, design.shape[1], own.classes)
+    B, found = await newton.minimise(fed, own, penalty, [INTERCEPT, *(schema.features[j] for j in terms)])
+    covariance, degrees = await _covariance(fed, own, B, found, penalty, totals.rows, data.groups)
+    model = _in_data_units(B, covariance, terms, totals, order, degrees)
+
+    fed.site.enter("assessing the model")
+    dealt, _ = await folds.deal_rows(fed, X, y, target, scaler, data.groups, schema.features)
+    assessed = None
+    if len(dealt) > 1:
+        rows, scores = await _held_out_scores(fed, own, B, penalty, dealt)
+        scores = scores if schema.numeric else scores[:, order.argsort()]
+        assessed = await _assess(fed, totals, y[rows], scores, dealt.keys[rows], settings.per_site)
+    return Trained(model, settings, fed.site.count, totals.class_counts, assessed)
+
+
+def _terms(fed: Federation, schema: Schema, totals: Census) -> Ints:
+    """The encoded features that get a coefficient: all but reference levels and constants."""
+    variables, moments = schema.variables, totals.moments
+    is_first = np.diff(variables, prepend=-1) > 0
+    is_reference = is_first & (np.bincount(variables)[variables] > 1)
+    constant = ~(moments.std > 0)
+    if names := [schema.features[j] for j in np.flatnonzero(constant)]:
+        fed.site.announce(f"without a coefficient, being the same in all rows: {listing(names)}")
+    gaps = (totals.rows - moments.count) * (is_first & ~constant)
+    if names := [schema.sources[j] for j in np.flatnonzero(gaps)]:
+        fed.site.announce(
+            f"the federation's mean stands in for {counted(int(gaps.sum()), 'gap')} or rare categories in "
+            f"{listing(names)}. The coefficients and standard errors make no allowance for that"
+        )
+    return np.flatnonzero(~is_reference & ~constant)
+
+
+def _check_size(fed: Federation, settings: Settings, totals: Census, terms: int) -> None:
+    rows, size = totals.rows, terms * max(totals.target.outputs - 1, 1)
+    if size > MOST_COEFFICIENTS:
+        raise FederationError(
+            f"--method linear would have {size:,} coefficients, and the limit is {MOST_COEFFICIENTS:,}. Use "
+            "--drop, or --method pooled"
+        )
+    check_memory(48 * size**2 * fed.site.hosted, f"a Hessian of {size:,} coefficients", "Use --drop")
+    if terms >= rows and not settings.ridge:
+        raise FederationError(
+            f"{rows:,} rows cannot determine {terms:,} coefficients, as the columns must be collinear. Use "
+            "--drop, or a penalty such as --ridge 0.01"
+        )
+    if fed.site.count > 1 and 2 * terms > rows:
+        risk = f"with {terms:,} terms for {rows:,} rows, the summed statistics"
+        if terms >= rows and not settings.allow_row_sharing:
+            raise FederationError(f"{risk} give the rows away. Use --drop, or add --allow-row-sharing")
+        fed.expose(f"{risk} say much about single rows", "Use --drop")
+
+
+async def _covariance(
+    fed: Federation,
+    own: Likelihood,
+    B: Floats,
+    found: Derivatives,
+    penalty: Floats,
+    rows: int,
+    groups: Words | None,
+) -> tuple[Floats, int | None]:
+    """The standardised coefficients' covariance, and the degrees of freedom if they get t tests."""
+    inverse = regression.inverse(found.hessian + penalty)
+    assert inverse is not None  # the last Newton step has factored it
+    residual = max(rows - round(float(np.sum(inverse * found.hessian))), 1)
+    if groups is None:
+        return (inverse, None) if own.classes else (inverse * 2 * found.loss / residual, residual)
+    own_sums = np.append(lapack.pack(own.group_scatter(B, groups)), len(np.unique(groups)))
+    *scatter, count = await fed.sum(GROUP_SCATTER, own_sums)
+    degrees = max(round(count) - 1, 1)
+    # The small-sample correction that Stata and statsmodels make.
+    correction = round(count) / degrees * (rows - 1) / residual
+    return correction * inverse @ regression.symmetric(np.array(scatter)) @ inverse, degrees
+
+
+def _in_data_units(
+    B: Floats, covariance: Floats, terms: Ints, totals: Census, order: Ints, degrees: int | None
+) -> LinearModel:
+    """`order` lists the classes as the fit had them, with the reference first."""
+    mean, deviation, target = totals.moments.mean[terms], totals.moments.std[terms], totals.target
+    p, outputs = B.shape
+    blocks = np.einsum("kikj->kij", covariance.reshape(outputs, p, outputs, p))
+    at_zero = np.append(1.0, -mean / deviation)
+    estimates = np.vstack([at_zero @ B, B[1:] / deviation[:, None]])
+    variances = np.vstack([blocks @ at_zero @ at_zero, np.einsum("kii->ik", blocks)[1:]])
+    errors = np.sqrt(variances.clip(0)) / np.append(1.0, deviation)[:, None]
+    deviations = np.nan_to_num(totals.moments.std)
+    if isinstance(target, Number):
+        estimates *= target.scale
+        estimates[0] += target.mean
+        return LinearModel(terms, estimates, errors * target.scale, deviations, None, degrees)
+    stored = order[1:].argsort()
+    return LinearModel(terms, estimates[:, stored], errors[:, stored], deviations, int(order[0]), degrees)
+
+
+async def _held_out_scores(
+    fed: Federation, own: Likelihood, B: Floats, penalty: Floats, dealt: Folds
+) -> tuple[np.ndarray, Floats]:
+    """This site's rows of the assessed folds, and their scores from fits without their fold."""
+    scores = own.scores(B)
+    penalty = penalty * (1 - 1 / len(dealt)) + _FOLD_RIDGE * np.eye(len(penalty))
+    for fold in dealt.assessed():
+        held = dealt.among([fold])
+        rest, fitted = own.of_rows(~held), B
+        for _ in range(_FOLD_STEPS if own.classes else 1):
+            _, gradient, hessian = newton.penalised(
+                await newton.summed_derivatives(fed, rest, fitted), penalty, fitted
+            )
+            if (step := regression.solve(hessian, gradient)) is not None:
+                fitted = fitted - step.reshape(-1, len(B)).T
+        scores[held] = own.of_rows(held).scores(fitted)
+    rows = dealt.among(dealt.assessed())
+    return rows, scores[rows]
+
+
+async def _assess(
+    fed: Federation, totals: Census, y: Labels, scores: Floats, keys: Words, per_site: bool
+) -> Assessment:
+    if isinstance(totals.target, Number):
+        found = await assessment.assess_numbers(fed, totals.target, y, scores, keys, "held-out")
+    else:
+        found = await assessment.assess_classes(fed, y, probabilities(scores, 1.0), keys, "held-out")
+    if per_site and fed.allows(assessment.SITE_ACCURACIES):
+        return replace(found, site_rates=await assessment.site_rates(fed, totals.target, y, None, scores))
+    return found
