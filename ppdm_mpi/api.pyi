@@ -8,6 +8,7 @@ from .jobs.dictionary.fitting import join_site as join_site
 from .jobs.dictionary.fleet import demonstrate_fleet as demonstrate_fleet
 from .jobs.dictionary.scoring import score_file as score_file
 from .jobs.evaluate import evaluate as evaluate
+from .jobs.evaluate import validate as validate
 from .jobs.experiment import Experiment as Experiment
 from .jobs.inspect import inspect as inspect
 from .jobs.inspect import summarise as summarise
