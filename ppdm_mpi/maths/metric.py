@@ -44,9 +44,15 @@ def diagonal(A: Floats) -> Floats:
     return A if A.ndim == 1 else A.diagonal()
 
 
-def shrunk(A: Floats) -> Floats:
-    """Halfway to its diagonal. Its own few strong directions would leave the others too little."""
-    return A if A.ndim == 1 else (A + np.diag(A.diagonal())) / 2
+def shrunk(A: Floats, rows: int) -> Floats:
+    """At least halfway to its diagonal, and further if so many rows say little of its d² entries.
+
+    A's own few strong directions would leave the others too little.
+    """
+    if A.ndim == 1:
+        return A
+    kept = rows / (2 * rows + A.size)
+    return kept * A + (1 - kept) * np.diag(A.diagonal())
 
 
 def normalised(A: Floats, points: Floats) -> Floats:

@@ -26,7 +26,7 @@ FOLD_COUNTS = (5, 3)
 #: So many different dealings are counted, and the most even one is taken.
 DEALINGS = 8
 #: Folds are assessed until they hold so many rows, of which so many are outside the largest class.
-ENOUGH_ROWS = 1200
+ENOUGH_ROWS = 1000
 ENOUGH_RARE_ROWS = 100
 #: The sums that estimate a clustered sum of squares, to within about 9%.
 SIGNED_SUMS = 256

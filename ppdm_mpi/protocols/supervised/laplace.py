@@ -38,7 +38,7 @@ from ppdm_mpi.protocols.supervised.settings import Settings
 #: The kernel's width, in a metric that gives the rows a total variance of 1.
 SIGMA = 1.5
 #: The values of N·γ, and the factors on the ramps, to choose from.
-PENALTIES = 10.0 ** np.arange(-2.5, 2.6, 0.625)
+PENALTIES = 10.0 ** np.arange(-2.25, 2.3, 0.75)
 HEIGHTS = (0.1, 0.33, 1.0)
 #: Tuning fits so many landmarks on so many rows, and validates on so many.
 TRIAL_LANDMARKS = 400
@@ -131,7 +131,7 @@ class LaplaceDesigner:
     async def _tune(self, held_out: int) -> dict[str, Floats]:
         """The metric, the columns' importance, and the loss for each variant and penalty.
 
-        The variants are the heights of the ramps, or for wide data the stresses.
+        The variants are the heights of the ramps, or for wide data the kinds of directions.
         """
         fed, rows, folds = self.fed, self.rows, self.folds
         validating_fold = (held_out + 1) % len(folds)
@@ -141,13 +141,12 @@ class LaplaceDesigner:
         validating = await Part.sampled(fed, rows, folds, [validating_fold], VALIDATING_ROWS)
         if self._wide:
             losses = []
-            for stress in wide.STRESSES:
-                directions = await wide.directions(fed, training, stress)
+            for variant in wide.VARIANTS:
+                directions = await wide.directions(fed, training, variant)
                 search = await self._search(
                     held_out, _projected(training, directions), _projected(validating, directions)
                 )
-                A = normalised(np.ones(directions.shape[1]), search.landmarks)
-                losses.append(await search.losses(A, Ramps.constant(), [1.0], self._penalties))
+                losses.append(await search.rescaled_losses(self._penalties))
             return self._untuned() | {"losses": np.vstack(losses)}
         search = await self._search(held_out, training, validating)
         trial = await search.best_metric()
@@ -159,7 +158,10 @@ class LaplaceDesigner:
         return {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
 
     async def _search(self, held_out: int, training: Part, validating: Part) -> MetricSearch:
-        count = max(1, min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, training.size // 2))
+        count = max(
+            1,
+            min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, training.size // 2, 100 + training.size // 5),
+        )
         centres = await self._drawn(training, count, FOLD_COUNTS[0] + 1 + held_out)
         return MetricSearch(
             self.fed, training, validating, centres, self.settings.sigma or SIGMA, self.census.rows
@@ -182,7 +184,7 @@ class LaplaceDesigner:
         )
         A, projection, ramps = findings["metric"], None, Ramps.constant()
         if self._wide:
-            projection = await wide.directions(fed, part, wide.STRESSES[variant])
+            projection = await wide.directions(fed, part, wide.VARIANTS[variant])
             part, A = _projected(part, projection), np.ones(projection.shape[1])
         else:
             ramps = fed.site.once(partial(self._ramps, findings["slopes"])).scaled(HEIGHTS[variant])

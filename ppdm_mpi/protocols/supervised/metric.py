@@ -28,8 +28,8 @@ from ppdm_mpi.protocols.supervised.scoring import LOSSES, best
 from ppdm_mpi.protocols.supervised.trials import summed_products
 
 #: The values of λ = N·γ with which a metric is tried.
-TRIAL_PENALTIES = (0.03, 0.3, 3.0)
-MOST_METRICS = 6
+TRIAL_PENALTIES = (0.05, 1.0)
+MOST_METRICS = 8
 #: The search goes on past a metric that loses by less than this share, since the next may gain.
 PATIENCE = 0.01
 #: The gradients of about so many rows are summed.
@@ -81,7 +81,7 @@ class MetricSearch:
                 break
             if len(trials) > 2 and min(trial.loss for trial in trials[-2:]) > min(t.loss for t in trials):
                 break
-            trials.append(await self._try(metric.shrunk(trials[-1].gradients)))
+            trials.append(await self._try(metric.shrunk(trials[-1].gradients, self.training.size)))
         return min(trials, key=lambda trial: round(trial.loss, 7))
 
     async def losses(self, A: Floats, ramps: Ramps, heights: Sequence[float], penalties: Floats) -> Floats:
@@ -89,6 +89,23 @@ class MetricSearch:
         basis = self.fed.site.once(partial(self._basis, A, ramps))
         weights = await self._fits(basis, basis.kernel.matrix(self.training.rows.X), heights, penalties)
         return (await self._losses(basis, weights)).reshape(len(heights), len(penalties))
+
+    async def rescaled_losses(self, penalties: Floats) -> Floats:
+        """For each λ in the plain metric, the loss at the best factor on the outputs, less that at factor 0.
+
+        Directions that were learned from the training rows spread those rows further than new ones, whose
+        outputs then come out too small. Calibration mends that, so it must not count here.
+        """
+        A, rows = metric.normalised(np.ones(self.landmarks.shape[1]), self.landmarks), self.validating.rows
+        basis = self.fed.site.once(partial(self._basis, A, Ramps.constant()))
+        weights = await self._fits(basis, basis.kernel.matrix(self.training.rows.X), [1.0], penalties)
+        w, targets = rows.weights()[:, None], rows.targets()
+        outputs = np.concatenate([basis.kernel.matrix(rows.X) @ weights, targets[None]])
+        means = await self.fed.sum(LOSSES, np.append((w * outputs).sum(axis=1), w.sum()))
+        outputs -= (means[:-1] / means[-1]).reshape(len(outputs), 1, -1)
+        own = [(w * outputs[:-1] * other).sum(axis=(1, 2)) for other in (outputs[-1], outputs[:-1])]
+        products, squares = await self.fed.sum(LOSSES, own) / self.validating.size
+        return -np.square(np.maximum(products, 0)) / np.maximum(squares, 1e-12)
 
     async def _try(self, A: Floats) -> Trial:
         fed, X = self.fed, self.training.rows.X

@@ -1,14 +1,14 @@
 """A few directions for data with more columns than its rows can support landmarks for.
 
 The directions are the differences between the classes' means, or the columns' products with a numeric label.
-They come in three variants, for tuning to choose from: as they are, with the leading principal components
-beside them; and with the columns that differ most stressed mildly, or strongly. Stress suits data in which
-few columns matter.
+Tuning chooses among variants. Stress on the columns that differ most suits data in which few columns matter.
+The leading principal components beside them suit correlated columns, and boundaries that are not flat.
 """
 
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -19,8 +19,6 @@ from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.landmarks import group_classes
 from ppdm_mpi.protocols.supervised.designs import Part
 
-#: Each column is weighted by its between-class sum of squares, to these powers.
-STRESSES = (0, 1, 3)
 MOST_CLASSES = 64
 #: Principal components, of which there is at most one for every ROWS_PER_COMPONENT rows.
 MOST_COMPONENTS = 32
@@ -40,11 +38,20 @@ COVARIANCE_PRODUCTS = Release(
 RELEASES = (LABEL_PRODUCTS, COVARIANCE_PRODUCTS)
 
 
+class Variant(NamedTuple):
+    #: Each column is weighted by its between-class sum of squares to this power.
+    stress: int
+    components: bool = False
+
+
+VARIANTS = (Variant(0, components=True), Variant(3), Variant(1), Variant(0))
+
+
 def is_wide(rows: int, columns: int) -> bool:
     return columns > max(32, rows / 2)
 
 
-async def directions(fed: Federation, part: Part, stress: int) -> Floats:
+async def directions(fed: Federation, part: Part, variant: Variant) -> Floats:
     """Orthonormal directions (d, few) for rows whose columns have mean 0."""
     rows = part.rows
     if rows.target.numeric:
@@ -58,8 +65,8 @@ async def directions(fed: Federation, part: Part, stress: int) -> Floats:
         sums = sums - np.outer(sums.sum(axis=1), sizes / part.size)
     between = np.square(sums) @ (1 / sizes)
     # The classes' centred sums add up to 0, so the last adds no direction.
-    found = (sums * (between[:, None] / (between.max() or 1)) ** stress)[:, : max(1, len(sizes) - 1)]
-    if stress == 0 and (count := min(MOST_COMPONENTS, part.size // ROWS_PER_COMPONENT)):
+    found = (sums * (between[:, None] / (between.max() or 1)) ** variant.stress)[:, : max(1, len(sizes) - 1)]
+    if variant.components and (count := min(MOST_COMPONENTS, part.size // ROWS_PER_COMPONENT)):
         found = np.hstack([found, await _principal_directions(fed, rows.X, count)])
     return fed.site.once(partial(_orthonormal, found))
 
