@@ -113,7 +113,12 @@ async def consent(
     door.check(CONSENT)
     door.set_budget(rho, account)
     own = json.loads(json.dumps({"task": plan.task, **plan.settings}))
-    refuse_differences(own, await fed.broadcast(SETTINGS, own), "site 0")
+    if fed.site.separate:
+        # Each user sees one site's output only, so every site looks for the difference itself.
+        for site, theirs in enumerate(await fed.broadcast(SETTINGS, await fed.gather(SETTINGS, own))):
+            refuse_differences(own, theirs, f"site {site}")
+    else:
+        refuse_differences(own, await fed.broadcast(SETTINGS, own), "site 0")
     door.too_small = rows < door.policy.min_rows and any(each.rows == "site" for each in plan.releases)
     answers = await fed.gather(
         CONSENT, None if door.policy == Policy() else [asdict(door.policy), door.too_small, door.budget]

@@ -11,7 +11,7 @@ from typing import Any
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.federation.budget import Budget, Charge, Spending
 from ppdm_mpi.federation.policy import Policy
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.network.site import Site
 
@@ -77,10 +77,11 @@ class Door:
         self.set_budget(self.budget.rho, charge.account)
 
     def record(self, release: Release, **details: Any) -> None:
+        unrelayed = release.audience == SITE_ZERO and self._site.authenticated
         entry = {
             "release": release.topic,
             "kind": release.kind_under(self._terms.privacy),
-            "audience": release.audience,
+            "audience": "site 0" if unrelayed else release.audience,
             "sentence": release.sentence,
             "rows": release.rows,
             **details,
