@@ -10,6 +10,8 @@ from ppdm_mpi import api
 from ppdm_mpi.cli.options import json_option, run_options
 from ppdm_mpi.cli.output import emit, percent, statement, table
 
+_NO_PRIVATE_MODEL = "A private model needs masked sums, and OpenDP: pip install 'ppdm-mpi[privacy]'"
+
 
 @click.command()
 @click.option("--sites", type=click.IntRange(1, 100), default=10, metavar="N", help="Sites (default 10).")
@@ -19,7 +21,7 @@ from ppdm_mpi.cli.output import emit, percent, statement, table
 def demo(sites: int, output: str | None, run: Any, as_json: bool) -> None:
     """Train and test on bundled data.
 
-    The Vehicle silhouettes are split into test rows and uneven sites, which then train both methods.
+    The Vehicle silhouettes are split into test rows and uneven sites, which then train each method.
     """
     found = api.demo(sites, output, run)
     if not found:
@@ -32,9 +34,12 @@ def demo(sites: int, output: str | None, run: Any, as_json: bool) -> None:
         "committee": errors["committee"],
         "pooled ridge": errors["pooled"],
     }
+    if private := found["private"]:
+        rows[f"private, ε = {private['epsilon']:g}"] = private["error"]
     parts = [
         f"Vehicle data: {sites} sites of {min(sizes)} to {max(sizes)} rows, {found['test_rows']} to test.",
         table(["method", "test error"], [[name, percent(error)] for name, error in rows.items()]),
+        *[_NO_PRIVATE_MODEL] * (not private),
         statement(found["disclosure"]),
         "With a file for each site:\n  mpiexec -n 4 ppdm train site-*.csv --label class -o model.h5",
     ]

@@ -10,31 +10,42 @@ from typing import Any
 import numpy as np
 
 from ppdm_mpi.data.datasets import bundled_path
+from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.splitting import partition, stratified_split
 from ppdm_mpi.jobs.evaluate import evaluate
 from ppdm_mpi.jobs.run import RunOptions
 from ppdm_mpi.jobs.sources import Sources
 from ppdm_mpi.jobs.train import train
+from ppdm_mpi.maths.privacy import sampler
+from ppdm_mpi.maths.privacy.accounting import DELTA
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import save_model
+
+EPSILON = 3.0
+_CLASSES = ["bus", "opel", "saab", "van"]
 
 
 def demo(
     sites: int = 10, output: PathLike | None = None, options: RunOptions | None = None
 ) -> dict[str, Any] | None:
-    """Train both methods on uneven sites, and test them. The rank with site 0 gets the test errors."""
+    """Train each method on uneven sites, and test it. The rank with site 0 gets the test errors."""
     options = options or RunOptions()
     # Each rank writes the same split to a folder of its own, so that hosts need no common disk.
     with tempfile.TemporaryDirectory(prefix="ppdm-demo-") as folder:
         sizes, (test, *files) = _write_split(Path(folder), sites, options.seed)
+        methods = [Settings(keep_modules=True), Settings(method="pooled")]
+        if sampler.installed() and options.privacy == "masks":
+            methods.append(Settings(epsilon=EPSILON))
         models = {}
-        for settings in (Settings(keep_modules=True), Settings(method="pooled")):
+        for settings in methods:
             kept = output if settings.method == "committee" else None
-            checkpoint = options.checkpoint and Path(options.checkpoint) / settings.method
-            models[settings.method] = train(
-                Sources(files, copied=True), kept, settings, replace(options, checkpoint=checkpoint)
-            )
+            run = replace(options, checkpoint=options.checkpoint and Path(options.checkpoint) / settings.method)
+            columns = ColumnOptions()
+            if settings.epsilon:
+                # Its advice on the schema file is of no use to someone who watches.
+                columns, run = ColumnOptions(schema=_schema()), replace(run, on_warning=lambda text: None)
+            models[settings.method] = train(Sources(files, columns=columns, copied=True), kept, settings, run)
         tested: dict[str, dict[str, Any]] = {}
         path = Path(folder) / "model.h5"
         for method, model in models.items():
@@ -43,7 +54,7 @@ def demo(
             save_model(path, model)
             found = evaluate(path, Sources([test]), RunOptions(alone=True, threads=options.threads)) or {}
             tested[method] = found | {"disclosure": model.disclosure}
-    committee, pooled = tested["committee"], tested["pooled"]
+    committee, pooled, private = tested["committee"], tested["pooled"], tested.get("private")
     return {
         "sites": sites,
         "site_rows": sizes[1:],
@@ -54,8 +65,16 @@ def demo(
             "committee": 1 - committee["accuracy"],
             "pooled": 1 - pooled["accuracy"],
         },
-        "disclosure": list(dict.fromkeys(committee["disclosure"] + pooled["disclosure"])),
+        # Apart from the other errors, since noise makes it differ from run to run.
+        "private": private and {"epsilon": EPSILON, "delta": DELTA, "error": 1 - private["accuracy"]},
+        "disclosure": list(dict.fromkeys(text for found in tested.values() for text in found["disclosure"])),
     }
+
+
+def _schema() -> dict[str, Any]:
+    """Vehicle's columns and classes, which are public."""
+    *names, label = bundled_path("vehicle").read_text().partition("\n")[0].split(",")
+    return {"label": label, "classes": _CLASSES, "columns": dict.fromkeys(names, "number")}
 
 
 def _write_split(folder: Path, sites: int, seed: int) -> tuple[list[int], list[Path]]:

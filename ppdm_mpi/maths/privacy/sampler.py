@@ -16,8 +16,12 @@ from ppdm_mpi.maths.threads import map_tiles
 _DRAWS_PER_TASK = 512
 
 
+def installed() -> bool:
+    return importlib.util.find_spec("opendp") is not None
+
+
 def check_installed() -> None:
-    if importlib.util.find_spec("opendp") is None:
+    if not installed():
         raise InputError("--epsilon draws its noise with OpenDP; pip install 'ppdm-mpi[privacy]'")
 
 
