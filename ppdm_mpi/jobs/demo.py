@@ -40,7 +40,9 @@ def demo(
         models = {}
         for settings in methods:
             kept = output if settings.method == "committee" else None
-            run = replace(options, checkpoint=options.checkpoint and Path(options.checkpoint) / settings.method)
+            run = replace(
+                options, checkpoint=options.checkpoint and Path(options.checkpoint) / settings.method
+            )
             columns = ColumnOptions()
             if settings.epsilon:
                 # Its advice on the schema file is of no use to someone who watches.

@@ -9,7 +9,12 @@ HEADER = "age,dose,ward,smoker,outcome"
 SCHEMA = {
     "label": "outcome",
     "classes": ["ill", "other", "well"],
-    "columns": {"age": {"min": 0, "max": 120}, "dose": "number", "ward": ["a", "b", "c"], "smoker": ["no", "yes"]},
+    "columns": {
+        "age": {"min": 0, "max": 120},
+        "dose": "number",
+        "ward": ["a", "b", "c"],
+        "smoker": ["no", "yes"],
+    },
 }
 
 

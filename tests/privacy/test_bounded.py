@@ -41,7 +41,10 @@ def test_the_sum_is_that_of_the_clipped_rows():
 
 def test_a_product_has_the_same_bits_in_any_order_and_company():
     rng = np.random.default_rng(1)
-    rows, matrix = rng.normal(size=(37, 300)) * 10.0 ** rng.integers(-9, 9, (37, 1)), rng.normal(size=(300, 11))
+    rows, matrix = (
+        rng.normal(size=(37, 300)) * 10.0 ** rng.integers(-9, 9, (37, 1)),
+        rng.normal(size=(300, 11)),
+    )
     together, order = exact_product(rows, matrix), rng.permutation(300)
     assert np.array_equal(together, np.vstack([exact_product(row[None], matrix) for row in rows]))
     assert np.array_equal(together, exact_product(rows[:, order], matrix[order]))

@@ -43,7 +43,9 @@ def test_probabilities_are_calibrated(ppdm, make_study):
     ppdm(*study.command("train", 2))
     model, accuracy = load_model(study.model), ppdm("evaluate", study.model, *study.files, "--json").json
     scores = model.scores(model.schema.encode(read_table(study.test), impute=False))
-    assert model.predictor.probabilities(scores).max(axis=1).mean() == pytest.approx(accuracy["accuracy"], abs=0.06)
+    assert model.predictor.probabilities(scores).max(axis=1).mean() == pytest.approx(
+        accuracy["accuracy"], abs=0.06
+    )
 
 
 def test_statistics_are_near_the_pooled_rows(ppdm, study):
@@ -64,7 +66,9 @@ def test_statistics_are_near_the_pooled_rows(ppdm, study):
         expected = np.quantile(values, list(map(float, column["quantiles"])))
         np.testing.assert_allclose(list(column["quantiles"].values()), expected, atol=0.2 * values.std())
     wards = found["columns"]["ward"]
-    assert wards["categories"]["b"] == pytest.approx(sum(row[2] == "b" for row in rows), abs=4 * wards["noise"])
+    assert wards["categories"]["b"] == pytest.approx(
+        sum(row[2] == "b" for row in rows), abs=4 * wards["noise"]
+    )
     assert "Every figure has noise" in ppdm(*study.command("stats", 1)).stdout
 
 
@@ -122,7 +126,9 @@ def test_warnings_come_from_the_noisy_totals(ppdm, make_study):
     assert "too few rows" in ppdm(*study.command("train", 0.05)).stderr
     for lines, file in zip(study.lines, study.files, strict=True):
         rows = [line.split(",") for line in lines]
-        study.write(file.name, [f"{a},{1e9 + float(b)},{c},{d},{e.replace('other', 'x')}" for a, b, c, d, e in rows])
+        study.write(
+            file.name, [f"{a},{1e9 + float(b)},{c},{d},{e.replace('other', 'x')}" for a, b, c, d, e in rows]
+        )
     said = ppdm(*study.command("train", 2)).stderr
     assert "scale could not be found for column 'dose'" in said and "rows have no label" in said
 

@@ -21,7 +21,24 @@ from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.model import model_contents
 
 TASKS = ["classify", "regress", "stats", "wide"]
-ODD = ["", "?", "NA", "inf", "-inf", "1e999", "0", "-0", "007", "<5", '"1,5"', '"', "é\0", "Total", "age", "1;2"]
+ODD = [
+    "",
+    "?",
+    "NA",
+    "inf",
+    "-inf",
+    "1e999",
+    "0",
+    "-0",
+    "007",
+    "<5",
+    '"1,5"',
+    '"',
+    "é\0",
+    "Total",
+    "age",
+    "1;2",
+]
 numbers = st.one_of(st.floats().map(repr), st.sampled_from(ODD))
 lines = st.one_of(
     st.tuples(
@@ -81,7 +98,9 @@ def observe(study, task, files, fixed=None):
 def moves(study, task, before, files):
     """How far each release moved, as a share of its bound. Nothing else may have changed."""
     after = observe(study, task, files, before)
-    assert (after.messages, after.warnings, after.result) == (before.messages, before.warnings, before.result)
+    for old, new in zip(before.messages, after.messages, strict=True):
+        assert old == new
+    assert (after.warnings, after.result) == (before.warnings, before.result)
     moved = {}
     for old, new in zip(zip(*before.parts, strict=True), zip(*after.parts, strict=True), strict=True):
         assert [each[:2] for each in old] == [each[:2] for each in new]

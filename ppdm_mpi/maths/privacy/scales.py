@@ -99,12 +99,14 @@ def refined(scales: Scales, moments: Moments) -> Scales:
     return Scales(centre, scales.scale * variance ** (trust / 2), scales.found)
 
 
-def without_spread(scales: Scales, rounds: Sequence[Moments]) -> NDArray[np.bool_]:
+def without_spread(
+    scales: Scales, rounds: Sequence[Moments], bounded: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
     """The columns far from zero whose variance stayed in the noise, well below the 1 of a right scale."""
     last = rounds[-1]
     average = np.mean([moments.variance for moments in rounds], axis=0)
     hidden = (last.variance < 3 * last.error + 1e-3) & (average + 2 * last.error / len(rounds) ** 0.5 < 0.7)
-    hidden &= scales.scale < 0.2 * np.abs(scales.centre)
+    hidden &= scales.scale < np.where(bounded, 0.1, 0.2) * np.abs(scales.centre)
     # The non-zero values of a 0/1 column have no spread either, and nothing is wrong with that.
     return hidden & (last.full | (np.abs(scales.centre) > 4))
 

@@ -43,10 +43,11 @@ async def find_scales(
         total, noise = await sums.sum(MOMENTS, terms, share / 2 / recipe.refinements)
         rounds.append(scales.Moments.of(total * length, noise * length, recipe.rows))
         found = scales.refined(found, rounds[-1])
+    bounded = np.isfinite(bounds).all(axis=1)
     for hidden, cause in (
         (~found.found, "it has too few numbers other than zero for this ε"),
         (
-            found.found & scales.without_spread(found, rounds),
+            found.found & scales.without_spread(found, rounds, bounded),
             "it is constant, or varies little beside its distance from zero",
         ),
     ):
