@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.maths.privacy.accounting import DELTA, epsilon_of, rho_of
+from ppdm_mpi.network.ledger import ledger_path
 from ppdm_mpi.options import Number, Options, Whole, option
 
 _SECTION = "Differential privacy"
@@ -79,12 +80,15 @@ class Spending:
         self.charges = set(charges)
 
     @classmethod
-    def in_folder(cls, folder: str | os.PathLike[str] | None) -> Spending:
-        """The charges in all of a folder's ledgers, since a site may have another number in each study.
+    def in_folder(cls, folder: str | os.PathLike[str] | None, site: int | None = None) -> Spending:
+        """The charges in one site's ledger, or by default in all of the folder's.
 
-        All sites of a run log the same charges, so a folder that they share does not count any twice.
+        A site may have another number in each study. All sites of a run log the same charges, so a folder
+        that they share does not count any twice.
         """
-        paths = [] if folder is None else sorted(Path(folder).glob("site-*.jsonl"))
+        if folder is None:
+            return cls(())
+        paths = Path(folder).glob("site-*.jsonl") if site is None else [ledger_path(folder, site)]
         return cls(charge for path in paths for charge in _charges_in(path))
 
     @property

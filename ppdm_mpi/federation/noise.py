@@ -84,7 +84,7 @@ class NoisySums:
         saved = 0
         while account and fed.checkpoint.steps(_part_name(saved)):
             saved += 1
-        sent = Spending.in_folder(fed.site.ledger.folder).sums_of(account) if account else 0
+        sent = Spending.in_folder(fed.site.ledger.folder, fed.site.index).sums_of(account) if account else 0
         positions = await fed.gather(ACCOUNT, [account, saved, sent])
         account = await fed.broadcast(ACCOUNT, positions and _common_account(positions))
         if account is None:

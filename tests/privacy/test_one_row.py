@@ -74,7 +74,7 @@ def observe(study, task, files, fixed=None):
         return fixed.totals[charge.number] if fixed else total
 
     def on_send(message):
-        readable = message.kind != "masked" and message.topic != "public keys"
+        readable = not message.topic.startswith("noisy") and message.topic != "public keys"
         arrays = [array.tobytes() if readable else array.shape for array in message.arrays]
         seen.messages.append((*message[:4], arrays, message.header))
 
