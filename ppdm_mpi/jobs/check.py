@@ -26,6 +26,7 @@ from ppdm_mpi.protocols import agreement
 from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
 from ppdm_mpi.protocols.checks import suspicions
 from ppdm_mpi.protocols.supervised.census import default_basis_size
+from ppdm_mpi.protocols.supervised.settings import Settings
 
 _PACKAGES = ("numpy", "scipy", "pyarrow", "mpi4py", "cryptography", "h5py")
 #: A rank's need follows from its rows, so only a power of two above it is told, and at least this.
@@ -118,7 +119,7 @@ def check(
         mine = None
         if site.index == min(held):
             shape = (agreed.rows, len(agreed.data.schema.features)) if agreed else (0, 0)
-            landmarks = basis_size or default_basis_size(*shape, site.count, "committee")
+            landmarks = basis_size or default_basis_size(Settings(), *shape, site.count)
             mine = _describe_rank(site, described["mpi"], free, list(held.values()), landmarks)
         told = await fed.gather(RANKS, [len(own), mine]) or []
         by_rank = [about for _, about in told if about] or [mine]
