@@ -23,6 +23,7 @@ for site in 0 1 2; do
     ip route add "10.78.1.$site/32" dev "port$site"
     ip -netns "site$site" address add "10.78.1.$site/32" dev eth0
     ip -netns "site$site" link set eth0 up
+    ip -netns "site$site" link set lo up
     ip -netns "site$site" route add "$broker/32" dev eth0
     chown -R "6100$site:6100$site" "$dir/site-$site"
     chmod 700 "$dir/site-$site"

@@ -71,7 +71,12 @@ class Client:
         client.connect_async(address.host, address.port, keepalive=int(min(max(timeout / 6, 5), 30)))
 
     def start(self) -> None:
-        self._paho.loop_start()
+        try:
+            self._paho.loop_start()
+        except OSError as error:
+            raise PpdmError(
+                f"paho-mqtt needs the loopback interface to wake its thread: {error.strerror}"
+            ) from error
 
     def publish(self, topic: str, payload: bytes) -> None:
         """Without a connection the packet is dropped, like any other that is lost."""
