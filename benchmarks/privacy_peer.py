@@ -1,4 +1,4 @@
-"""diffprivlib's classifiers on pooled rows, given the true bounds. A script, so that any Python can run it."""
+"""diffprivlib's classifiers on pooled rows, given the true bounds. Any Python can run this script."""
 
 from __future__ import annotations
 

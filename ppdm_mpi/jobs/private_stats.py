@@ -44,4 +44,5 @@ def private_stats(
     outcome = run_sites(sources, program, run)
     if not outcome.leads:
         return None
-    return PrivateStats(outcome.sites, *outcome.result, guarantee.epsilon, guarantee.delta, outcome.disclosure)
+    epsilon, delta = guarantee.epsilon, guarantee.delta
+    return PrivateStats(outcome.sites, *outcome.result, epsilon, delta, outcome.disclosure)

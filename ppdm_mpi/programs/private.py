@@ -98,7 +98,7 @@ def _promise(guarantee: Guarantee, colluders: int, sites: int) -> str:
     if colluders > 1:
         against = f"even against any {colluders} other sites together"
     return (
-        f"The run with noise is differentially private in all that it released, with ε = {guarantee.epsilon:g} "
-        f"and δ = {guarantee.delta:g} for each row, {against}. The schema and the column names are "
-        "public, and all counts are noisy."
+        f"The run with noise is differentially private in all that it released, with "
+        f"ε = {guarantee.epsilon:g} and δ = {guarantee.delta:g} for each row, {against}. The schema and the "
+        "column names are public, and all counts are noisy."
     )

@@ -1,7 +1,7 @@
 """An audit of the real path: clipping, integers, OpenDP's noise, masks, a checkpoint and the ledger.
 
-Each canary is an oversized row with a coordinate of its own, included by a coin toss. A curious site takes its
-own noise out of the totals of a run and of its resumption, and guesses each coin. If the run is ρ-zCDP by
+Each canary is an oversized row with a coordinate of its own, included by a coin toss. A curious site removes
+its noise from the totals of a run and of its resumption, and guesses each coin. If the run is ρ-zCDP by
 Gaussian noise, no guess separates the two cases by more than μ = √(2ρ) deviations. Clopper-Pearson limits on
 the two error rates give a lower limit on μ, so correct code fails with probability at most `FALSE_ALARM`.
 """
