@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ppdm_mpi.cli.coefficients import coefficients_text
 from ppdm_mpi.cli.output import percent
 from ppdm_mpi.cli.private import private_summary
 
@@ -31,6 +32,8 @@ def summary(found: Mapping[str, Any]) -> str:
     if found["importance"]:
         leading = list(found["importance"].items())[:MOST_NAMED]
         lines.append(f"Most important: {', '.join(f'{name} {share:.0%}' for name, share in leading)}")
+    if "coefficients" in found:
+        lines.append(coefficients_text(found))
     if found["holds_rows"]:
         lines.append("The model file holds training rows. Guard it as you guard the data.")
     elif found["holds_modules"]:

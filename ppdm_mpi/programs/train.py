@@ -16,7 +16,9 @@ from ppdm_mpi.maths.landmarks import Gaussians
 from ppdm_mpi.options import declared
 from ppdm_mpi.programs.private import train_private
 from ppdm_mpi.protocols import agreement, label_types
+from ppdm_mpi.protocols.checks import suspicions
 from ppdm_mpi.protocols.label_types import LabelType
+from ppdm_mpi.protocols.linear import fitting as linear
 from ppdm_mpi.protocols.supervised import training
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
@@ -31,13 +33,13 @@ class Method(NamedTuple):
 
 
 #: By the value of `--method`. The committee and pooled ridge share `training`.
-OTHER_METHODS: dict[str, Method] = {}
+OTHER_METHODS: dict[str, Method] = {"linear": Method(linear.releases, linear.train_linear)}
 
 
 def training_plan(settings: Settings, columns: ColumnOptions, typed_labels: bool = False) -> Plan:
     def releases(settings: Settings) -> list[Release]:
         of_method = OTHER_METHODS.get(settings.method, training).releases(settings)
-        return [*agreement.RELEASES, *label_types.RELEASES * typed_labels, *of_method]
+        return [*agreement.RELEASES, *label_types.RELEASES * typed_labels, *suspicions.RELEASES, *of_method]
 
     return Plan(
         "train",
@@ -57,12 +59,13 @@ async def train(
     label_type: LabelType | None = None,
     mixture_for: Callable[[Schema], Gaussians] | None = None,
     everywhere: bool = False,
+    check_data: bool = True,
 ) -> tuple[Schema, Trained]:
     """Train on this site's table, whose memory is reused.
 
     `one_source` says that all sites' rows come from one file. `label_type` is that of a Python caller's
     labels. Site 0 calls `mixture_for`, if given, for the Gaussians to draw the landmarks from. With
-    `everywhere`, all sites get the model, and not only site 0.
+    `everywhere`, all sites get the model, and not only site 0. `check_data` warns of suspect data first.
     """
     if settings.epsilon is not None:
         return await train_private(fed, table, columns, settings, label_type, mixture_for is not None)
@@ -78,6 +81,8 @@ async def train(
         schema = await label_types.agree_on_label_type(
             fed, schema, label_type, bool(columns.declared.classes)
         )
+    if check_data:
+        await suspicions.warn_of_suspect_data(fed, data, columns.declared)
     if method := OTHER_METHODS.get(settings.method):
         return schema, await method.train(fed, data, settings)
     if resolved.kernel == "gaussian":

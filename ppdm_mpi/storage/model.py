@@ -11,6 +11,7 @@ from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Classifier, Weighted
+from ppdm_mpi.maths.linear import LinearModel
 from ppdm_mpi.maths.predictor import Predictor
 from ppdm_mpi.maths.privacy.predictor import PrivatePredictor
 from ppdm_mpi.maths.targets import Labels
@@ -24,7 +25,7 @@ KIND = "model"
 VERSION = 2
 
 #: Every kind of predictor that a model file can hold.
-PREDICTORS: tuple[type[Predictor], ...] = (Classifier, PrivatePredictor)
+PREDICTORS: tuple[type[Predictor], ...] = (Classifier, LinearModel, PrivatePredictor)
 
 
 @dataclass(frozen=True)

@@ -83,15 +83,19 @@ async def deal_rows(
     scaler: Scaler,
     groups: Words | None,
     names: Sequence[str],
+    fold_counts: Sequence[int] = FOLD_COUNTS,
+    salt: int = 0,
 ) -> tuple[Folds, Ints]:
     """The folds of the encoded rows X, and an order of their columns that is the same for any file layout.
 
     `scaler` standardises X. `groups` has a key for each row's group, and `names` may name the columns.
+    A `salt` gives a dealing that is unrelated to the usual one.
     """
     order = await _column_order(fed, X, scaler, names)
     keys = _keys_of_rows(X, scaler, order, fed.site.index) if groups is None else groups
     codes = np.zeros(len(y), np.int64) if target.numeric else y
-    return await assign_folds(fed, keys, codes, target.outputs, groups is not None), order
+    keys = hashing.scrambled(keys, -1000 - salt) if salt else keys
+    return await assign_folds(fed, keys, codes, target.outputs, groups is not None, fold_counts), order
 
 
 async def _column_order(fed: Federation, X: Floats, scaler: Scaler, names: Sequence[str]) -> Ints:
@@ -114,13 +118,20 @@ def _keys_of_rows(X: Floats, scaler: Scaler, order: Ints, site: int) -> Words:
     return hashing.with_common_patterns_apart(keys, site)
 
 
-async def assign_folds(fed: Federation, keys: Words, codes: Ints, classes: int, grouped: bool) -> Folds:
+async def assign_folds(
+    fed: Federation,
+    keys: Words,
+    codes: Ints,
+    classes: int,
+    grouped: bool,
+    fold_counts: Sequence[int] = FOLD_COUNTS,
+) -> Folds:
     """Deal rows with these keys and class codes. Every fold has at least `min_rows` rows."""
 
     def dealt(dealing: int, count: int) -> Ints:
         return (hashing.scrambled(keys, fed.seed * DEALINGS + dealing) % np.uint64(count)).astype(np.int64)
 
-    for count in FOLD_COUNTS:
+    for count in fold_counts:
         cells = [
             np.bincount(dealt(k, count) * classes + codes, minlength=count * classes) for k in range(DEALINGS)
         ]
@@ -133,7 +144,7 @@ async def assign_folds(fed: Federation, keys: Words, codes: Ints, classes: int, 
             return Folds(keys, dealt(chosen, count), counts[chosen], grouped)
     if grouped:
         raise FederationError(
-            f"--group leaves too few groups to form {FOLD_COUNTS[-1]} folds of at least {fed.min_rows} rows "
+            f"--group leaves too few groups to form {fold_counts[-1]} folds of at least {fed.min_rows} rows "
             "(--min-rows). Name a column with more groups"
         )
     return Folds(keys, np.zeros(len(keys), np.int64), totals[None], grouped)

@@ -13,6 +13,7 @@ from ppdm_mpi.protocols.private.settings import method_of
 _SCALE = Number(1e-31, 1e31)
 _COMMITTEE: dict[str, Any] = {"section": "Committee", "only_for": ("committee",)}
 _KERNELS: dict[str, Any] = {"only_for": ("committee", "pooled")}
+_NOT_LINEAR: dict[str, Any] = {"only_for": ("committee", "pooled", "private")}
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,9 @@ class Settings(Guarantee):
 
     method: str = option(
         "committee",
-        "A committee of the sites' own models (modules), or ridge regression on their summed statistics",
-        Choice("committee", "pooled", "private"),
+        "A committee of the sites' own models (modules); kernel ridge on their summed statistics; or "
+        "logistic or linear regression, with coefficients and standard errors",
+        Choice("committee", "pooled", "linear", "private"),
         parameter=False,
     )
     task: str = option(
@@ -49,12 +51,14 @@ class Settings(Guarantee):
         Choice("rn", "per-class", "constrained", "stacking", "average", "vote", "nearest"),
         **_COMMITTEE,
     )
-    sigma: float | None = option(None, "The kernel's width (default: tuned)", _SCALE, "S")
-    ridge: float | None = option(None, "The penalty γ (default: tuned)", _SCALE, "GAMMA")
+    sigma: float | None = option(None, "The kernel's width (default: tuned)", _SCALE, "S", **_NOT_LINEAR)
+    ridge: float | None = option(None, "The penalty γ (default: tuned, and none for linear)", _SCALE, "GAMMA")
     meta_ridge: float | None = option(
         None, "The meta network's λ (default: tuned)", _SCALE, "LAMBDA", **_COMMITTEE
     )
-    basis_size: int | None = option(None, "Landmarks (default: from the row count)", Whole(), "M")
+    basis_size: int | None = option(
+        None, "Landmarks (default: from the row count)", Whole(), "M", **_NOT_LINEAR
+    )
     divisor: str = option(
         "class",
         "Divide a module's own hits by the federation's rows of the class, or of all classes",
@@ -65,17 +69,22 @@ class Settings(Guarantee):
         "standard",
         "Scale each feature to deviation 1, all by one factor, or whichever validates better",
         Choice("standard", "common", "tuned"),
+        **_NOT_LINEAR,
     )
-    class_weight: str | None = option(None, "With balanced, every class counts equally", Choice("balanced"))
+    class_weight: str | None = option(
+        None, "With balanced, every class counts equally", Choice("balanced"), **_NOT_LINEAR
+    )
     precision: str = option(
         "mixed",
         "Use float32 where a check finds it accurate enough, or always float64",
         Choice("mixed", "double"),
+        **_NOT_LINEAR,
     )
     solver: str = option(
         "auto",
         "Solve on the basis by Cholesky, by conjugate gradients, or by whichever costs less",
         Choice("auto", "direct", "iterative"),
+        **_NOT_LINEAR,
     )
     keep_modules: bool = option(
         False, "Store each site's module, which may betray a small site's rows", Switch(), **_COMMITTEE
