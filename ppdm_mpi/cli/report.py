@@ -12,8 +12,14 @@ from ppdm_mpi.cli.output import emit
 
 
 @click.command()
-@click.argument("path", metavar="MODEL.h5|DIR")
+@click.argument("path", metavar="MODEL.h5|DIR|RESULTS.json")
 @click.option("-o", "--output", required=True, metavar="OUT.html", help="The page to write.")
+@click.option(
+    "--results",
+    multiple=True,
+    metavar="RESULTS.json",
+    help="For a model, also show these figures, from `evaluate -o` or `validate -o`. Repeatable.",
+)
 @click.option(
     "--site",
     "sites",
@@ -25,13 +31,21 @@ from ppdm_mpi.cli.output import emit
 @click.option("--all-sites", is_flag=True, help="The same for every site whose private file is in DIR.")
 @click.option("--quiet", is_flag=True, help="Do not say what was written.")
 @json_option
-def report(path: str, output: str, sites: Sequence[int], all_sites: bool, quiet: bool, as_json: bool) -> None:
-    """Write an HTML page on a model or a dictionary.
+def report(
+    path: str,
+    output: str,
+    results: Sequence[str],
+    sites: Sequence[int],
+    all_sites: bool,
+    quiet: bool,
+    as_json: bool,
+) -> None:
+    """Write an HTML page on a model, its results or a dictionary.
 
     The page is one file, with no scripts and no outside resources. This needs no MPI.
     """
     if sites and all_sites:
         raise click.UsageError("give --site or --all-sites, not both")
-    api.report(path, output, None if all_sites else sites)
+    api.report(path, output, None if all_sites else sites, results)
     if as_json or not quiet:
         emit({"output": output}, f"Wrote {output}.", as_json)

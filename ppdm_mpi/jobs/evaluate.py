@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from ppdm_mpi.data.labels import labelled_rows
 from ppdm_mpi.data.schema import Schema, SiteData
@@ -28,7 +24,7 @@ from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage import results
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.dictionary import shared_path
-from ppdm_mpi.storage.model import PREDICTORS, Model, load_model
+from ppdm_mpi.storage.model import PREDICTORS, load_model
 
 
 def evaluate(
@@ -48,10 +44,11 @@ def evaluate(
     async def program(fed: Federation) -> dict[str, Any]:
         model = fed.site.shared("model", lambda: load_model(model_path))
         data, cells = _read_rows(sources, fed, model.schema, by)
-        identity = fed.site.shared("model identity", lambda: _identity(model))
-        return await evaluate_program(
+        identity = fed.site.shared("model identity", lambda: results.model_digest(model))
+        found = await evaluate_program(
             fed, model.predictor, identity, data, measuring, per_site, cells, sources.simulated
         )
+        return found | {"model": identity}
 
     return _measure(program, sources, options, output, [model_path])
 
@@ -85,14 +82,6 @@ def validate(
         return await validate_program(fed, read_site(sources, fed.site, fed.seed), study)
 
     return _measure(program, sources, options, output, [basis and shared_path(basis)])
-
-
-def _identity(model: Model) -> str:
-    """A digest that tells one host's copy of the model file from another model."""
-    digest = hashlib.sha256(json.dumps(model.schema.to_json()).encode())
-    for array in model.predictor.stored()[1].values():
-        digest.update(np.ascontiguousarray(array if array is not None else ()))
-    return digest.hexdigest()
 
 
 def _read_rows(

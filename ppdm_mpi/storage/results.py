@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.storage.atomic import PathLike, replacing
+from ppdm_mpi.storage.model import Model
 
 KIND = "results"
 VERSION = 1
@@ -15,6 +19,14 @@ VERSION = 1
 MARK = {"format": f"ppdm-{KIND}", "version": VERSION}
 
 _LARGEST = 1 << 28
+
+
+def model_digest(model: Model) -> str:
+    """A digest that tells one model from another: the sites' copies, or the one that results belong to."""
+    digest = hashlib.sha256(json.dumps(model.schema.to_json()).encode())
+    for array in model.predictor.stored()[1].values():
+        digest.update(np.ascontiguousarray(array if array is not None else ()))
+    return digest.hexdigest()
 
 
 def save_results(path: PathLike, results: dict[str, Any]) -> None:

@@ -42,11 +42,19 @@ class Cells(NamedTuple):
     @classmethod
     def of(cls, table: Table, schema: Schema, options: ColumnOptions, column: str) -> Cells:
         """The column's cells, with the missing values that the schema and the options name left out."""
-        table, _ = schema.align(table, options=options)
+        table, places = schema.align(table, options=options)
         if (name := find_column(table.header, column)) is None:
             raise table.error(no_such_column("--by", column, table.header))
         j = table.header.names.index(name)
-        return cls(column, table.categories(j), table.numbers[:, j].copy())
+        known = next((c.categories for c in schema.columns if places[c.name] == j), None)
+        if known is None:
+            return cls(column, table.categories(j), table.numbers[:, j].copy())
+        # A category of the model goes by its agreed name, however this site spells it.
+        cells = table.categories(j, known)
+        names = [word if (code := known.code(word)) < 0 else known.levels[code] for word in cells.levels]
+        levels = list(dict.fromkeys(names))
+        codes = np.array([*map(levels.index, names), -1], np.int32)[cells.codes]
+        return cls(column, TextCells(codes, levels), np.full(len(table), np.nan))
 
     def of_rows(self, data: SiteData) -> Cells:
         """Those of the rows that have a label."""

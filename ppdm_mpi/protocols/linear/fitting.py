@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppdm_mpi.data.cells import counted, listing
+from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
@@ -93,11 +93,10 @@ def _terms(fed: Federation, schema: Schema, totals: Census) -> Ints:
     constant = ~(moments.std > 0)
     if names := [schema.features[j] for j in np.flatnonzero(constant)]:
         fed.site.announce(f"without a coefficient, being the same in all rows: {listing(names)}")
-    gaps = (totals.rows - moments.count) * (is_first & ~constant)
-    if names := [schema.sources[j] for j in np.flatnonzero(gaps)]:
+    if names := [schema.columns[j].name for j in np.flatnonzero(moments.count[is_first] < totals.rows)]:
         fed.site.announce(
-            f"the federation's mean stands in for {counted(int(gaps.sum()), 'gap')} or rare categories in "
-            f"{listing(names)}. The coefficients and standard errors make no allowance for that"
+            f"the federation's mean stands in for the gaps or rare categories in {listing(names)}. The "
+            "coefficients and standard errors make no allowance for that"
         )
     return np.flatnonzero(~is_reference & ~constant)
 
