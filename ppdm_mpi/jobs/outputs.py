@@ -27,10 +27,9 @@ from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
 from ppdm_mpi.storage.checkpoints import checkpoint_folder, foreign_files
 from ppdm_mpi.storage.ownership import written_kind
 
-#: The endings of tables, which may be unreadable without the right flags or extras.
-_TABLE_NAME = re.compile(
-    r"\.(csv|tsv|arff|parquet|feather|xlsx?|np[yz]|sav|dta|sas7bdat|xpt|gz|bz2|xz|zip)$", re.IGNORECASE
-)
+#: The endings and first bytes of tables that may be unreadable without the right flags or extras.
+_TABLE_ENDINGS = (".csv", ".tsv", ".arff", ".sav", ".zsav", ".dta", ".sas7bdat", ".xpt", ".xls", ".ods")
+_CONTAINERS = (b"\x89HDF", b"PK\x03\x04", b"PAR1", b"ARROW1", b"\x93NUMPY", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 _NOT_OURS = (
     "ppdm cannot tell that it wrote this file, and will not change it; move it, or name another folder"
 )
@@ -45,7 +44,7 @@ class Guard:
 
     def __init__(self, *reads: Any) -> None:
         self._inputs: set[tuple[int, int]] = set()
-        self._input_endings: set[str] = set()
+        self._site_files: list[Path] = []
         self._columns = ColumnOptions()
         self._outputs: set[str] = set()
         #: The paths that the ledger and the checkpoint may write to.
@@ -55,9 +54,9 @@ class Guard:
     def file(self, path: PathLike, kind: str | None = None) -> None:
         """An output that the user named, and that is no table. `kind` is its mark, such as "model"."""
         if self._holds_unknown(path, kind):
-            header = self._header(path)
-            named_like_data = _TABLE_NAME.search(os.fspath(path)) or Path(path).suffix in self._input_endings
-            if named_like_data or (header and len(header.names) > 1):
+            if _is_container(path) or self._named_like_data(Path(path)):
+                raise _looks_like_data(path)
+            if (header := self._header(path)) and len(header.names) > 1:
                 raise _looks_like_data(path)
 
     def table(self, path: PathLike | None, mark: str, features: Collection[str]) -> None:
@@ -70,7 +69,7 @@ class Guard:
                 raise InputError("standard output is also an input; send it to another file")
         elif self._holds_unknown(path, "table") and not _has_column(path, mark):
             header = self._header(path)
-            if header and _could_hold(header, features):
+            if _could_hold(header, features) if header else _is_container(path):
                 raise _looks_like_data(path)
 
     def in_folder(self, path: PathLike, kind: str) -> None:
@@ -143,11 +142,22 @@ class Guard:
             self._reserve(ledger, r"site-\d+\.jsonl")
         if checkpoint := fields.pop("checkpoint", None):
             self._reserve(checkpoint, r"site-\d+(/(identity\.h5|position\.json|.+-\d{6}\.h5))?")
-        self._input_endings |= {Path(name).suffix for name in fields.get("files", ())} - {""}
+        self._site_files += map(Path, fields.get("files", ()))
         self._add(list(fields.values()))
 
     def _reserve(self, folder: PathLike, names: str) -> None:
         self._reserved.append(re.compile(f"{re.escape(os.path.realpath(folder))}(/{names})?"))
+
+    def _named_like_data(self, path: Path) -> bool:
+        """Whether it has a table's ending, or a site's ending, or a site's name but for the number."""
+
+        def family(file: Path) -> str:
+            return re.sub(r"[0-9]+|\{site\}", "#", file.name.partition(".")[0])
+
+        return path.suffix.lower() in _TABLE_ENDINGS or any(
+            (path.suffix and path.suffix == file.suffix) or family(path) == family(file)
+            for file in self._site_files
+        )
 
     def _header(self, path: PathLike) -> Header | None:
         """The file's columns, if it reads as a table with or without the job's flags."""
@@ -183,6 +193,12 @@ def _could_hold(header: Header, features: Collection[str]) -> bool:
         return len(header.names) >= len(features) or header.sparse
     names = {name.strip().casefold() for name in header.names}
     return 2 * sum(feature.strip().casefold() in names for feature in features) >= len(features)
+
+
+def _is_container(path: PathLike) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(8).startswith(_CONTAINERS)
+    return False
 
 
 def _has_column(path: PathLike, name: str) -> bool:

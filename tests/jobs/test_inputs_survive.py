@@ -28,6 +28,7 @@ LAYOUTS = {
     "identity": "data/site-00{}/identity.h5",
     "position": "data/site-00{}/position.json",
     "state": "data/site-00{}/tuning-000000.h5",
+    "key": "data/site-00{}.key",
     "temporary": "data/site-00{}/.visits.tmp",
 }
 FIT = "--method pooled --sigma 1 --ridge 1 --basis-size 4"
@@ -36,6 +37,7 @@ FIT = "--method pooled --sigma 1 --ridge 1 --basis-size 4"
 WRITERS = {
     "demo": "--sites 3",
     "split": "ONE --sites 3 -o new",
+    "schema": "ONE -o new",
     "check": "ALL",
     "stats": "ALL",
     "train": f"ALL {FIT} -o new",
@@ -47,6 +49,8 @@ WRITERS = {
     "dictionary join": "fitted ONE",
     "dictionary score": "fitted ONE --site 0",
     "dictionary demo": "",
+    "keygen": "site-000",
+    "roster": "keys/a.pub keys/b.pub keys/c.pub",
 }
 #: These read no file of the user's and take seconds, so they are run only where they must be refused.
 BUNDLED = ("demo", "reproduce", "dictionary demo")
@@ -98,14 +102,16 @@ def trained(tmp_path_factory):
     files = write_sites(f"{folder}/{{}}.csv")
     assert run(["train", *files, *FIT.split(), "-o", f"{folder}/model.h5"]) == 0
     assert run(["dictionary", "fit", *files, "--atoms", "1", "-o", f"{folder}/fitted"]) == 0
+    assert not any(run(["keygen", name, "-o", f"{folder}/keys"]) for name in "abc")
     return folder
 
 
 @pytest.fixture
 def here(trained, tmp_path, monkeypatch):
-    """A working folder with a model and a dictionary."""
+    """A working folder with a model, a dictionary and keys."""
     shutil.copy(trained / "model.h5", tmp_path)
-    shutil.copytree(trained / "fitted", tmp_path / "fitted")
+    for name in ("fitted", "keys"):
+        shutil.copytree(trained / name, tmp_path / name)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -121,7 +127,7 @@ def test_no_command_that_writes_is_left_out():
 
 def cases():
     for command in filter(FLAGS.get, WRITERS):
-        own_names = command in ("train", "split", "dictionary fit")
+        own_names = command in ("train", "split", "dictionary fit", "keygen")
         for layout in LAYOUTS if own_names else ("ledger", "identity"):
             quick = layout == "ledger" and command not in (*BUNDLED, "check")
             yield pytest.param(command, layout, marks=() if quick else pytest.mark.slow)
@@ -138,7 +144,9 @@ def test_outputs_aimed_at_the_inputs_and_their_folders_change_none(ppdm, here, c
         before[here / "model.h5"] = (here / "model.h5").read_bytes()
     if "fitted" in arguments and command != "dictionary update":
         before |= contents(here / "fitted")
-    named = [os.path.relpath(path) for path in before if path.name.startswith(("model", "dictionary"))]
+    if command == "roster":
+        before |= contents(here / "keys")
+    named = [os.path.relpath(path) for path in before if path.name.startswith(("model", "dictionary", "a."))]
     for flag in FLAGS[command]:
         for target in dict.fromkeys([files[0], files[2], "symbolic", "hard", *named]):
             done = ppdm(*arguments, flag, target, check=False)
@@ -199,6 +207,19 @@ def test_an_earlier_output_is_replaced(ppdm, here, command):
         os.link(path, f"keeps-its-number-{number}")
     ppdm(*arguments)
     assert written and not set(earlier) & {path.stat().st_ino for path in written}
+
+
+def test_a_site_s_file_that_cannot_be_read_is_kept_too(ppdm, here):
+    files = write_sites("data/clinic-{}.csv")
+    (here / "data/clinic-7.dat").write_text('one "line that never ends')
+    with h5py.File("two-arrays.h5", "w") as file:
+        file["a"], file["b"] = np.ones((4, 2)), np.ones((5, 3))
+    for command, output in [
+        ("train", "data/clinic-7.dat"),
+        ("train", "two-arrays.h5"),
+        ("predict", "two-arrays.h5"),
+    ]:
+        assert "looks like a site's data" in ppdm(*words(command, files), "-o", output, check=False).stderr
 
 
 def test_a_named_output_that_is_no_data_is_replaced(ppdm, here):
