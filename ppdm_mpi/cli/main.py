@@ -25,6 +25,7 @@ COMMANDS: dict[str, str] = {
     "train": "train",
     "predict": "predict",
     "evaluate": "evaluate",
+    "validate": "evaluate",
     "inspect": "inspect",
     "report": "report",
     "dictionary": "dictionary",

@@ -35,8 +35,7 @@ def train(
     `basis` is a dictionary's folder, from whose atoms the landmarks are drawn.
     """
     chosen, options = settings or Settings(), options or RunOptions()
-    if basis is not None and chosen.exact:
-        raise FederationError("--basis does not apply to --modules exact, whose centres are the rows")
+    check_basis(chosen, basis)
     sources = replace(sources, columns=replace(sources.columns, task=chosen.task))
 
     async def program(fed: Federation) -> tuple[Schema, Trained]:
@@ -59,6 +58,13 @@ def train(
     if output is not None:
         save_model(output, model)
     return model
+
+
+def check_basis(settings: Settings, basis: PathLike | None) -> None:
+    if basis is not None and settings.exact:
+        raise FederationError("--basis does not apply to --modules exact, whose centres are the rows")
+    if basis is not None and settings.method == "linear":
+        raise FederationError("--basis does not apply to --method linear, which has no landmarks")
 
 
 def model_of(outcome: Outcome[tuple[Schema, Trained]], options: RunOptions) -> Model:
