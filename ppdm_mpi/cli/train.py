@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import source_options
 from ppdm_mpi.cli.inspect import summary
 from ppdm_mpi.cli.options import Flag, Sectioned, bundle, flags, json_option, run_options
 from ppdm_mpi.cli.output import emit, statement
+from ppdm_mpi.protocols.private.settings import COMMITTEE, refusal
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 
@@ -37,9 +40,14 @@ def train(
     # A process that is one site of several may leave it to the others to keep the model.
     if output is None and not (run.dry_run or sources.site or run.roster):
         raise click.UsageError("Missing option '-o' / '--output'.")
+    context = click.get_current_context()
+    asked = context.get_parameter_source("method") is not ParameterSource.DEFAULT and context.params["method"]
+    if settings.epsilon and asked == "committee":
+        raise refusal("--method committee", COMMITTEE)
+    began = time.monotonic()
     model = api.train(sources, output, settings, run, basis)
     if model:
         found = api.summarise(model)
         done = f"Wrote {output}" if output else "Wrote no file, for want of -o,"
-        written = f"{done} after {sum(model.seconds.values()):.1f} s."
+        written = f"{done} after {time.monotonic() - began:.1f} s."
         emit(found, "\n\n".join([summary(found), statement(model.disclosure), written]), as_json)

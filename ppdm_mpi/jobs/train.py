@@ -16,6 +16,7 @@ from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.maths.landmarks import Gaussians
 from ppdm_mpi.programs.train import train as train_program
+from ppdm_mpi.protocols.private.rows import reading_options
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.atomic import PathLike
@@ -37,6 +38,8 @@ def train(
     chosen, options = settings or Settings(), options or RunOptions()
     check_basis(chosen, basis)
     sources = replace(sources, columns=replace(sources.columns, task=chosen.task))
+    if chosen.epsilon is not None:
+        sources = replace(sources, columns=reading_options(sources.columns))
 
     async def program(fed: Federation) -> tuple[Schema, Trained]:
         if output is not None and (fed.site.index == 0 or fed.site.separate):
@@ -73,7 +76,9 @@ def model_of(outcome: Outcome[tuple[Schema, Trained]], options: RunOptions) -> M
     run = {name: getattr(options, name) for name in ("seed", "graph", "privacy", "min_rows")}
     if outcome.names:
         run["site_names"] = list(outcome.names)
-    return Model(schema, trained, outcome.seconds, outcome.disclosure, run)
+    # Timings show about how many rows a site has, so a private model keeps none.
+    seconds = outcome.seconds if trained.settings.epsilon is None else {}
+    return Model(schema, trained, seconds, outcome.disclosure, run)
 
 
 def dictionary_gaussians(folder: PathLike, schema: Schema) -> Gaussians:
