@@ -46,7 +46,7 @@ def sample_share(
     def cost(sample: float) -> float:
         # A pass leaves about this share of the error, and the sample's own solution errs by half as much.
         contraction = 1.3 * math.sqrt(M / sample)
-        passes = 1 + max(1.0, math.log(2 * wanted / contraction) / math.log(contraction))
+        passes = max(2.0, 0.5 + math.log(2 * wanted / contraction) / math.log(contraction))
         return sample * sums_cost + passes * rows * pass_cost
 
     sample = min(sizes, key=cost)

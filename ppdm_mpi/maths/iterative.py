@@ -30,6 +30,8 @@ from ppdm_mpi.maths.targets import Classes
 MOST_PASSES = 40
 #: So many passes in a row must at least halve the error.
 _PATIENCE = 4
+#: Passes that each leave under this share of the error are quick.
+_QUICK = 0.4
 #: P may exceed A in some directions, which hides up to about this factor of the error.
 _SAFETY = 1.4
 #: Random directions from which leverages are estimated. Each is then off by about √(2/64), without bias.
@@ -117,6 +119,17 @@ class Iterate:
     def error(self) -> float:
         return float(self.errors[-1]) if len(self.errors) else math.inf
 
+    def best(self) -> tuple[Floats, float]:
+        """The best weights so far, and their estimated error.
+
+        While the errors fall quickly and steadily, the trial point is better still, and needs no pass to say so.
+        """
+        recent = self.errors[-3:]
+        contraction = (recent[1:] / recent[:-1]).max() if len(recent) > 1 and recent.all() else math.inf
+        if contraction < _QUICK:
+            return self.trial, self.error * contraction / (1 - contraction)
+        return self.weights, self.error
+
     @property
     def stalled(self) -> bool:
         slow = len(self.errors) > _PATIENCE and not self.error < self.errors[-1 - _PATIENCE] / 2
@@ -124,7 +137,7 @@ class Iterate:
 
     def next_step(self, tolerance: float) -> str:
         """The name of the `SumForm` for the next pass, or else "done" or "failed"."""
-        if self.error <= tolerance:
+        if self.best()[1] <= tolerance:
             return "done"
         return "failed" if self.stalled else (SumForm.SINGLE if self.single else SumForm.DOUBLE).name
 

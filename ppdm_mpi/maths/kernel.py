@@ -23,8 +23,9 @@ FAMILIES = ("gaussian", "laplace")
 
 #: A coordinate beyond this many σ has kernel 0 with every centre, and its square must not overflow.
 _FAR = 1e15
-#: Rows are scaled and handed on so many at a time.
-_BATCH_ROWS = 1024
+#: Rows are scaled and handed on so many at a time, or fewer if they would hold over _BATCH_VALUES numbers.
+_BATCH_ROWS = 4096
+_BATCH_VALUES = 1 << 18
 
 
 class Additive(Protocol):
@@ -70,7 +71,8 @@ class Kernel:
         self.spec, self._sigma, self._laplace = spec, sigma, spec.family == "laplace"
         self._tiles = tiles_for(self._points(centres), self._laplace)
         self._count, self.tile_rows = len(centres), self._tiles.height
-        self._batch = self.tile_rows * max(1, _BATCH_ROWS // self.tile_rows)
+        rows = min(_BATCH_ROWS, _BATCH_VALUES // (1 + centres.shape[1] + spec.extra))
+        self._batch = self.tile_rows * max(1, rows // self.tile_rows)
 
     def __len__(self) -> int:
         return self._count + self.spec.extra

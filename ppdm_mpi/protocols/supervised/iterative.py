@@ -96,7 +96,7 @@ class Iterative:
                 problem.own_work.save(name, iterate.stored())
         if step != "done":
             return None
-        network = basis.weighted(await party.tell(iterate and iterate.weights))
+        network = basis.weighted(await party.tell(iterate and iterate.best()[0]))
         probes = await party.tell(preconditioner and preconditioner.probes())
         return Fit(network, estimated_leave_one_out(network, probes, problem.rows.sampled()), "iterative")
 
