@@ -21,6 +21,7 @@ NAMES = (
     "loading",
     "accuracy",
     "faults",
+    "broker",
 )
 
 
