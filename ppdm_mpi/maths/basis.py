@@ -70,12 +70,17 @@ class Basis:
     def _single_kernel(self) -> Kernel:
         return Kernel(self.landmarks, self.sigma, np.float32, self.spec)
 
-    def features(self, X: Floats) -> Floats:
-        """φ at each row of X."""
-        features, factor = np.empty((len(X), len(self))), self.factor
+    @cached_property
+    def _single_factor(self) -> NDArray[np.float32]:
+        return self.factor.astype(np.float32)
+
+    def features(self, X: Floats, single: bool = False) -> NDArray[Any]:
+        """φ at each row of X, in float64 or else in float32."""
+        kernel, factor = (self._single_kernel, self._single_factor) if single else (self.kernel, self.factor)
+        features = np.empty((len(X), len(self)), kernel.dtype)
 
         def fill(start: int, stop: int) -> None:
-            features[start:stop] = lapack.forward(factor, self.kernel.matrix(X[start:stop]))
+            features[start:stop] = lapack.forward(factor, kernel.matrix(X[start:stop]))
 
         for _ in map_tiles(fill, len(X), 512):
             pass

@@ -25,6 +25,8 @@ Matrix = NDArray[Any]
 
 #: The largest side for `potrf` and `syrk`. Crashes begin at about four times this.
 BLOCK = 4096
+#: The side of the triangles that are not halved again.
+_LEAF = 128
 #: Below this many operations, one thread is quicker than several.
 _PARALLEL_WORK = 1e9
 
@@ -32,28 +34,18 @@ _PARALLEL_WORK = 1e9
 def cholesky(A: Matrix) -> bool:
     """Replace A's lower triangle with L, where A = LLᵀ. False if A is not numerically positive definite."""
     with threads_for(len(A) ** 3):
-        for first in range(0, len(A), BLOCK):
-            block, below, left = slice(first, first + BLOCK), slice(first + BLOCK, None), slice(0, first)
-            corner, panel, done = A[block, block], A[below, block], A[block, left]
-            _call("syrk", A.dtype, "U", "T", len(corner), first, -1.0, done, 1.0, corner)
-            if _call("potrf", A.dtype, "U", len(corner), corner, info=True):
-                return False
-            _call(
-                "gemm",
-                A.dtype,
-                "T",
-                "N",
-                len(corner),
-                len(panel),
-                first,
-                -1.0,
-                done,
-                A[below, left],
-                1.0,
-                panel,
-            )
-            forward(corner, panel)
-    return bool(np.isfinite(A.diagonal()).all())
+        return _factor_by_halves(A) and bool(np.isfinite(A.diagonal()).all())
+
+
+def _factor_by_halves(A: Matrix) -> bool:
+    """Nearly all the work is then in large products, which also makes it quicker than `potrf`."""
+    if len(A) <= _LEAF:
+        return not _call("potrf", A.dtype, "U", len(A), A, info=True)
+    top, bottom = slice(0, _half(len(A))), slice(_half(len(A)), None)
+    if not _factor_by_halves(A[top, top]):
+        return False
+    _add_row_products(A[bottom, bottom], forward(A[top, top], A[bottom, top]), -1.0)
+    return _factor_by_halves(A[bottom, bottom])
 
 
 def add_gram(total: Matrix, rows: Matrix) -> None:
@@ -68,33 +60,72 @@ def add_gram(total: Matrix, rows: Matrix) -> None:
 
 
 def row_products(rows: Matrix) -> Matrix:
-    """rows·rowsᵀ, on the threads that suit its size."""
-    products = np.empty((len(rows), len(rows)), rows.dtype)
+    """The lower triangle of rows·rowsᵀ, on the threads that suit its size."""
+    products = np.zeros((len(rows), len(rows)), rows.dtype)
     with threads_for(rows.size * len(rows)):
-        for first in range(0, len(rows), BLOCK):
-            block, left = slice(first, first + BLOCK), slice(0, first)
-            products[block, block] = rows[block] @ rows[block].T
-            products[block, left] = rows[block] @ rows[left].T
-            products[left, block] = products[block, left].T
+        _add_row_products(products, rows, 1.0)
     return products
+
+
+def _add_row_products(total: Matrix, rows: Matrix, factor: float) -> None:
+    """Add factor·rows·rowsᵀ to the lower triangle of `total`."""
+    for first in range(0, len(rows), BLOCK):
+        block, depth = slice(first, first + BLOCK), rows.shape[1]
+        some, left = rows[block], total[block, :first]
+        _call("syrk", total.dtype, "U", "T", len(some), depth, factor, some, 1.0, total[block, block])
+        _call("gemm", total.dtype, "T", "N", first, len(some), depth, factor, rows[:first], some, 1.0, left)
 
 
 def forward(L: Matrix, rows: Matrix) -> Matrix:
     """Replace each row x with L⁻¹x."""
-    _call("trsm", L.dtype, "L", "U", "T", "N", len(L), len(rows), 1.0, L, rows)
+    _substitute(L, rows, transposed=False)
     return rows
 
 
 def backward(L: Matrix, B: Matrix) -> Matrix:
     """L⁻ᵀB, in a new array."""
-    X = np.array(B, L.dtype, order="C")
-    _call("trsm", L.dtype, "R", "U", "T", "N", X.shape[1], len(L), 1.0, L, X)
-    return X
+    rows = np.array(B.T, L.dtype, order="C")
+    _substitute(L, rows, transposed=True)
+    return np.ascontiguousarray(rows.T)
 
 
 def solve(L: Matrix, B: Matrix) -> Matrix:
     """(LLᵀ)⁻¹B, in a new array."""
     return backward(L, forward(L, np.array(B.T, L.dtype, order="C")).T)
+
+
+def _substitute(L: Matrix, rows: Matrix, transposed: bool) -> None:
+    """Replace each row x with L⁻¹x, or if `transposed` with L⁻ᵀx.
+
+    OpenBLAS's `trsm` has half the speed of its products. So for many rows L is halved until the triangles are
+    small, and those are inverted and multiplied, unless they are ill conditioned.
+    """
+    n, many, flag = len(L), len(rows) >= _LEAF // 2, "N" if transposed else "T"
+    if many and n > _LEAF:
+        top, bottom = slice(0, _half(n)), slice(_half(n), n)
+        first, second = (bottom, top) if transposed else (top, bottom)
+        known, rest = rows[:, first], rows[:, second]
+        _substitute(L[first, first], known, transposed)
+        sizes = rest.shape[1], len(rows), known.shape[1]
+        _call("gemm", L.dtype, flag, "N", *sizes, -1.0, L[bottom, top], known, 1.0, rest)
+        _substitute(L[second, second], rest, transposed)
+    elif many and (inverse := _safe_inverse(L)) is not None:
+        _call("trmm", L.dtype, "L", "U", flag, "N", n, len(rows), 1.0, inverse, rows)
+    else:
+        _call("trsm", L.dtype, "L", "U", flag, "N", n, len(rows), 1.0, L, rows)
+
+
+def _half(n: int) -> int:
+    """About n/2, and where possible a multiple of the widths that BLAS kernels have."""
+    return n // 96 * 48 or n // 2
+
+
+def _safe_inverse(L: Matrix) -> Matrix | None:
+    """The inverse of a small factor, or None if multiplying by it would lose more than about two digits."""
+    inverse = np.tril(L)
+    size = float(np.abs(inverse).max(initial=0))
+    singular = _call("trtri", L.dtype, "U", "N", len(L), inverse, info=True)
+    return inverse if not singular and size * float(np.abs(inverse).max(initial=0)) < 100 else None
 
 
 def inverse_diagonal(L: Matrix) -> Matrix:

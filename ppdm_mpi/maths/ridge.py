@@ -172,11 +172,32 @@ def fit_on_basis(
             solution = solution.refined(solution.residuals(rows))
         if solution:
             return solution.network, solution.leave_one_out(rows.sampled())
-    features, Y = basis.features(rows.X), rows.targets()
-    K = lapack.row_products(features)
-    K[np.diag_indices(n)] += n * ridge / rows.weights()
-    if not lapack.cholesky(K):
+    quick = mixed and basis.spec.family == "laplace" and n * len(basis) ** 2 > LAPLACE_WORK / 4
+    fit = (quick and _fit_dual(basis, rows, ridge, single=True)) or _fit_dual(
+        basis, rows, ridge, single=False
+    )
+    if fit is None:
         raise singular(ridge)
+    return fit
+
+
+def _fit_dual(basis: Basis, rows: Rows, ridge: float, single: bool) -> tuple[KernelModel, Floats] | None:
+    """None if there is no Cholesky factor, or if `single` precision for ΦΦᵀ has harmed the solution."""
+    features, Y, penalties = (
+        basis.features(rows.X, single),
+        rows.targets(),
+        len(rows) * ridge / rows.weights(),
+    )
+    K = lapack.row_products(features).astype(np.float64, copy=False)
+    K[np.diag_indices(len(rows))] += penalties
+    if not lapack.cholesky(K):
+        return None
     W = lapack.solve(K, Y)
+    network = basis.network(features.T @ W.astype(features.dtype))
+    if single:
+        # The exact solution has the outputs Y - penalties·W.
+        errors = network.outputs(rows.X) - Y + penalties[:, None] * W
+        if not np.square(errors).mean(axis=0).max() < SumForm.SINGLE.value**2:
+            return None
     outputs = Y - W / lapack.inverse_diagonal(K)[:, None] if len(rows.sample) else Y
-    return basis.network(features.T @ W), outputs[rows.sample]
+    return network, outputs[rows.sample]

@@ -2,10 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import block_diag
+from scipy.spatial.distance import cdist
 
 from ppdm_mpi.maths import ridge
 from ppdm_mpi.maths.basis import Basis, SumForm, normal_sums
+from ppdm_mpi.maths.kernel import KernelSpec
 from ppdm_mpi.maths.paths import PrimalPath, dual_path
+from ppdm_mpi.maths.rows import Rows
+from ppdm_mpi.maths.targets import Number
 from tests import reference
 from tests.classifiers import all_rows, blobs
 
@@ -71,3 +76,49 @@ def test_forms_follow_the_work_and_the_conditioning():
     assert ridge.forms_for(narrow, 10**6, 1e-6, True) == list(SumForm)
     assert ridge.forms_for(narrow, 10**6, 1e-6, False) == [SumForm.DOUBLE, SumForm.WHITENED]
     assert ridge.forms_for(wide, 10**6, 1e-9, True) == [SumForm.WHITENED]
+
+
+class Squashed:
+    """An additive part."""
+
+    def __len__(self):
+        return 4
+
+    def __call__(self, X):
+        return np.tanh(X)
+
+
+def laplace_problem(n, size):
+    """Rows with a number as the label, a basis with a metric and an additive part, and naive features."""
+    rng = np.random.default_rng(n)
+    X, Z, metric = rng.normal(size=(n, 4)), landmarks(size), rng.normal(size=(4, 3))
+    rows = Rows(X, 3 * np.sin(X[:, 0]) + X[:, 1], Number(1, 2), np.arange(n))
+    K, gram = (np.exp(-cdist(points @ metric, Z @ metric) / 5) for points in (X, Z))
+    prior = block_diag(gram + 1e-8 * np.eye(size), np.eye(4))
+    return rows, Basis(Z, 5, KernelSpec("laplace", metric, Squashed())), np.c_[K, np.tanh(X)], prior
+
+
+@pytest.mark.parametrize("form", list(SumForm))
+def test_every_form_fits_any_targets_with_a_metric_and_an_additive_part(form):
+    rows, basis, K, prior = laplace_problem(900, 50)
+    wanted = K @ np.linalg.solve(K.T @ K + 0.9 * prior, K.T @ rows.targets())
+    solution = ridge.solve(basis, normal_sums(basis, rows, form), form, 900, 1e-3)
+    refined = solution if form is SumForm.WHITENED else solution.refined(solution.residuals(rows))
+    for found in (solution, refined):
+        assert np.abs(found.network.outputs(rows.X) - wanted).max() < (
+            1e-3 if form is SumForm.SINGLE else 1e-7
+        )
+
+
+@pytest.mark.parametrize(("gamma", "precisions"), [(1e-3, [True]), (1e-11, [True, False])])
+def test_few_rows_take_float32_unless_it_does_harm(monkeypatch, gamma, precisions):
+    tried, fit = [], ridge._fit_dual
+    monkeypatch.setattr(ridge, "LAPLACE_WORK", 0)
+    monkeypatch.setattr(
+        ridge, "_fit_dual", lambda *given, single: tried.append(single) or fit(*given, single)
+    )
+    rows, basis, K, prior = laplace_problem(200, 200)
+    network, _ = ridge.fit_on_basis(basis, rows, gamma)
+    wanted = K @ np.linalg.solve(K.T @ K + 200 * gamma * prior, K.T @ rows.targets())
+    assert tried == precisions
+    assert np.std(network.outputs(rows.X) - wanted) < 1e-3
