@@ -20,6 +20,7 @@ NAMES = (
     "consensus",
     "loading",
     "accuracy",
+    "privacy",
     "faults",
     "broker",
 )
