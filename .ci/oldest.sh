@@ -6,6 +6,7 @@ set -euo pipefail
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 mkdir -p "$1"
 cd "$1"
+unset PYTHONPATH
 
 # The oldest supported Python if the machine has it, also through pyenv, and otherwise the checkout's.
 PYENV_VERSION=3.10 python3.10 -m venv --clear venv 2>/dev/null || "$checkout/.venv/bin/python" -m venv --clear venv

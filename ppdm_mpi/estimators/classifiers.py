@@ -8,16 +8,21 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.labels import Labels, typed_classes
+from ppdm_mpi.estimators.messages import python_errors
+from ppdm_mpi.estimators.parameters import with_parameters
 from ppdm_mpi.estimators.supervised import SupervisedEstimator, with_method
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Weighted
+from ppdm_mpi.maths.decision import Decision
 from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.protocols.label_types import LabelType
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import Model
 
 
+@with_parameters(Decision)
 class FederatedClassifier(ClassifierMixin, SupervisedEstimator):
     """What all classifiers share."""
 
@@ -25,9 +30,14 @@ class FederatedClassifier(ClassifierMixin, SupervisedEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The class of each row, (n,), in the type that the labels had."""
-        rows = self._rows(X)
-        with use_threads(self.threads):
-            chosen = self._model.predictions(rows)
+        rows, model = self._rows(X), self._model
+        with use_threads(self.threads), python_errors():
+            if self.threshold is None:
+                chosen = model.predictions(rows)
+            else:
+                scores = model.scores(rows)
+                probabilities = model.predictor.probabilities(scores)
+                chosen = self._decision().predictions(model.schema.classes, scores, probabilities)
         return self.classes_[self._order.argsort()[chosen]]
 
     def predict_proba(self, X: Any) -> Floats:
@@ -39,6 +49,14 @@ class FederatedClassifier(ClassifierMixin, SupervisedEstimator):
         """Scores (n, C) in the order of `classes_`; for two classes, the second's lead (n,)."""
         scores = self._scores(X)[:, self._order]
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def _decision(self) -> Decision:
+        """`positive` is a label of the caller's type, by default the last of `classes_`."""
+        labels = self.classes_.tolist()
+        if self.positive is not None and self.positive not in labels:
+            raise InputError(f"positive must be one of the classes {labels}, not {self.positive!r}")
+        place = -1 if self.positive is None else labels.index(self.positive)
+        return Decision(self.threshold, self._model.schema.classes[self._order[place]])
 
     def _labelled(self, table: Table, y: Any) -> tuple[Table, LabelType]:
         labels = Labels.of(y)

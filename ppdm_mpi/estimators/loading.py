@@ -7,6 +7,7 @@ from typing import Any
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.classifiers import CommitteeClassifier, PooledRidgeClassifier
 from ppdm_mpi.estimators.dictionary import CollaborativeDictionary
+from ppdm_mpi.estimators.linear import LinearClassifier, LinearRegressor
 from ppdm_mpi.estimators.messages import warn
 from ppdm_mpi.estimators.regressors import CommitteeRegressor, PooledRidgeRegressor
 from ppdm_mpi.estimators.running import whole_number
@@ -18,7 +19,14 @@ from ppdm_mpi.storage.model import load_model
 #: The estimator for each task and method of `ppdm train`.
 _ESTIMATORS: dict[tuple[str, str], type[SupervisedEstimator]] = {
     (kind._task, kind._method): kind
-    for kind in (CommitteeClassifier, PooledRidgeClassifier, CommitteeRegressor, PooledRidgeRegressor)
+    for kind in (
+        CommitteeClassifier,
+        PooledRidgeClassifier,
+        CommitteeRegressor,
+        PooledRidgeRegressor,
+        LinearClassifier,
+        LinearRegressor,
+    )
 }
 
 

@@ -14,6 +14,8 @@ from ppdm_mpi import (
     CollaborativeDictionary,
     CommitteeClassifier,
     CommitteeRegressor,
+    LinearClassifier,
+    LinearRegressor,
     PooledRidgeClassifier,
     PooledRidgeRegressor,
     api,
@@ -25,6 +27,9 @@ def checked_estimators():
     yield pytest.param(CollaborativeDictionary(), id="CollaborativeDictionary")
     for kind in (CommitteeClassifier, PooledRidgeClassifier, CommitteeRegressor, PooledRidgeRegressor):
         yield pytest.param(kind(), id=kind.__name__, marks=pytest.mark.slow)
+    # The checks' classes can be separated, and then logistic regression has no solution without a penalty.
+    for kind in (LinearClassifier, LinearRegressor):
+        yield pytest.param(kind(ridge=0.01), id=kind.__name__, marks=pytest.mark.slow)
     for kind in (CommitteeClassifier, PooledRidgeRegressor):
         yield pytest.param(kind(sigma=3, ridge=1e-3), id=f"fixed {kind.__name__}")
 

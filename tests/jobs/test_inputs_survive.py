@@ -43,6 +43,7 @@ WRITERS = {
     "train": f"ALL {FIT} -o new",
     "predict": "model.h5 ONE",
     "evaluate": "model.h5 ALL",
+    "validate": f"ALL {FIT} --folds 2",
     "report": "model.h5 -o new",
     "reproduce": "--dataset iris --repeats 1",
     "dictionary fit": "ALL --atoms 1 -o new",
