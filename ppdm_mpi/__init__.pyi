@@ -3,6 +3,8 @@ from .errors import PpdmError as PpdmError
 from .estimators.classifiers import CommitteeClassifier as CommitteeClassifier
 from .estimators.classifiers import PooledRidgeClassifier as PooledRidgeClassifier
 from .estimators.dictionary import CollaborativeDictionary as CollaborativeDictionary
+from .estimators.linear import LinearClassifier as LinearClassifier
+from .estimators.linear import LinearRegressor as LinearRegressor
 from .estimators.loading import load as load
 from .estimators.messages import PpdmWarning as PpdmWarning
 from .estimators.regressors import CommitteeRegressor as CommitteeRegressor
