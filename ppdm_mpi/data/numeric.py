@@ -83,7 +83,9 @@ def _words_among_numbers(table: Table) -> list[str]:
 def check_numbers(table: Table, j: int) -> None:
     """Refuse words, infinities and absurd magnitudes in a column that must hold numbers."""
     if words := stray_words(table, j):
-        raise not_a_number(table, j, words, "which is not a number" if len(words) == 1 else "not numbers")
+        raise not_a_number(
+            table, j, words, "which is not a number" if len(words) == 1 else "where numbers must stand"
+        )
     if table.summary.huge[j]:
         row = int(np.argmax(np.abs(table.numbers[:, j]) > MAX_MAGNITUDE))
         raise table.error(

@@ -1,33 +1,34 @@
 """Agreeing on columns, categories and classes, in five steps, each of which every site must pass.
 
 1. Column names go to site 0, which chooses the label and the features and tells all.
-2. Each site checks its own columns. A sum says how many sites hold numbers or text in each.
+2. Each site checks its own columns. A sum says how many sites hold numbers, codes or text in each.
 3. Sums of counts by hash show how many different values the label and each text column have, and which of
    them are too rare to use. Identifiers and free text are stopped here, even if every site is tiny.
 4. Only now do labels and common categories go to site 0, which joins their spellings and tells all.
 5. Sums give each category's count and each feature's mean, which stands in for missing values.
 
 Site 0, and the sites on the way to it, learn each site's column names, labels and common categories. All
-sites learn their union, and the totals. Any message that quotes a site's cells stays at that site.
+sites learn their union, and the totals. Any message that quotes a site's cells stays at that site, and so do
+its groups and a label that is a number.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ppdm_mpi.data import labels, missing
+from ppdm_mpi.data import missing
 from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.findings import Finding, examine
-from ppdm_mpi.data.groups import Hashes, group_hashes
 from ppdm_mpi.data.header import Header
-from ppdm_mpi.data.matching import ColumnPlan, by_position, locate, match_names, plan_columns
+from ppdm_mpi.data.matching import ColumnPlan, match_names, plan_columns
 from ppdm_mpi.data.numeric import not_a_number, real_words
 from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.own_rows import OwnRows, no_rows, own_rows
 from ppdm_mpi.data.schema import Column, Schema, SiteData, indicators
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.text_cells import TextCells
@@ -35,7 +36,6 @@ from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.scaling import Moments
 from ppdm_mpi.protocols import vocabularies
 from ppdm_mpi.protocols.moments import RELEASES as MOMENTS
@@ -118,16 +118,6 @@ class Agreed:
     counts: dict[str, dict[str, int]]
 
 
-class _OwnRows(NamedTuple):
-    #: Without the rows that have no label.
-    table: Table
-    #: Their positions in the table as it was read.
-    rows: Ints
-    #: The label, if it is a number.
-    numbers: Floats | None = None
-    groups: Hashes | None = None
-
-
 def _raise(error: InputError) -> None:
     raise error
 
@@ -147,8 +137,7 @@ class Negotiation:
         self.labelled, self.one_source, self._report = labelled, one_source, report
         self.declared = options.declared
         self.sound = True
-        self.places: dict[str, int] = {}
-        self.column_missing: dict[str, tuple[str, ...]] = {}
+        self.places: Mapping[str, int] = {}
 
     def report(self, error: InputError) -> None:
         self.sound = False
@@ -161,12 +150,8 @@ class Negotiation:
             return None
         label = plan.label if self.labelled else None
         target = label if self.options.numeric_label else None
-        try:
-            own = self._own_rows(table, plan, label)
-        except InputError as error:
-            self.report(error)
-            own = self._own_rows(None, plan, label)
-        table = own.table
+        own = self._own_rows(table, plan, label)
+        table, self.places = own.table, own.places
         rows, present, numeric, candidates = await self._agree_on_kinds(
             table, plan, None if target else label
         )
@@ -189,7 +174,7 @@ class Negotiation:
             missing.everywhere(self.options.missing),
             numeric=target is not None,
             group=plan.group,
-            column_missing=self.column_missing,
+            column_missing=own.column_missing,
         )
         X = schema.matrix(table, self.places, self._warn_of(table), consume=consume, training=True)
         y = next((schema.labels.encode(c.cells) for c in candidates if c.is_label), own.numbers)
@@ -215,35 +200,14 @@ class Negotiation:
             self.site.announce(warning)
         return plan
 
-    def _own_rows(self, table: Table | None, plan: ColumnPlan, label: str | None) -> _OwnRows:
-        """This site's usable rows, of which an unreadable table has none. Sets `places`."""
-        if table is None:
-            self.sound = False
-            return _OwnRows(Table(plan.layout, np.empty((0, len(plan.layout.names)))), np.arange(0))
-        table = missing.without(table, missing.everywhere(self.options.missing))
-        if plan.layout.sparse:
-            table = table.spanning(plan.layout.names)
-        try:
-            places = locate(table.header, plan.layout, plan.label, plan.needed, partial=False)
-        except InputError as error:
-            raise table.error(error.cause) from None
-        if by_position(table.header, plan.layout) and plan.layout.named:
-            self.site.warn(
-                f"{table.file or 'the table'} has no header, so its columns are matched by position"
-            )
-        table, self.column_missing = missing.apply_column_codes(table, self.options, plan.layout, places)
-        rows, y, groups = np.arange(len(table)), None, None
-        if label is not None and label in places and self.options.numeric_label:
-            table, rows = labels.with_number(table, places[label], self.site.warn)
-            y = labels.label_numbers(table, places[label], self._warn_of(table))
-        elif label is not None and label in places:
-            table, rows = labels.with_class(table, places[label], self.declared.classes, self.site.warn)
-        if not len(table):
-            raise table.error(f"no row has a value for the label {quote(label)}" if label else "no rows")
-        if plan.group is not None and plan.group in places:
-            groups = group_hashes(table, places[plan.group], self.site.warn)
-        self.places = places
-        return _OwnRows(table, rows, y, groups)
+    def _own_rows(self, table: Table | None, plan: ColumnPlan, label: str | None) -> OwnRows:
+        if table is not None:
+            try:
+                return own_rows(table, plan, label, self.options, self.site.warn)
+            except InputError as error:
+                self.report(error)
+        self.sound = False
+        return no_rows(plan)
 
     def _warn_of(self, table: Table) -> Callable[[str], None]:
         """Warn of this site's cells. Sites that share a file and a warning give it once."""

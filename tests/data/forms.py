@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyreadstat
 
 
 def sample(rows=40, seed=0, text=True):
@@ -114,6 +115,7 @@ FORMS = {
     "plain": _text(),
     "gzip": _text(pack=gzip.compress),
     "bzip2": _text(pack=bz2.compress),
+    "bzip2 -1": _text(pack=lambda data: bz2.compress(data, 1)),
     "xz": _text(pack=lzma.compress),
     "semicolons and decimal commas": _text(sep=";", decimal=","),
     "tabs": _text(sep="\t"),
@@ -135,6 +137,10 @@ FORMS = {
     "sparse ARFF": _arff(sparse=True),
     "Parquet": lambda frame, path: frame.astype({"outcome": "category"}).to_parquet(path),
     "Parquet with an index": lambda frame, path: frame.set_axis(frame.index**2).to_parquet(path),
+    "Feather": lambda frame, path: frame.astype({"outcome": "category"}).to_feather(path),
+    "SPSS": pyreadstat.write_sav,
+    "Stata": pyreadstat.write_dta,
+    "a row of units": _text(lambda text: text.replace("\n", "\nmg,g,1/year,,\n", 1)),
     "workbook": _workbook,
     "HDF5 records": _hdf5(lambda frame: {"study/rows": _records(frame)}),
     "npz vectors": _numpy(lambda file, frame: np.savez_compressed(file, **_vectors(frame))),

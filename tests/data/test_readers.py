@@ -36,15 +36,6 @@ def expected(frame):
 
 
 @pytest.fixture
-def read(tmp_path):
-    def from_text(content, **options):
-        (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(tmp_path / "file", ColumnOptions(**options))
-
-    return from_text
-
-
-@pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(bytestream, "HEAD_BYTES", 1024)
     monkeypatch.setattr(bytestream, "BLOCK_BYTES", 3001)

@@ -70,3 +70,22 @@ def test_a_refused_split_leaves_the_earlier_one_whole(tmp_path, ppdm, monkeypatc
     assert done.returncode == 2
     assert message in done.stderr
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_group_stays_in_one_file(tmp_path, ppdm, scheme):
+    frame = sample(300).assign(patient=np.random.default_rng(0).integers(60, size=300))
+    frame.to_csv(tmp_path / "all.csv", index=False)
+    flags = ["--group", "patient", "--scheme", scheme, "--test-fraction", 0.3, "-o", tmp_path / "out"]
+    found = ppdm("split", tmp_path / "all.csv", "--sites", 3, *flags, "--json").json
+    patients = [set(pd.read_csv(path)["patient"]) for path in found["files"]]
+    assert sum(map(len, patients)) == frame["patient"].nunique()
+    assert found["rows"] + found["test_rows"] == 300 and abs(found["test_rows"] - 90) <= 6
+
+
+def test_a_numeric_label_is_stratified_by_its_tenths(tmp_path, ppdm):
+    sample(200).assign(y=np.arange(200) / 7).to_csv(tmp_path / "all.csv", index=False)
+    flags = ["--task", "regress", "--scheme", "dirichlet", "--test-fraction", 0.25, "-o", tmp_path / "out"]
+    ppdm("split", tmp_path / "all.csv", "--sites", 2, *flags)
+    ranks = (pd.read_csv(tmp_path / "out/test.csv")["y"] * 7).round().astype(int)
+    assert list(np.bincount(ranks // 20)) == [5] * 10

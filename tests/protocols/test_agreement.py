@@ -232,3 +232,30 @@ def test_too_many_categories_are_refused():
 def test_a_damaged_stored_schema_is_refused(damage):
     with pytest.raises(InputError, match="schema is damaged"):
         Schema.from_json(Run(sample())()[0].schema.to_json() | damage)
+
+
+def test_a_group_is_no_feature_and_has_one_hash_at_every_site():
+    patients = [["007", "p-1", "12345678901234567891", None], [7, "P1", "12345678901234567892", "7.0"]]
+    run = Run(*(sample(12, site).assign(patient=np.array(patients[site] * 3, object)) for site in range(2)))
+    first, second = run(group="patient")
+    assert (first.schema.label, first.schema.group) == ("outcome", "patient")
+    assert "patient" not in first.schema.sources and "p-1" not in run.sent
+    assert list(first.groups[:4] == second.groups[:4]) == [True, True, False, False]
+    assert len(set(first.groups)) == 3 + 3 and second.groups[3] == first.groups[0]
+    assert "each counts as a group of its own" in run.warned
+    with pytest.raises(InputError, match="is the --group"):
+        run(group="patient", label="patient")
+
+
+def test_a_numeric_label_is_read_as_it_is_and_never_sent():
+    frames = [sample(seed=site) for site in range(2)]
+    run = Run(*frames)
+    data = run(label="weight", task="regress")[1]
+    assert data.schema.numeric and not data.schema.classes
+    assert np.array_equal(data.y, frames[1]["weight"].dropna())
+    assert list(data.rows) == list(frames[1]["weight"].dropna().index)
+    assert "row 4 " in str(data.origin.error("", 3))
+    assert not any(str(value) in run.sent for value in data.y)
+    assert Schema.from_json(json.loads(json.dumps(data.schema.to_json()))) == data.schema
+    with pytest.raises(InputError, match=r"holds text, such as .* needs numbers"):
+        run(task="regress")

@@ -118,22 +118,34 @@ def _descriptions(
     for at, record in enumerate(below[:3]):  # the last of the rows that Qualtrics adds
         if all(cell.startswith('{"ImportId"') for cell in record.cells):
             return at + 1
+    data = [record.cells for record in below[_MOST_DESCRIPTIONS:] or below[-1:]]
     count = 0
-    while count < min(_MOST_DESCRIPTIONS, len(below) - 1):
-        cells = [clean(cell) for cell in below[count].cells]
-        kinds = [_kind(cells[j]) for j in numeric if j < len(cells)]
-        # The unit of a ratio may be written as 1.
-        numbers = sum(_kind(cells[j]) is float and cells[j] != "1" for j in numeric if j < len(cells))
-        if len(cells) > width + 1 or numbers or kinds.count(str) <= kinds.count(float):
+    while count < min(_MOST_DESCRIPTIONS, len(below) - 1) and len(below[count].cells) <= width + 1:
+        others = [cells for cells in data if cells is not below[count].cells]
+        if not _describes(list(map(clean, below[count].cells)), others, numeric, options):
             break
-        data = [record.cells for record in below[_MOST_DESCRIPTIONS:] or below[-1:]]
-        for j, cell in enumerate(cells):
-            recurs = any(clean(row[j]) == cell for row in data if j < len(row) and row != below[count].cells)
-            like_data = recurs or cell in options.missing or _MEASURED.fullmatch(cell)
-            if _kind(cell) is str and like_data:
-                return count
         count += 1
     return count
+
+
+def _describes(
+    cells: Sequence[str], data: Sequence[Sequence[str]], numeric: Collection[int], options: ColumnOptions
+) -> bool:
+    """Whether a row has words where the data has numbers, and no cell that looks like the data."""
+    above_numbers = [cells[j] for j in numeric if j < len(cells)]
+    words = sum(_kind(cell) is str for cell in above_numbers)
+    numbers = [cell for cell in above_numbers if _kind(cell) is float]
+    # A quantity without a unit may have a dash, or 1.
+    only_dashes = set(cells) - {""} in ({"-"}, {"–"}, {"—"})
+    if not only_dashes and (words <= len(numbers) or set(numbers) - {"1"}):
+        return False
+    return not any(
+        cell in options.missing
+        or _MEASURED.fullmatch(cell)
+        or any(clean(row[j]) == cell for row in data if j < len(row))
+        for j, cell in enumerate(cells)
+        if _kind(cell) is str or (only_dashes and cell)
+    )
 
 
 def ragged(file: str, line: int, cells: int, width: int) -> InputError:

@@ -89,13 +89,17 @@ def _delimiter(lines: Sequence[str]) -> str:
     sniffer.preferred = list(_MARKS)
     # The sniffer wants regular rows, so it is shown a few at a time, from the top down.
     for start in range(len(rows) + 1):
-        shown = (_CELL_TEXT.sub("", row) or "x" for row in (*rows[start : start + 4], typical))
+        shown = (_CELL_TEXT.sub("", row) or "x" for row in (*rows[start : start + 9], typical))
         with suppress(csv.Error):
             delimiter = sniffer.sniff("\n".join(shown), marks).delimiter
             break
-    width, tabs = len(typical.split()), typical.count("\t")
-    aligned = sum(len(row.split()) == width for row in rows) > sum(row.count("\t") == tabs for row in rows)
-    return SPACES if delimiter == "\t" and aligned and width > 1 else delimiter
+    # The sniffer knows no runs of spaces. They win where they cut more rows evenly than its choice does,
+    # unless that fails only in a few titles.
+    width, count = len(typical.split()), typical.count(delimiter)
+    uneven = [at for at, row in enumerate(rows) if row.count(delimiter) != count]
+    if delimiter != "\t" and max(uneven, default=0) < min(5, len(rows) // 4):
+        return delimiter
+    return SPACES if width > 1 and sum(len(row.split()) != width for row in rows) < len(uneven) else delimiter
 
 
 def tabbed(line: bytes) -> bytes:

@@ -1,0 +1,64 @@
+"""A site's table under the agreed plan: where its columns are, and which of its rows can be trained on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ppdm_mpi.data import labels, missing
+from ppdm_mpi.data.cells import quote
+from ppdm_mpi.data.groups import Hashes, group_hashes
+from ppdm_mpi.data.matching import ColumnPlan, by_position, locate
+from ppdm_mpi.data.numeric import Warn
+from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.maths.arrays import Floats, Ints
+
+
+class OwnRows(NamedTuple):
+    #: Without the missing codes, and without the rows that have no label.
+    table: Table
+    #: Those rows' positions in the table as it was read.
+    rows: Ints
+    #: Where the table has each of the plan's columns.
+    places: Mapping[str, int]
+    #: The missing codes for single columns, by their names in the plan.
+    column_missing: Mapping[str, tuple[str, ...]]
+    #: The label, if it is a number.
+    numbers: Floats | None = None
+    groups: Hashes | None = None
+
+
+def no_rows(plan: ColumnPlan) -> OwnRows:
+    """What a site has whose file cannot be used."""
+    return OwnRows(Table(plan.layout, np.empty((0, len(plan.layout.names)))), np.arange(0), {}, {})
+
+
+def own_rows(
+    table: Table, plan: ColumnPlan, label: str | None, options: ColumnOptions, warn: Warn
+) -> OwnRows:
+    """Raises InputError if the table does not fit the plan, or has no usable row."""
+    table = missing.without(table, missing.everywhere(options.missing))
+    if plan.layout.sparse:
+        table = table.spanning(plan.layout.names)
+    try:
+        places = locate(table.header, plan.layout, plan.label, plan.needed, partial=False)
+    except InputError as error:
+        raise table.error(error.cause) from None
+    if by_position(table.header, plan.layout) and plan.layout.named:
+        warn(f"{table.file or 'the table'} has no header, so its columns are matched by position")
+    table, codes = missing.apply_column_codes(table, options, plan.layout, places)
+    rows, numbers, groups = np.arange(len(table)), None, None
+    if label is not None and label in places and options.numeric_label:
+        table, rows = labels.with_number(table, places[label], warn)
+        numbers = labels.label_numbers(table, places[label], lambda text: warn(str(table.error(text))))
+    elif label is not None and label in places:
+        table, rows = labels.with_class(table, places[label], options.declared.classes, warn)
+    if not len(table):
+        raise table.error(f"no row has a value for the label {quote(label)}" if label else "no rows")
+    if plan.group is not None and plan.group in places:
+        groups = group_hashes(table, places[plan.group], warn)
+    return OwnRows(table, rows, places, codes, numbers, groups)
