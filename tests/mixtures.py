@@ -63,9 +63,11 @@ class Planted:
         return fit(parts, atoms, self.kind, self.variable, **options)
 
 
-def fit(parts, atoms=None, family="gaussian", variable=None, compare=False, adapt=False, **terms):
+def fit(
+    parts, atoms=None, family="gaussian", variable=None, compare=False, adapt=None, ordered=False, **terms
+):
     """The dictionary, and each site's profile."""
-    settings = DictionarySettings(atoms, family, adapt, compare)
+    settings = DictionarySettings(atoms, family, adapt, compare, ordered=ordered)
     results = federate(
         len(parts),
         lambda fed: learn_dictionary(fed, parts[fed.site.index], settings, None, variable),

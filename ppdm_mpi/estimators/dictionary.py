@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +13,36 @@ import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ppdm_mpi.data.table import Header, Table
+from ppdm_mpi.data.times import check_oldest_first, read_times
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
+from ppdm_mpi.estimators.messages import python_errors, warn
 from ppdm_mpi.estimators.parameters import given_options, with_parameters
 from ppdm_mpi.estimators.running import preparing, run, whole_number
 from ppdm_mpi.estimators.tables import deal_rows, table_of
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.jobs.options import RunOptions
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import Mixture, Prior
-from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores
+from ppdm_mpi.maths.mixture.detection import detection_figures
+from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores, Watch
 from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.programs.dictionary import fit
+from ppdm_mpi.programs.dictionary import fit, stretches
+from ppdm_mpi.programs.monitoring import describe_event, fault_labels, rows_to_learn, time_place
 from ppdm_mpi.protocols.dictionary import (
     DictionarySettings,
     Profile,
     first_unsupported,
     join_dictionary,
+    update_profile,
 )
 from ppdm_mpi.storage import dictionary as storage
 from ppdm_mpi.storage.atomic import PathLike, replacing
 from ppdm_mpi.storage.dictionary import StoredDictionary
+
+_NO_SITE = "alarms are calibrated for each site; name one with site=, or join first"
 
 
 @with_parameters(DictionarySettings)
@@ -55,18 +65,21 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
 
         `sites` is a number of sites to deal the rows to at random, or each row's site (n,); all sites then
         run in this process. With `comm`, an mpi4py communicator, every rank is a site, calls this with its
-        own rows, and gets the atoms and its own weights. With neither there is one site.
+        own rows, and gets the atoms and its own weights. With neither there is one site. In time order, a
+        number of sites get a stretch of time each.
         """
         with preparing(comm):
             prior = Prior(variance=float(self.prior_variance), sparsity=float(self.sparsity))
             settings = DictionarySettings(prior=prior, **given_options(self, DictionarySettings))
             table = table_of(X, fewest=2 if comm is None else 1)
             place, columns = self._place(len(table), sites, comm), self._column_options(X, labelled=False)
+            if settings.ordered and isinstance(sites, Integral):
+                place = replace(place, parts=stretches(len(table), int(sites)))
 
         async def program(fed: Federation) -> tuple[StoredDictionary, Profile]:
             own = place.rows_of(table, fed.site.index)
-            schema, dictionary, profile = await fit(fed, own, columns, settings, place.simulated)
-            return StoredDictionary(dictionary, schema), profile
+            dictionary, schema, time, profile = await fit(fed, own, columns, settings, place.simulated)
+            return StoredDictionary(dictionary, schema, time=time), profile
 
         if (outcome := self._run(place, program)) is None:
             return self
@@ -85,23 +98,29 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
 
     def join(self, X: Any, site: str | int) -> CollaborativeDictionary:
         """Fit a further site's weights to its normal rows X. The atoms stay, and nothing is sent."""
-        rows, shared = self._rows(X), self._stored.dictionary
+        (rows, times), shared = self._normal_rows(X), self._stored.dictionary
         if site in self._held:
             raise InputError(f"there already is a site {site!r}")
-        if np.isnan(rows).all():
-            raise InputError("there are no values to fit weights to")
         taken = [number for number, _ in self._held.values()]
         number = max([shared.sites - 1, *taken]) + 1
         if not isinstance(site, str) and whole_number("site", site, least=0) not in taken:
             number = int(site)
 
         async def program(fed: Federation) -> Profile:
-            return join_dictionary(fed, shared, rows, self.adapt, self.compare)
+            return join_dictionary(fed, shared, rows, self.adapt, self.compare, times)
 
-        options = replace(
-            self._place(len(rows), None, None).options, ledger=None, checkpoint=None, graph=None
-        )
-        profile = run(1, program, replace(options, privacy="masks")).results[0]
+        profile = run(1, program, self._local_options()).results[0]
+        self._adopt(self._stored, {**self._held, site: (number, profile)})
+        return self
+
+    def update(self, X: Any, site: Any = None) -> CollaborativeDictionary:
+        """Adapt one site to its new normal rows X. The old rows are not needed, and nothing is sent."""
+        (rows, times), site = self._normal_rows(X), self._one_site(site)
+        number, profile = self._held[site]
+        with use_threads(self.threads):
+            profile = update_profile(
+                self._stored.dictionary, profile, rows, times, self._local_options().seed
+            )
         self._adopt(self._stored, {**self._held, site: (number, profile)})
         return self
 
@@ -130,19 +149,49 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
     def monitor(self, X: Any, site: Any = None, false_alarms: float = FALSE_ALARMS) -> Scores:
         """Each row's `log_density`, `regime`, `p_value` and `alarm` (n,), and `blame` (n, len(variables_)).
 
-        `false_alarms` is the share of a site's normal rows that may raise an alarm.
+        It also has `score` and `event` (n,), and `sensors` like `blame`: 1 for dead, 2 for stuck.
+        `false_alarms` is the share of a site's normal rows that may raise an alarm. Each call starts afresh.
         """
-        rows, places, scores = self._rows(X), [], []
+        (rows, times, _), places, scores = self._readings(X), [], []
         with use_threads(self.threads):
             for part, profile in self._by_site(site, len(rows)):
                 if profile is None:
-                    raise InputError(
-                        "alarms are calibrated for each site; name one with site=, or join first"
-                    )
+                    raise InputError(_NO_SITE)
                 places.append(np.arange(len(rows))[part])
-                scores.append(profile.monitor.score(rows[part], false_alarms))
-        back = np.concatenate(places).argsort()
-        return Scores(*(np.concatenate([getattr(s, f.name) for s in scores])[back] for f in fields(Scores)))
+                scores.append(
+                    profile.monitor.score(rows[part], false_alarms, times if times is None else times[part])
+                )
+        return Scores.joined(scores, np.concatenate(places).argsort())
+
+    def stream(
+        self, batches: Iterable[Any], site: Any = None, false_alarms: float = FALSE_ALARMS
+    ) -> Iterator[Scores]:
+        """The scores of one site's consecutive batches of rows, as `monitor` gives them all at once."""
+        watch = self._watch(site, false_alarms)
+        for X in batches:
+            with use_threads(self.threads):
+                scores = watch.score(*self._readings(X))
+            watch.events()  # or else they pile up
+            yield scores
+
+    def events(self, X: Any, site: Any = None, false_alarms: float = FALSE_ALARMS) -> list[dict[str, Any]]:
+        """The events in one site's rows: each one's `start`, `end`, `peak` and `blame`."""
+        watch = self._watch(site, false_alarms)
+        with use_threads(self.threads):
+            watch.score(*self._readings(X))
+        return [describe_event(event, self._stored.schema) for event in watch.events(last=True)]
+
+    def evaluate(
+        self, X: Any, y: Any, site: Any = None, false_alarms: float = FALSE_ALARMS
+    ) -> dict[str, Any]:
+        """The figures of `ppdm dictionary evaluate`, for one site's rows X. y is 1 for a fault."""
+        watch, (rows, times, _) = self._watch(site, false_alarms), self._readings(X)
+        if np.shape(y) != (len(rows),):
+            raise InputError(f"there are {len(rows):,} rows, but the labels have the shape {np.shape(y)}")
+        labels = fault_labels(Table.from_columns(Header(("y",)), [np.asarray(y)]), 0)
+        with use_threads(self.threads):
+            scores = watch.score(rows, times)
+        return detection_figures(labels, scores.score, scores.alarm, scores.event, times)
 
     def save(self, folder: PathLike) -> None:
         """Write the folder that `load` and the commands read, with a private file for each site held.
@@ -175,6 +224,8 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
             atoms=len(stored.dictionary.atoms),
             family=family.name,
             adapt=any(profile.adapt for profile in profiles.values()),
+            ordered=stored.dictionary.ordered,
+            time=stored.time,
             prior_variance=family.prior.variance,
             sparsity=family.prior.sparsity,
         )
@@ -198,7 +249,48 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         self.disclosure_ = list(stored.disclosure)
 
     def _rows(self, X: Any) -> Floats:
-        table, schema = self._table(X), self._stored.schema
+        return self._supported(self._table(X))
+
+    def _readings(self, X: Any) -> tuple[Floats, Floats | None, list[str] | None]:
+        """The rows, and their times as numbers and as text if they have any."""
+        rows = self._supported(table := self._table(X))
+        with python_errors():
+            j = time_place(table, self._stored.schema, self._stored.time, warn)
+            return (rows, None, None) if j is None else (rows, read_times(table, j), table.text(j))
+
+    def _normal_rows(self, X: Any) -> tuple[Floats, Floats | None]:
+        (rows, times, _), table, stored = self._readings(X), self._table(X), self._stored
+        if np.isnan(rows).all():
+            raise InputError("there are no values to learn from")
+        if times is not None:
+            check_oldest_first(table, str(stored.time), times)
+        return rows_to_learn(table, stored.schema, rows, stored.dictionary, warn), times
+
+    def _local_options(self) -> RunOptions:
+        """For work that involves no other site."""
+        options = self._place(1, None, None).options
+        return RunOptions(
+            seed=options.seed,
+            min_rows=options.min_rows,
+            threads=options.threads,
+            quiet=options.quiet,
+            alone=True,
+            on_warning=warn,
+        )
+
+    def _one_site(self, site: Any) -> Any:
+        check_is_fitted(self)
+        if np.ndim(site) or (site is None and len(self._held) != 1):
+            raise InputError(_NO_SITE)
+        site = next(iter(self._held)) if site is None else site
+        self._profile(site)
+        return site
+
+    def _watch(self, site: Any, false_alarms: float) -> Watch:
+        return Watch(self._profile(self._one_site(site)).monitor, false_alarms)
+
+    def _supported(self, table: Table) -> Floats:
+        schema = self._stored.schema
         rows = self._encode(table, schema, impute=False)
         if problem := first_unsupported(type(self._stored.dictionary.family), rows, schema.features):
             raise table.error(problem[1], problem[0])

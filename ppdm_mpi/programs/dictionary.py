@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ppdm_mpi.data.cells import is_number, listing
-from ppdm_mpi.data.matching import find_column
+from ppdm_mpi.data.cells import is_number, listing, quote
+from ppdm_mpi.data.counters import counting_columns
+from ppdm_mpi.data.matching import find_column, no_such_column
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.screening import counts_rows
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.times import check_oldest_first, find_time_column, read_times
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import Plan
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import FAMILIES
+from ppdm_mpi.programs.monitoring import blank_wild_cells, column_places, without_copies
 from ppdm_mpi.protocols import agreement
 from ppdm_mpi.protocols.agreement import agree
 from ppdm_mpi.protocols.dictionary import (
@@ -28,7 +32,17 @@ from ppdm_mpi.protocols.dictionary import (
     learn_dictionary,
     learning,
 )
-from ppdm_mpi.protocols.dictionary.markers import VARYING_SITES, site_markers
+from ppdm_mpi.protocols.dictionary.markers import VARYING_SITES, find_markers
+from ppdm_mpi.protocols.moments import column_moments
+
+MOST_LOOKS = 4
+
+
+class Learned(NamedTuple):
+    dictionary: Dictionary
+    schema: Schema
+    time: str | None  # the column of times
+    profile: Profile
 
 
 def dictionary_plan(settings: DictionarySettings, columns: ColumnOptions) -> Plan:
@@ -39,17 +53,45 @@ def dictionary_plan(settings: DictionarySettings, columns: ColumnOptions) -> Pla
 
 async def fit(
     fed: Federation, table: Table, columns: ColumnOptions, settings: DictionarySettings, one_source: bool
-) -> tuple[Schema, Dictionary, Profile]:
+) -> Learned:
     """Learn from this site's table. `one_source` says that all sites' rows come from one file."""
     await consent(fed, dictionary_plan(settings, columns), len(table))
+    times = _times(fed, table, columns, settings)
+    if settings.time is not None:
+        columns = replace(columns, drop=(*columns.drop, settings.time))
     schema, X = await _agree_on_features(fed, table, columns, settings.family, one_source)
+    await _blank_wild_cells(fed, table, schema, X)
+    if FAMILIES[settings.family].continuous and not settings.ordered:
+        X = without_copies(table, X, fed.site.warn)
     del table
-    return schema, *await learn_dictionary(fed, X, settings, schema.features, _variables(schema))
+    dictionary, profile = await learn_dictionary(fed, X, settings, schema.features, schema.variables, times)
+    time = None if settings.time is None else find_column(schema.layout, settings.time)
+    return Learned(dictionary, _with_moments(schema, dictionary), time, profile)
 
 
-def _variables(schema: Schema) -> Ints:
-    """(d,): the column of the files from which each encoded feature comes."""
-    return np.repeat(np.arange(len(schema.columns)), [len(column.features) for column in schema.columns])
+def stretches(rows: int, sites: int) -> list[Ints]:
+    """Each site's rows, when one table in time order is split."""
+    if rows < sites:
+        raise FederationError(f"{rows:,} rows cannot be split among {sites:,} sites")
+    return np.array_split(np.arange(rows), sites)
+
+
+def _times(
+    fed: Federation, table: Table, columns: ColumnOptions, settings: DictionarySettings
+) -> Floats | None:
+    """Each row's time, if a column was named. If the rows only seem to have times, the user gets a hint."""
+    if settings.time is None:
+        if not settings.ordered and (name := find_time_column(table)):
+            fed.site.announce(
+                f"column {quote(name)} looks like a time. If rows are in time order, --time {quote(name)} "
+                "gives fewer false alarms on later rows, and joins alarms into events"
+            )
+        return None
+    if (name := find_column(table.header, settings.time)) is None:
+        raise table.error(no_such_column("--time", settings.time, table.header))
+    times = read_times(table, table.header.names.index(name))
+    check_oldest_first(table, name, times)
+    return times
 
 
 async def _agree_on_features(
@@ -64,7 +106,7 @@ async def _agree_on_features(
         options = replace(options, categorical=(*options.categorical, *codes))
     fed.site.enter("agreeing on columns")
     schema, X, _ = await agree(fed, table, options, labelled=False, impute=False, one_source=one_source)
-    schema, X = await _without_site_names(fed, schema, X, given)
+    schema, X = await _without_markers(fed, table, schema, X, given, family)
     if problem := first_unsupported(FAMILIES[family], X, schema.features):
         raise table.error(problem[1], problem[0])
     return schema, X
@@ -76,28 +118,72 @@ def _holds_codes(table: Table, j: int) -> bool:
     return j not in table.words and not (np.floor(column) < column).any() and not counts_rows(table, j)
 
 
-async def _without_site_names(
-    fed: Federation, schema: Schema, X: Floats, options: ColumnOptions
+async def _without_markers(
+    fed: Federation, table: Table, schema: Schema, X: Floats, options: ColumnOptions, family: str
 ) -> tuple[Schema, Floats]:
-    """Set aside text that only names the site, unless the user asked for it. Warn of numbers that do."""
-    variable, means = _variables(schema), np.concatenate([column.fill for column in schema.columns])
-    marks = np.bincount(variable, ~await site_markers(fed, X, means)) == 0
+    """Set aside counters, and text that only names the site, unless the user asked for them."""
+    places, counting = column_places(table, schema), counting_columns(table)
+    own = np.array([name in places and counting[places[name]] for name in schema.sources])
+    markers = await find_markers(fed, X, np.concatenate([column.fill for column in schema.columns]), own)
     asked = {find_column(schema.layout, name) for name in (*options.categorical, *options.declared.columns)}
-    aside: list[str] = []
-    used: list[str] = []
-    for column in (schema.columns[j] for j in np.flatnonzero(marks)):
+    names_site, counts, idle_flag = (np.bincount(schema.variables, ~marks) == 0 for marks in markers)
+
+    counters, site_names, site_numbers, flags = [], [], [], []
+    for j, column in enumerate(schema.columns):
         text = column.categories is not None and not all(map(is_number, column.categories.levels))
-        (aside if text and column.name not in asked else used).append(column.name)
-    if used:
-        fed.site.announce(
-            f"constant at each site but not between them: {listing(used)}. The shared atoms will give away "
-            "each site's weights to whoever knows its value; use --drop to prevent that"
-        )
-    if not aside:
-        return schema, X
-    kept = np.array([column.name not in aside for column in schema.columns])
+        if counts[j] and column.name not in asked:
+            counters.append(column.name)
+        elif names_site[j]:
+            (site_names if text and column.name not in asked else site_numbers).append(column.name)
+        elif idle_flag[j] and column.categories is None and family != "bernoulli":
+            flags.append(column.name)
+    kept = np.array([column.name not in (*counters, *site_names) for column in schema.columns])
     if not kept.any():
-        raise FederationError(f"no feature is left: {listing(aside)} only tells the sites apart")
-    fed.site.announce(f"set aside as naming the site: {listing(aside)}")
-    columns = tuple(column for column in schema.columns if column.name not in aside)
-    return replace(schema, columns=columns), X.compress(kept[variable], axis=1)
+        raise FederationError(
+            f"no feature is left: {listing([*counters, *site_names])} only tells the sites or the rows apart"
+        )
+    for names, remark in (
+        (counters, _COUNTERS),
+        (site_names, _NAMES),
+        (site_numbers, _NUMBERS),
+        (flags, _FLAGS),
+    ):
+        if names:
+            fed.site.announce(remark.format(listing(names)))
+    if kept.all():
+        return schema, X
+    columns = tuple(column for column, keep in zip(schema.columns, kept, strict=True) if keep)
+    return replace(schema, columns=columns), X.compress(kept[schema.variables], axis=1)
+
+
+_COUNTERS = "set aside as counters, clocks or unit numbers: {}. To keep one, list it in a --schema file"
+_NAMES = "set aside as naming the site: {}"
+_NUMBERS = (
+    "constant at each site but not between them: {}. The shared atoms will give away each site's weights to "
+    "whoever knows its value; use --drop to prevent that"
+)
+_FLAGS = (
+    "used as a feature, though it holds only 0 or 1 and is constant at most sites: {}. Any change in it will "
+    "raise an alarm; if it is a label that marks faults, use --drop"
+)
+
+
+async def _blank_wild_cells(fed: Federation, table: Table, schema: Schema, X: Floats) -> None:
+    """The wildest cell can hide milder ones, so the sites look again until no count of values falls."""
+    counts = np.empty(0, np.int64)
+    for _ in range(MOST_LOOKS):
+        moments = await column_moments(fed, X)
+        if np.array_equal(moments.count, counts):
+            return
+        counts = moments.count
+        blank_wild_cells(table, schema, X, counts, moments.mean, moments.std, fed.site.warn)
+
+
+def _with_moments(schema: Schema, dictionary: Dictionary) -> Schema:
+    """The schema with the moments that leave out wild cells. Two sets in one file would give those away."""
+    moments = dictionary.family.columns
+    columns = (
+        column if column.categories else replace(column, fill=(moments.mean[j],), spread=moments.std[j])
+        for column, j in zip(schema.columns, moments.starts, strict=True)
+    )
+    return replace(schema, columns=tuple(columns))

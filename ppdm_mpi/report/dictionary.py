@@ -12,16 +12,21 @@ from ppdm_mpi.report import charts
 from ppdm_mpi.report.formats import number, percent, signed
 from ppdm_mpi.report.heatmap import MOST_WRITTEN_ROWS, heat_map
 from ppdm_mpi.report.page import render
+from ppdm_mpi.report.timeline import timeline
 from ppdm_mpi.storage.dictionary import StoredDictionary
 
 #: Colours end at this many deviations from the federation's mean.
 FARTHEST = 3.0
 #: Deviations come from full covariances, which wider dictionaries are spared.
 MOST_COVARIANCES = 1 << 25
+MOST_TIMELINES = 12
 
 
-def dictionary_page(stored: StoredDictionary, profiles: Mapping[int, Profile], name: str) -> str:
-    """`profiles` are the private parts to show, if any."""
+def dictionary_page(
+    stored: StoredDictionary, profiles: Mapping[int, Profile], name: str, scored: str | None = None
+) -> str:
+    """`profiles` are the private parts to show, if any. `scored` names the file that their traces show."""
+    traces = [(site, profile.trace) for site, profile in profiles.items() if profile.trace][:MOST_TIMELINES]
     shared = stored.dictionary
     rows, shares = shared.family.columns.rows, shared.counts / shared.counts.sum()
     objective = shared.history[:, 1] / rows
@@ -38,6 +43,8 @@ def dictionary_page(stored: StoredDictionary, profiles: Mapping[int, Profile], n
         objective=charts.curve(objective, "EM step", "Objective, nats a row", 1e-3),
         last_gain=float(objective[-1] - objective[-2]) if len(objective) > 1 else None,
         growth=charts.curve(shared.history[:, 0], "EM step", "Atoms", 5),
+        timelines={site: timeline(trace, stored.schema) for site, trace in traces},
+        scored=scored,
         **_atoms(stored),
         **_sites(profiles),
     )

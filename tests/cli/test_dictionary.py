@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 from ppdm_mpi import api
-from ppdm_mpi.cli import dictionary as commands
 from ppdm_mpi.errors import PpdmError, Stopped
-from ppdm_mpi.maths.mixture import FAMILIES
 from ppdm_mpi.protocols.dictionary import search
 from ppdm_mpi.storage import dictionary as storage
 
@@ -43,10 +41,6 @@ def same_fit(first, second):
     return all(
         (first / name).read_bytes() == (second / name).read_bytes() for name in ("site-000.h5", "site-002.h5")
     )
-
-
-def test_the_command_offers_every_family():
-    assert tuple(FAMILIES) == commands.FAMILIES
 
 
 def test_the_demo_finds_the_regimes_and_the_faults(ppdm):

@@ -8,18 +8,18 @@ from ppdm_mpi.storage.hdf5 import read_file, write_file
 from tests.mixtures import KINDS, Planted
 
 
-def fitted(folder, kind="gaussian", seed=0):
+def fitted(folder, kind="gaussian", seed=0, ordered=False):
     planted = Planted(kind, seed=seed)
     parts, _ = planted.sites(90, 60, 50)
     for site, part in enumerate(parts):
         np.savetxt(folder / f"{site}.csv", part, "%.17g", ",")
     sources = api.Sources(str(folder / "{site}.csv"), 3)
-    return parts, api.fit_dictionary(sources, folder, api.DictionarySettings(2, kind))
+    return parts, api.fit_dictionary(sources, folder, api.DictionarySettings(2, kind, ordered=ordered))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_loaded_profile_scores_as_the_fitted_one(tmp_path, kind):
-    parts, result = fitted(tmp_path, kind)
+    parts, result = fitted(tmp_path, kind, ordered=kind in ("diagonal", "poisson", "bernoulli"))
     loaded, original = storage.load_profile(tmp_path, 1)[1], result.profiles[1]
     assert loaded.comparisons == original.comparisons
     for monitors in zip(loaded.monitors, original.monitors, strict=True):
@@ -38,7 +38,7 @@ def test_the_pooled_mixture_has_the_pooled_moments(tmp_path):
 
 def test_private_files_are_the_owner_s_and_the_shared_one_holds_nothing_of_a_site(tmp_path):
     _, result = fitted(tmp_path)
-    shared = read_file(tmp_path / "dictionary.h5", "dictionary", 1)
+    shared = read_file(tmp_path / "dictionary.h5", "dictionary", 2)
     numbers = np.concatenate([array.ravel() for array in shared.arrays.values()])
     for site, profile in result.profiles.items():
         assert storage.private_path(tmp_path, site).stat().st_mode & 0o777 == 0o600
@@ -62,15 +62,20 @@ def test_files_of_other_fits_and_sites_are_refused(tmp_path):
 
 
 def test_a_file_with_any_part_absent_or_impossible_is_called_damaged(tmp_path):
-    fitted(tmp_path)
+    fitted(tmp_path, ordered=True)
     path = tmp_path / "site-000.h5"
-    good = read_file(path, "dictionary-site", 1)
-    cases = [({**good.meta, key: None}, good.arrays) for key in good.meta if key != "complete"]
-    cases += [(good.meta, {**good.arrays, key: np.zeros(3)}) for key in good.arrays]
-    negated = ("atoms/precisions", "atoms/counts", "site/weights", "site/precisions", "tail_counts")
+    good = read_file(path, "dictionary-site", 2)
+    cases = [
+        ({**good.meta, key: None}, good.arrays)
+        for key in set(good.meta) - {"complete", "strict_constants", "time"}
+    ]
+    cases.append(({**good.meta, "time": "absent"}, good.arrays))
+    cases += [(good.meta, {**good.arrays, key: np.zeros((3, 3, 3, 3))}) for key in good.arrays]
+    negated = ("atoms/precisions", "atoms/counts", "site/weights", "site/precisions", "site/habits/variance")
+    negated += ("tail_counts",)
     cases += [(good.meta, {**good.arrays, key: -good.arrays[key]}) for key in negated]
     cases.append((good.meta, {**good.arrays, "history": np.zeros((0, 2))}))
     for meta, arrays in cases:
-        write_file(path, "dictionary-site", 1, meta, arrays)
+        write_file(path, "dictionary-site", 2, meta, arrays)
         with pytest.raises(InputError, match=r"site-000.h5: .*damaged"):
             storage.load_profile(tmp_path, 0)

@@ -1,4 +1,4 @@
-"""From the sites' files to a dictionary folder, and from a newcomer's file to its private file."""
+"""From the sites' files to a dictionary folder, and from one site's file to its private file."""
 
 from __future__ import annotations
 
@@ -7,20 +7,21 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-
 from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.readers import read_table
+from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.jobs.dictionary.scoring import supported_batches
+from ppdm_mpi.jobs.dictionary.readings import normal_rows
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.programs.dictionary import fit
+from ppdm_mpi.programs.dictionary import fit, stretches
 from ppdm_mpi.protocols.dictionary import (
     DictionarySettings,
     Profile,
     join_dictionary,
+    update_profile,
 )
 from ppdm_mpi.storage import dictionary as storage
 from ppdm_mpi.storage.atomic import PathLike, replacing
@@ -47,17 +48,19 @@ def fit_dictionary(
     async def program(fed: Federation) -> tuple[StoredDictionary, Profile]:
         site = fed.site
         private, shared = storage.private_path(folder, site.index), storage.shared_path(folder)
+        # A site that names only its own file may have a disk of its own, and so gets the shared file too.
+        writes_shared = site.index == 0 or site.separate or sources.site is not None
         guard.in_folder(private, storage.PRIVATE_KIND)
-        if site.index == 0:
+        if writes_shared:
             guard.in_folder(shared, storage.SHARED_KIND)
-        schema, dictionary, profile = await fit(
-            fed, read_site(sources, site, fed.seed), sources.columns, settings, sources.simulated
+        dictionary, schema, time, profile = await fit(
+            fed, _own_rows(sources, fed, settings.ordered), sources.columns, settings, sources.simulated
         )
         site.enter("writing")
-        stored = StoredDictionary(dictionary, schema)
+        stored = StoredDictionary(dictionary, schema, time=time)
         Path(folder).mkdir(parents=True, exist_ok=True)
         storage.write_private(staged.enter_context(replacing(private, True)), stored, site.index, profile)
-        if site.index == 0:
+        if writes_shared:
             storage.write_shared(staged.enter_context(replacing(shared)), stored)
         return stored, profile
 
@@ -65,10 +68,20 @@ def fit_dictionary(
     with ExitStack() as staged:
         outcome = run_sites(sources, program, run)
     stored = next((stored for stored, _ in outcome.results.values()), None)
-    if stored and outcome.leads:
+    if stored and (outcome.leads or sources.site is not None):
         stored = replace(stored, seconds=outcome.seconds, disclosure=outcome.disclosure)
         storage.write_shared(storage.shared_path(folder), stored)
     return Fitted(stored, {site: profile for site, (_, profile) in outcome.results.items()})
+
+
+def _own_rows(sources: Sources, fed: Federation, ordered: bool) -> Table:
+    """A site's table. One file in time order is split into stretches of time, whatever the scheme."""
+    if not (ordered and sources.simulated):
+        return read_site(sources, fed.site, fed.seed)
+    table = fed.site.once(lambda: read_table(sources.path(0), sources.columns))
+    for note in table.notes:
+        fed.site.announce(f"{table.file}: {note}")
+    return table.take(stretches(len(table), sources.count)[fed.site.index])
 
 
 def join_site(
@@ -77,7 +90,7 @@ def join_site(
     site: int | None = None,
     columns: ColumnOptions | None = None,
     *,
-    adapt: bool = False,
+    adapt: bool | None = None,
     compare: bool = True,
     overwrite: bool = False,
     seed: int = 0,
@@ -99,10 +112,8 @@ def join_site(
 
     async def program(fed: Federation) -> Profile:
         fed.site.enter("reading the files")
-        X = np.concatenate([batch.X for batch in supported_batches(file, stored, columns)])
-        if np.isnan(X).all():
-            raise InputError("there are no values to fit weights to", file=file)
-        return join_dictionary(fed, stored.dictionary, X, adapt, compare)
+        X, times = normal_rows(file, stored, columns)
+        return join_dictionary(fed, stored.dictionary, X, adapt, compare, times)
 
     try:
         profile = run_sites(1, program, RunOptions(seed=seed, quiet=quiet, alone=True)).results[0]
@@ -111,6 +122,27 @@ def join_site(
         raise
     storage.write_private(path, stored, site, profile)
     return Fitted(stored, {site: profile})
+
+
+@dataclass(frozen=True)
+class Updated:
+    profile: Profile
+    rows: int  # the new ones
+    alarms_before: int  # that those rows raised before the update
+
+
+def update_site(
+    folder: PathLike, file: PathLike, site: int, columns: ColumnOptions | None = None, *, seed: int = 0
+) -> Updated:
+    """Adapt a site's private file to its new normal rows, without the old ones. Nothing is sent."""
+    stored, profile = storage.load_profile(folder, site)
+    path = storage.private_path(folder, site)
+    Guard(file, columns).in_folder(path, storage.PRIVATE_KIND)
+    X, times = normal_rows(file, stored, columns)
+    alarms = int(profile.monitor.score(X, times=times).alarm.sum())
+    profile = update_profile(stored.dictionary, profile, X, times, seed)
+    storage.write_private(path, stored, site, profile)
+    return Updated(profile, len(X), alarms)
 
 
 def _has_profile(folder: PathLike, site: int) -> bool:

@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
+from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.writing import csv_line, csv_lines
+from ppdm_mpi.jobs.console import print_warning, without_repeats
+from ppdm_mpi.jobs.dictionary.readings import readings
 from ppdm_mpi.jobs.outputs import Guard, writing_text
-from ppdm_mpi.jobs.sources import Batch, stream_encoded
-from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores, check_rate
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.mixture.blame import MOST_CULPRITS
+from ppdm_mpi.maths.mixture.events import Event
+from ppdm_mpi.maths.mixture.health import DEAD, STATES, STUCK
+from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores, Watch, check_rate
+from ppdm_mpi.maths.mixture.trace import Trace
 from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.protocols.dictionary import Profile, first_unsupported
+from ppdm_mpi.programs.monitoring import describe_event
+from ppdm_mpi.protocols.dictionary import Profile
 from ppdm_mpi.storage import dictionary as storage
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.dictionary import StoredDictionary
+
+_EVENT_COLUMNS = ["event", "start", "end", "peak", "start_row", "end_row", "peak_row", "alarms", "peak_score"]
+_CAUSE_COLUMNS = [
+    name + f"_{place}" * (place > 1)
+    for place in range(1, MOST_CULPRITS + 1)
+    for name in ("variable", "direction", "value", "expected")
+]
 
 
 @dataclass
@@ -31,6 +49,18 @@ class Scored:
     alarms: int = 0
     total_log_density: float = 0.0
     blamed: Counter[str] = field(default_factory=Counter)  # the alarms in which each variable came first
+    events: int | None = None  # None where rows have no order, and events were not asked for
+    dead: Counter[str] = field(default_factory=Counter)  # the rows in which each sensor was dead
+    stuck: Counter[str] = field(default_factory=Counter)
+
+    def add(self, scores: Scores, names: Sequence[str]) -> None:
+        self.rows += len(scores.alarm)
+        self.alarms += int(scores.alarm.sum())
+        self.total_log_density += float(scores.log_density.sum())
+        self.blamed.update(names[culprits[0]] for culprits in scores.culprits.values())
+        for state, counter in ((DEAD, self.dead), (STUCK, self.stuck)):
+            rows = (scores.sensors == state).sum(axis=0)
+            counter.update({names[j]: int(rows[j]) for j in np.flatnonzero(rows)})
 
 
 def score_file(
@@ -45,59 +75,120 @@ def score_file(
     keep: Sequence[str] = (),
     all_blame: bool = False,
     threads: int | None = None,
+    events: PathLike | None = None,
 ) -> Scored:
     """Write a row of CSV for each row of `file`, to `output` or else to standard output.
 
     Columns that are not features pass through, as do those in `keep`. `adapt` overrides the fit's choice.
+    `events` gets a row for each event. From a pipe, each row is written as it arrives.
     """
     check_rate(false_alarms)
-    stored, profile = storage.load_profile(folder, site)
-    profile = profile if adapt is None else replace(profile, adapt=adapt)
-    names, scored = [column.name for column in stored.schema.columns], Scored(profile)
-    Guard(file, columns, Path(folder).glob("*.h5")).table(output, "log_density", names)
-    with writing_text(output) as out, use_threads(threads):
-        for number, batch in enumerate(supported_batches(file, stored, columns, keep, keep_unused=True)):
-            scores = profile.monitor.score(batch.X, false_alarms)
-            results = _results(scores, names, all_blame)
-            if number == 0:
+    stored, profile = load_site(folder, site, adapt)
+    names = [column.name for column in stored.schema.columns]
+    guard = Guard(file, columns, Path(folder).glob("*.h5"))
+    guard.table(output, "log_density", names)
+    if events is not None:
+        guard.table(events, "peak_score", names)
+    over_time = profile.monitor.ordered or events is not None
+    watch, scored = Watch(profile.monitor, false_alarms), Scored(profile, events=0 if over_time else None)
+    warn = without_repeats(lambda text: print_warning(f"{os.fspath(file)}: {text}"))
+
+    with ExitStack() as stack:
+        stack.enter_context(use_threads(threads))
+        out = stack.enter_context(_writing(output, file))
+        log = None if events is None else stack.enter_context(_writing(events, file))
+
+        def write_events(found: Sequence[Event]) -> None:
+            if scored.events is not None:
+                scored.events += len(found)
+            if log:
+                log.writelines(_event_line(event, stored.schema) for event in found)
+                log.flush()
+
+        if log:
+            log.write(csv_line([*_EVENT_COLUMNS, *_CAUSE_COLUMNS]))
+        for batch in readings(file, stored, columns, keep):
+            scores = watch.score(batch.X, batch.times, batch.spelled)
+            results = _results(scores, names, all_blame, over_time)
+            if not scored.rows:
                 out.write(csv_line([*_apart(batch.kept, results), *results]))
             out.writelines(csv_lines([*batch.kept.values(), *results.values()]))
-            scored.rows += len(batch.X)
-            scored.alarms += int(scores.alarm.sum())
-            scored.total_log_density += float(scores.log_density.sum())
-            scored.blamed.update(names[culprits[0]] for culprits in scores.culprits.values())
+            out.flush()
+            known = set(scored.dead), set(scored.stuck)
+            scored.add(scores, names)
+            for state, counter, before in zip(STATES[1:], (scored.dead, scored.stuck), known, strict=True):
+                if new := [name for name in counter if name not in before]:
+                    warn(f"{state} sensor{'s' * (len(new) > 1)}: {listing(new)}")
+            if profile.monitor.habits is None and np.isnan(batch.X).all(axis=1).any():
+                warn("some rows have no values. To get alarms for dead and stuck sensors, fit again")
+            write_events(watch.events())
+        write_events(watch.events(last=True))
     return scored
 
 
-def supported_batches(
-    file: PathLike,
+def load_site(folder: PathLike, site: int, adapt: bool | None) -> tuple[StoredDictionary, Profile]:
+    """A site's private file. `adapt` overrides the fit's choice of atoms."""
+    stored, profile = storage.load_profile(folder, site)
+    return stored, profile if adapt is None else replace(profile, adapt=adapt)
+
+
+def traced(
     stored: StoredDictionary,
-    columns: ColumnOptions | None,
-    keep: Sequence[str] = (),
-    keep_unused: bool = False,
-) -> Iterator[Batch]:
-    """A file's rows in the dictionary's encoding. A value to which its family gives no density is refused."""
-    schema, family = stored.schema, type(stored.dictionary.family)
-    for batch in stream_encoded(file, schema, columns, keep=keep, keep_unused=keep_unused, impute=False):
-        if problem := first_unsupported(family, batch.X, schema.features):
-            raise batch.table.error(problem[1], problem[0])
-        yield batch
+    profile: Profile,
+    file: PathLike,
+    columns: ColumnOptions | None = None,
+    false_alarms: float = FALSE_ALARMS,
+) -> Profile:
+    """The profile with the outline of a file's scores, for the report."""
+    watch, trace = Watch(profile.monitor, false_alarms), Trace(false_alarms)
+    for batch in readings(file, stored, columns):
+        trace.add(watch.score(batch.X, batch.times, batch.spelled), batch.spelled)
+        trace.add_events(watch.events())
+    trace.add_events(watch.events(last=True))
+    return replace(profile, trace=trace)
 
 
-def _results(scores: Scores, names: Sequence[str], all_blame: bool) -> dict[str, Any]:
-    blame = [""] * len(scores.alarm)
-    for row, culprits in scores.culprits.items():
-        blame[row] = "; ".join(names[j] for j in culprits)
+def _results(scores: Scores, names: Sequence[str], all_blame: bool, over_time: bool) -> dict[str, Any]:
+    def numbers(values: Floats) -> Any:
+        # Ten digits hide the rounding errors that depend on how a stream is cut into batches.
+        return [f"{value:.10g}" for value in values.tolist()] if over_time else values
+
     results = {
-        "log_density": scores.log_density,
+        "log_density": numbers(scores.log_density),
         "regime": scores.regime,
-        "p_value": scores.p_value,
+        "p_value": numbers(scores.p_value),
         "alarm": scores.alarm.astype(np.int64),
-        "blame": blame,
+        "blame": _blame(scores, names),
     }
+    if over_time:
+        results |= {"score": numbers(scores.score), "event": scores.event}
     if all_blame:
-        results.update((f"blame_{name}", nats) for name, nats in zip(names, scores.blame.T, strict=True))
+        results |= {f"blame_{name}": numbers(nats) for name, nats in zip(names, scores.blame.T, strict=True)}
     return results
+
+
+def _blame(scores: Scores, names: Sequence[str]) -> list[str]:
+    """Each alarm's variables, and on any row the sensors that are dead or stuck."""
+    broken = np.flatnonzero(scores.sensors.any(axis=1) & ~scores.alarm).tolist()
+    named = {row: np.flatnonzero(scores.sensors[row])[:MOST_CULPRITS].tolist() for row in broken}
+    suffixes, blame = [f" ({state})" * bool(state) for state in STATES], [""] * len(scores.alarm)
+    for row, variables in (named | scores.culprits).items():
+        blame[row] = "; ".join(names[j] + suffixes[scores.sensors[row, j]] for j in variables)
+    return blame
+
+
+def _event_line(event: Event, schema: Schema) -> str:
+    found = describe_event(event, schema)
+    cells = [
+        f"{cell:.6g}" if name == "peak_score" else cell for name, cell in found.items() if name != "blame"
+    ]
+    for cause in found["blame"]:
+        expected = cause["expected"]
+        cells += {
+            **cause,
+            "expected": f"{expected:.7g}" if isinstance(expected, float) else expected,
+        }.values()
+    return csv_line([*cells, *[None] * (len(_EVENT_COLUMNS) + len(_CAUSE_COLUMNS) - len(cells))])
 
 
 def _apart(kept: dict[str, Any], results: dict[str, Any]) -> list[str]:
@@ -109,3 +200,18 @@ def _apart(kept: dict[str, Any], results: dict[str, Any]) -> list[str]:
                 name = f"input_{name}"
         names.append(name)
     return names
+
+
+@contextmanager
+def _writing(output: PathLike | None, file: PathLike) -> Iterator[TextIO]:
+    """A stream may never end, so its results go straight to a new file. Any other is replaced at the end."""
+    if output is None or os.path.isfile(file) or (os.path.exists(output) and os.path.getsize(output)):
+        with writing_text(output) as stream:
+            yield stream
+        return
+    with open(output, "w", encoding="utf-8", newline="") as stream:
+        try:
+            yield stream
+        finally:
+            if not stream.tell():
+                os.unlink(output)

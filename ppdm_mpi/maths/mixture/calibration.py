@@ -18,6 +18,9 @@ import numpy as np
 
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture.model import Mixture, normalise
+from ppdm_mpi.maths.threads import map_tiles
+
+Counts = Ints | Floats  # rows that an update has partly forgotten count as fractions
 
 DRAWS = 10_000
 DRAWN_LEVELS = np.linspace(0.0, 4.5, 19)  # about 100 draws lie beyond the last
@@ -38,8 +41,9 @@ class Levels:
     def drawn(cls, mixture: Mixture, rng: np.random.Generator) -> Levels:
         family = mixture.family
         counts = np.diff(np.rint(np.cumsum(mixture.weights) * DRAWS), prepend=0).astype(np.int64)
-        X = family.sample(mixture.atoms, counts, rng).T * family.scale + family.centre
-        drawn = np.sort(np.concatenate(list(mixture.map(lambda Z: mixture.judge(Z)[1], X))))
+        Z = family.sample(mixture.atoms, counts, rng)
+        tiles = map_tiles(lambda start, stop: mixture.judge(Z[:, start:stop])[1], DRAWS, mixture.tile_rows)
+        drawn = np.sort(np.concatenate(list(tiles)))
         knots = drawn[(DRAWS * -np.expm1(-DRAWN_LEVELS)).astype(np.int64)]
         knots = knots[np.diff(knots, prepend=-np.inf) > TIE]
         levels = -np.log1p(-np.searchsorted(drawn, knots - TIE) / DRAWS)
@@ -51,29 +55,35 @@ class Levels:
         beyond = np.maximum(surprises - self.surprises[-1], 0.0) / (self.surprises[-1] - self.surprises[-2])
         return np.interp(surprises, self.surprises, self.levels) + beyond
 
-    def tail_counts(self, surprises: Floats) -> Ints:
-        """How many of the surprises reach each of LEVELS."""
-        bins = np.searchsorted(LEVELS, self(surprises), side="right") - 1
-        return np.cumsum(np.bincount(bins, minlength=len(LEVELS))[::-1])[::-1]
+
+def tail_counts(levels: Floats) -> Ints:
+    """How many of these levels reach each of LEVELS."""
+    bins = np.searchsorted(LEVELS, levels, side="right") - 1
+    return np.cumsum(np.bincount(bins, minlength=len(LEVELS))[::-1])[::-1]
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The map from surprise to the share of normal rows that are at least as surprising."""
+    """The maps from surprise to level, and from level to rarity: -log of the share of normal rows beyond it.
+
+    Rows in any order have one signal, their level. Rows in time order have the three of `series`.
+    """
 
     levels: Levels
-    rarity: Floats  # -log of that share, at each of LEVELS
+    rarity: Floats  # (signals, len(LEVELS))
 
     @classmethod
-    def from_counts(cls, levels: Levels, fleet: Ints, own: Ints) -> Calibration:
-        steps = _corrected(_corrected(_pareto_steps(fleet), fleet), own)
-        return cls(levels, np.cumsum(np.append(0.0, steps)))
+    def from_counts(cls, levels: Levels, fleet: Counts, own: Counts) -> Calibration:
+        """From the held-out rows that reach each of LEVELS, (signals, len(LEVELS))."""
+        steps = [_corrected(_corrected(_pareto_steps(f), f), o) for f, o in zip(fleet, own, strict=True)]
+        return cls(levels, np.cumsum(np.pad(steps, ((0, 0), (1, 0))), axis=1))
 
-    def p_values(self, surprises: Floats) -> Floats:
-        return np.exp(-np.interp(self.levels(surprises), LEVELS, self.rarity))
+    def rarities(self, signals: Floats) -> Floats:
+        """(signals, n), for the signals (signals, n)."""
+        return np.array([np.interp(s, LEVELS, r) for s, r in zip(signals, self.rarity, strict=True)])
 
 
-def _pareto_steps(counts: Ints) -> Floats:
+def _pareto_steps(counts: Counts) -> Floats:
     """The rise in rarity from each level to the next, with the law log(1 + ξ·excess/σ)/ξ fitted to the tail.
 
     It is the posterior mean over a grid, under a prior that favours a right density: ξ near 0 and σ near 1.
@@ -87,7 +97,7 @@ def _pareto_steps(counts: Ints) -> Floats:
     return np.append(np.diff(LEVELS)[:start], posterior @ steps.reshape(len(posterior), -1))
 
 
-def _corrected(steps: Floats, counts: Ints) -> Floats:
+def _corrected(steps: Floats, counts: Counts) -> Floats:
     """Weigh each step against the share of counted rows that get from its level to the next."""
     with np.errstate(divide="ignore"):
         passing = np.logaddexp(np.log(counts[1:]), np.log(PRIOR_ROWS) - steps)

@@ -44,11 +44,20 @@ class Columns:
     mean: Floats  # (d,)
     std: Floats  # (d,)
     variable: Ints  # (d,) counts up from 0; the one-hot columns of a category share a number
+    #: (d,): the share of each column's variance that the covariance prior starts from. None is all of it.
+    spread: Floats | None = None
+    #: Any change in a constant column counts alike. In files of format 1, the units decide.
+    strict_constants: bool = True
 
     def per_variable(self, values: Floats) -> Floats:
         """Add up each variable's columns: (K, d, ...) -> (K, variables, ...)."""
-        starts = np.flatnonzero(np.diff(self.variable, prepend=-1))
+        starts = self.starts
         return values if len(starts) == len(self.variable) else np.add.reduceat(values, starts, axis=1)
+
+    @property
+    def starts(self) -> Ints:
+        """(variables,): each variable's first column."""
+        return np.flatnonzero(np.diff(self.variable, prepend=-1))
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,7 @@ class Family(ABC):
 
     name: str
     support = "finite numbers"
+    continuous = False
 
     def __init__(self, columns: Columns, prior: Prior) -> None:
         self.columns, self.prior, self.dimension = columns, prior, len(columns.mean)
@@ -124,6 +134,32 @@ class Family(ABC):
     def free_parameters(self, atoms: Atoms) -> float:
         """The mean number of parameters in an atom, for choosing how many atoms to have."""
         return self.width - 1
+
+    def variances(self, atoms: Atoms) -> Floats:
+        """The diagonals of `covariances`, (K, d)."""
+        return np.einsum("kii->ki", self.covariances(atoms))
+
+    def withheld(self, sums: Floats, scarce: NDArray[np.bool_]) -> Floats:
+        """Σ r·T, with the federation's overall moments in place of each atom's `scarce` columns (K, d).
+
+        The map is linear, so the sites' results add up to the result for their total.
+        """
+        overall = sums[:, :1] * self.expected(self.start())
+        return np.where(np.isnan(self.statistics(np.where(scarce.T, np.nan, 0.0)).T), overall, sums)
+
+    def widened(self, atoms: Atoms, variances: Floats) -> Atoms:
+        """The atoms with independent noise of these variances (d,) added, in the data's units.
+
+        Only continuous families can be widened. The others stay as they are.
+        """
+        return atoms
+
+    def tightened(self, sums: Floats, present: Floats) -> Family | None:
+        """This family with a narrower prior, if the prior swamps the atoms that follow from Σ r·T.
+
+        `present` (K, d) is the number of values behind each column of each atom.
+        """
+        return None
 
     @abstractmethod
     def covariances(self, atoms: Atoms) -> Floats:

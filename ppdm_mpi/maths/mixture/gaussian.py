@@ -3,43 +3,88 @@
 For an atom with N = Σ r rows behind it, the M step is
 
     μ = Σ r·z / (N + λ0)
-    Σ = (Σ r·zzᵀ - (N + λ0)·μμᵀ + ν·ψ·I) / (N + ν)
+    Σ = (Σ r·zzᵀ - (N + λ0)·μμᵀ + ν·Ψ) / (N + ν)
 
-which maximises the likelihood times the prior exp(-½·[ν·log det Σ + ν·ψ·tr Σ⁻¹ + λ0·μᵀΣ⁻¹μ]). The prior
-keeps Σ positive definite for constant columns and for atoms with fewer rows than columns.
+which maximises the likelihood times the prior exp(-½·[ν·log det Σ + ν·tr ΨΣ⁻¹ + λ0·μᵀΣ⁻¹μ]). The prior
+keeps Σ positive definite for constant columns and for atoms with fewer rows than columns. Ψ is ψ·I, except
+in columns whose regimes are so far apart that this would swamp their own spread: see `Gaussian.tightened`.
 """
 
 from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.mixture.family import Atoms, Columns, Family, IndependentFamily, Marginals, Prior
+from ppdm_mpi.maths.mixture.family import Atoms, Columns, Family, Marginals, Prior
 from ppdm_mpi.maths.mixture.lasso import graphical_lasso
 
 LOG_2PI = float(np.log(2 * np.pi))
 FARTHEST = 1e60  # standard deviations; further out, products of values and precisions could overflow
 SPLIT = 0.8  # standard deviations: the mean of one half of a Gaussian
+CHANGED = 3.0  # the z of any other value in a constant column; an atom's deviation there is at most 0.3
+ROUNDING = 2e-7  # a constant that was stored in single precision differs by up to this share
+SWAMPED = 25.0  # the prior swamps an atom's column if it adds this many times the rows' own scatter,
+TIGHT = 1e-4  # and their variance is below this share of the column's
+SWAMPED_ROWS, SWAMPED_SHARE = 15, 0.1  # the values that such an atom needs, and the share that all such need
 SINGULAR = "an atom's covariance is singular; use a stronger covariance prior, or fewer atoms"
 
 
 class Gaussian(Family):
     """What the Gaussian families share: standardised columns, in which a constant column keeps scale 1."""
 
+    continuous = True
+
     def __init__(self, columns: Columns, prior: Prior) -> None:
         super().__init__(columns, prior)
         self.centre, self.scale = columns.mean, np.where(columns.std > 0, columns.std, 1.0)
         self.log_unit = np.log(self.scale) + LOG_2PI / 2  # (d,): each column's share of the normaliser
+        self.spread = np.ones(self.dimension) if columns.spread is None else columns.spread
+        self.prior_variances = prior.variance * self.spread  # the diagonal of Ψ
+        self.mean_rows = prior.mean * float(self.spread.min())  # λ0 adds λ0·μμᵀ to Σ, so it shrinks with Ψ
+        self.constant = np.flatnonzero((columns.std == 0) & columns.strict_constants)
 
     def scaled(self, X: Floats) -> Floats:
         with np.errstate(over="ignore"):
             Z = super().scaled(X)
+        if len(self.constant):
+            moved = Z[self.constant]
+            same = np.abs(moved) <= ROUNDING * np.abs(self.centre[self.constant, None])
+            Z[self.constant] = np.where(same, 0.0, CHANGED * np.sign(moved))
         return np.clip(Z, -FARTHEST, FARTHEST, out=Z)
+
+    @abstractmethod
+    def _squares(self, sums: Floats) -> Floats:
+        """Σ r·z² for each column, (K, d)."""
+
+    def tightened(self, sums: Floats, present: Floats) -> Family | None:
+        """Start the prior of a swamped column from the variance of its tightest atom.
+
+        There is no matrix product here, so sites that hold the same sums decide alike on any processor.
+        """
+        rows, added = sums[:, :1], self.prior.rows * self.prior_variances
+        scatter = self._squares(sums) - sums[:, 1 : 1 + self.dimension] ** 2 / rows
+        scatter -= (rows - present) * (scatter + added) / (rows + self.prior.rows)  # what EM filled in
+        varies = scatter > 1e-13 * self._squares(sums) + 1e-15 * rows  # by more than rounding error
+        swamped = (SWAMPED * scatter < added) & (scatter < TIGHT * present)
+        swamped |= (self.spread < 1) & (scatter < 2 * added)  # the first estimate came from blurred atoms
+        swamped &= varies & (present >= SWAMPED_ROWS)
+        columns = (present * swamped).sum(axis=0) >= SWAMPED_SHARE * present.sum(axis=0)
+        tightest = np.where(swamped, scatter / np.maximum(present, 1), np.inf).min(axis=0)
+        least = 1e-15 * self.columns.rows**2  # a weaker prior is lost in the rounding of the sums
+        with np.errstate(divide="ignore"):
+            spread = np.maximum(tightest / self.prior.variance, least)
+        columns &= spread < self.spread / 2
+        if not columns.any():
+            return None
+        return type(self)(replace(self.columns, spread=np.where(columns, spread, self.spread)), self.prior)
 
     def _means(self, sums: Floats) -> tuple[Floats, Floats]:
         """The MAP means (K, d), and N + λ0 (K, 1)."""
-        rows = sums[:, :1] + self.prior.mean
+        rows = sums[:, :1] + self.mean_rows
         return sums[:, 1 : 1 + self.dimension] / rows, rows
 
     @staticmethod
@@ -100,6 +145,13 @@ class FullGaussian(Gaussian):
     def expected(self, atoms: Atoms) -> Floats:
         return self._packed(np.ones(len(atoms)), atoms.means, self.covariances(atoms) + _outer(atoms.means))
 
+    def _squares(self, sums: Floats) -> Floats:
+        return sums[:, 1 + self.dimension :][:, self.upper[0] == self.upper[1]]
+
+    def widened(self, atoms: Atoms, variances: Floats) -> Atoms:
+        noise = np.diag(variances / self.scale**2)
+        return Atoms(atoms.means, _symmetric_inverse(self.covariances(atoms) + noise))
+
     def _peaks(self, atoms: Atoms) -> Floats:
         return _log_det(atoms.precisions) / 2 - self.log_unit.sum()
 
@@ -114,7 +166,7 @@ class FullGaussian(Gaussian):
         scatter = np.empty((len(sums), d, d))
         scatter[:, i, j] = scatter[:, j, i] = sums[:, 1 + d :]
         scatter -= mean_rows[:, :, None] * _outer(means)
-        scatter += self.prior.rows * self.prior.variance * np.eye(d)
+        scatter += self.prior.rows * np.diag(self.prior_variances)
         rows = sums[:, 0] + self.prior.rows
         try:
             return Atoms(means, self._precisions(scatter / rows[:, None, None], rows))
@@ -125,9 +177,9 @@ class FullGaussian(Gaussian):
         return _symmetric_inverse(covariances)
 
     def log_prior(self, atoms: Atoms) -> float:
-        prior, P = self.prior, atoms.precisions
-        spread = _log_det(P).sum() - prior.variance * np.einsum("kii->", P)
-        return float(prior.rows * spread - prior.mean * (P * _outer(atoms.means)).sum()) / 2
+        P = atoms.precisions
+        spread = _log_det(P).sum() - np.einsum("kii,i->", P, self.prior_variances)
+        return float(self.prior.rows * spread - self.mean_rows * (P * _outer(atoms.means)).sum()) / 2
 
     def sample(self, atoms: Atoms, counts: Ints, rng: np.random.Generator) -> Floats:
         roots = np.linalg.cholesky(self.covariances(atoms))
@@ -214,75 +266,6 @@ class SparseGaussian(FullGaussian):
 
     def free_parameters(self, atoms: Atoms) -> float:
         return self.dimension + int(np.count_nonzero(np.triu(atoms.precisions))) / len(atoms)
-
-
-class DiagonalGaussian(Gaussian, IndependentFamily):
-    """T(z) = (1, z, z²)."""
-
-    name = "diagonal"
-
-    @staticmethod
-    def precision_shape(dimension: int) -> tuple[int, ...]:
-        return (dimension,)
-
-    @property
-    def width(self) -> int:
-        return 1 + 2 * self.dimension
-
-    def statistics(self, Z: Floats) -> Floats:
-        return np.concatenate([np.ones((1, Z.shape[1])), Z, Z * Z])
-
-    def expected(self, atoms: Atoms) -> Floats:
-        return np.column_stack([np.ones(len(atoms)), atoms.means, atoms.means**2 + 1 / atoms.precisions])
-
-    def start(self) -> Atoms:
-        return Atoms(np.zeros((1, self.dimension)), np.ones((1, self.dimension)))
-
-    def covariances(self, atoms: Atoms) -> Floats:
-        return np.eye(self.dimension) / atoms.precisions[:, :, None]
-
-    def _column_peaks(self, atoms: Atoms) -> Floats:
-        return np.log(atoms.precisions) / 2 - self.log_unit
-
-    def natural(self, atoms: Atoms) -> Floats:
-        linear = atoms.precisions * atoms.means
-        constant = (self._column_peaks(atoms) - linear * atoms.means / 2).sum(axis=1)
-        return np.column_stack([constant, linear, -atoms.precisions / 2])
-
-    def estimate(self, sums: Floats) -> Atoms:
-        means, mean_rows = self._means(sums)
-        scatter = sums[:, 1 + self.dimension :] - mean_rows * means**2 + self.prior.rows * self.prior.variance
-        if not (scatter > 0).all():
-            raise FederationError(SINGULAR)
-        return Atoms(means, (sums[:, :1] + self.prior.rows) / scatter)
-
-    def log_prior(self, atoms: Atoms) -> float:
-        prior, P = self.prior, atoms.precisions
-        return (
-            float((prior.rows * (np.log(P) - prior.variance * P) - prior.mean * P * atoms.means**2).sum()) / 2
-        )
-
-    def sample(self, atoms: Atoms, counts: Ints, rng: np.random.Generator) -> Floats:
-        each = atoms.take(np.repeat(np.arange(len(atoms)), counts))
-        return rng.normal(each.means, each.precisions**-0.5).T
-
-    def split(self, atoms: Atoms, rng: np.random.Generator, widest: bool) -> tuple[Atoms, Atoms]:
-        steps = self._split_steps(1 / atoms.precisions, rng.standard_normal(atoms.means.shape), widest)
-        shift, precisions = steps / np.sqrt(atoms.precisions), atoms.precisions / (1 - steps**2)
-        return Atoms(atoms.means + shift, precisions), Atoms(atoms.means - shift, precisions)
-
-    def peaks(self, atoms: Atoms) -> Floats:
-        return self.columns.per_variable(self._column_peaks(atoms))
-
-    def terms(self, atoms: Atoms, Z: Floats) -> Floats:
-        distances = (Z - atoms.means[:, :, None]) ** 2 * atoms.precisions[:, :, None]
-        return self.peaks(atoms)[:, :, None] - self.columns.per_variable(distances) / 2
-
-    def as_if_complete(self, atoms: Atoms, terms: Floats) -> Floats:
-        peaks = self.peaks(atoms)
-        distances = 2 * np.nansum(peaks[:, :, None] - terms, axis=1)
-        present = np.bincount(self.columns.variable) @ ~np.isnan(terms[0])
-        return peaks.sum(axis=1)[:, None] - self._matched(distances, present) / 2
 
 
 def _outer(vectors: Floats) -> Floats:

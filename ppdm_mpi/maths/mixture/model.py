@@ -46,12 +46,16 @@ class Mixture:
     def log_weight_prior(self) -> float:
         return self.family.prior.weights * float(np.log(self.weights).mean())
 
-    def adapted(self, sums: Floats, shared_rows: float) -> Mixture:
-        """One private M step on a site's own Σ r·T, in which each shared atom is worth `shared_rows` rows."""
+    def adapted(self, sums: Floats, shared_rows: Floats | float) -> Mixture:
+        """One private M step on a site's own Σ r·T, in which each atom is worth `shared_rows` rows (K, 1)."""
         family = type(self.family)(
             self.family.columns, replace(NO_PRIOR, sparsity=self.family.prior.sparsity)
         )
         return replace(self, atoms=family.estimate(sums + shared_rows * family.expected(self.atoms)))
+
+    def widened(self, variances: Floats) -> Mixture:
+        """This density with independent noise of these variances (d,) added, in the data's units."""
+        return replace(self, atoms=self.family.widened(self.atoms, variances)) if variances.any() else self
 
     @cached_property
     def natural(self) -> Floats:
@@ -77,22 +81,37 @@ class Mixture:
 
     def map(self, work: Callable[[Floats], T], X: Floats) -> Iterator[T]:
         """`work(Z)` for each tile of the rows X (n, d), in order."""
-        tile = max(TILE_VALUES // max(self.family.width, len(self) * self.family.dimension // 2), 32)
-        return map_tiles(lambda start, stop: work(self.family.scaled(X[start:stop])), len(X), tile)
+        return map_tiles(lambda start, stop: work(self.family.scaled(X[start:stop])), len(X), self.tile_rows)
+
+    @property
+    def tile_rows(self) -> int:
+        return max(TILE_VALUES // max(self.family.width, len(self) * self.family.dimension // 2), 32)
 
     def expect(self, X: Floats) -> tuple[Floats, float]:
         """The E step: Σ r·T(x), (K, width), and the log-likelihood."""
+        return self.expect_with_gaps(X)[:2]
 
-        def work(Z: Floats) -> tuple[Floats, float]:
+    def expect_with_gaps(self, X: Floats) -> tuple[Floats, float, Floats]:
+        """The E step, and Σ r over the rows that lack each column, (K, d)."""
+
+        def work(Z: Floats) -> tuple[Floats, float, Floats | float]:
             joint = self.joint(Z)
             r, log_density = normalise(joint.log_densities)
-            return joint.sums(r), float(log_density.sum())
+            complete = joint.as_if_complete is joint.log_densities
+            return joint.sums(r), float(log_density.sum()), 0.0 if complete else r @ np.isnan(Z.T)
 
         sums, likelihood = np.zeros((len(self), self.family.width)), 0.0
-        for tile_sums, tile_likelihood in self.map(work, X):
+        gaps = np.zeros((len(self), self.family.dimension))
+        for tile_sums, tile_likelihood, tile_gaps in self.map(work, X):
             sums += tile_sums
             likelihood += tile_likelihood
-        return sums, likelihood
+            gaps += tile_gaps
+        return sums, likelihood, gaps
+
+    def completed(self, row: Floats) -> Floats:
+        """The row (d,), with each missing value at its mean given the others."""
+        means = self.expect(row[None])[0].sum(axis=0)[1 : 1 + len(row)]
+        return np.where(np.isnan(row), means * self.family.scale + self.family.centre, row)
 
     def judge(self, Z: Floats) -> tuple[Floats, Floats]:
         """A tile's log-densities, and its surprises: minus those of equally unusual complete rows."""
@@ -104,6 +123,10 @@ class Mixture:
     def log_density(self, X: Floats) -> Floats:
         """(n,), in the data's own units, with missing values integrated out."""
         return np.concatenate([[], *self.map(lambda Z: self.judge(Z)[0], X)])
+
+    def surprises(self, X: Floats) -> Floats:
+        """(n,): see `judge`."""
+        return np.concatenate([[], *self.map(lambda Z: self.judge(Z)[1], X)])
 
 
 def normalise(logs: Floats) -> tuple[Floats, Floats]:

@@ -1,6 +1,11 @@
 """Collaborative dictionary learning: shared atoms, private weights."""
 
-from ppdm_mpi.protocols.dictionary.learning import first_unsupported, join_dictionary, learn_dictionary
+from ppdm_mpi.protocols.dictionary.learning import (
+    first_unsupported,
+    join_dictionary,
+    learn_dictionary,
+    update_profile,
+)
 from ppdm_mpi.protocols.dictionary.results import Comparison, Dictionary, DictionarySettings, Profile
 
 __all__ = [
@@ -11,4 +16,5 @@ __all__ = [
     "first_unsupported",
     "join_dictionary",
     "learn_dictionary",
+    "update_profile",
 ]

@@ -20,28 +20,42 @@ from ppdm_mpi.protocols.dictionary.search import Search, search_atoms
 from ppdm_mpi.protocols.moments import column_moments
 
 FEWEST_ROWS = 10
+LATER_PARTS = 5  # few and long, since neighbouring rows say much the same
 SEARCH_ROWS = 10_000  # a larger site grows its atoms on a sample, and takes the final steps on all rows
 
 
-def compare_with_alone(fed: Federation, together: HeldOut, X: Floats, atoms: int | None) -> list[Comparison]:
+def compare_with_alone(fed: Federation, together: HeldOut, atoms: int | None) -> list[Comparison]:
     """Fit the site's rows with the same settings and no partners, and score it on the same folds.
 
+    In time order, both fits learn from all but the last block of time, and are scored on that block.
     Gives the comparison for the shared atoms and for the adapted ones, or none if the rows are too few.
     """
-    if len(X) < max(FEWEST_ROWS, fed.min_rows):
+    history = together.history
+    X, later = history.X, None if history.restarts is None else history.folds[-1]
+    known = X if later is None else X[: later[0]]
+    if len(known) < max(FEWEST_ROWS, fed.min_rows):
         return []
-    terms = Terms(seed=fed.seed, min_rows=fed.min_rows)
+    terms, family = Terms(seed=fed.seed, min_rows=fed.min_rows), together.mixtures[0].family
 
     async def program(site: Site) -> LastStep:
-        return await _fit(Federation(site, terms), together.mixtures[0].family, X, atoms, fed.site.progress)
+        return await _fit(Federation(site, terms), family, known, atoms, fed.site.progress)
 
     try:
         (alone,) = simulate(1, program)
     except PpdmError as error:
         error.site = None  # it was site 0 only in its federation of one
         raise
-    solo = [alone.mixture(sums).log_density(rows).mean() for rows, sums in alone.folds(X)]
-    return [Comparison.of(means, np.array(solo)) for means in together.means]
+    if later is None:
+        folds = history.folds
+        solo = [alone.mixture(alone.sums(X[fold])).log_density(X[fold]).mean() for fold in folds]
+    else:
+        folds, mixture = np.array_split(later, min(LATER_PARTS, len(later))), alone.mixture()
+        mixture = mixture.widened(together.habits.room)
+        solo = [mixture.log_density(X[fold]).mean() for fold in folds]
+    return [
+        Comparison.of(np.array([found[fold].mean() for fold in folds]), np.array(solo))
+        for found in together.log_densities
+    ]
 
 
 async def _fit(
@@ -55,6 +69,7 @@ async def _fit(
         mean=np.where(np.isnan(moments.mean), shared.columns.mean, moments.mean),
         std=np.where(moments.std > 0, moments.std, shared.columns.std),
         complete=False,
+        spread=None,
     )
     family, sample = type(shared)(columns, shared.prior), X
     if len(X) > SEARCH_ROWS:
@@ -63,4 +78,4 @@ async def _fit(
     _, step = await search_atoms(solo, Search.from_nothing(family), sample, atoms, progress)
     if sample is not X:
         _, step = await search_atoms(solo, Search.from_start(step.after), X, atoms, progress)
-    return LastStep(step.before, step.own, step.totals)
+    return step.last()

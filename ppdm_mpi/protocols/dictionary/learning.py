@@ -1,13 +1,13 @@
-"""Learning a dictionary together, and joining one later.
+"""Learning a dictionary together, joining one later, and updating a site.
 
 Site s ends with the density Σ_k π_sk·f(x | θ_k), with shared atoms θ and weights π_s of its own.
-What the sites learn on the way is in RELEASES. A site that joins later sends nothing.
+What the sites learn on the way is in RELEASES. A site that joins later, or updates, sends nothing.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import FAMILIES, Columns, Family, Mixture
-from ppdm_mpi.maths.mixture.holdout import HeldOut, LastStep
+from ppdm_mpi.maths.mixture.holdout import HeldOut, History, LastStep
+from ppdm_mpi.maths.mixture.trace import Trace
+from ppdm_mpi.maths.mixture.updating import updated
 from ppdm_mpi.protocols.dictionary.alone import compare_with_alone
 from ppdm_mpi.protocols.dictionary.results import Dictionary, DictionarySettings, Profile
 from ppdm_mpi.protocols.dictionary.search import MOST_FINAL_STEPS, Search, search_atoms
@@ -40,15 +42,16 @@ async def learn_dictionary(
     settings: DictionarySettings,
     names: Sequence[str] | None = None,
     variable: Ints | None = None,
+    times: Floats | None = None,
 ) -> tuple[Dictionary, Profile]:
     """Learn from this site's rows X (n, d), in which NaN is a missing value.
 
     `names` are the columns' names for messages. `variable` (d,) counts up from 0, and gives the one-hot
-    columns of a category the same number.
+    columns of a category the same number. `times` (n,) show the gaps between rows in time order.
     """
     site = fed.site
     site.enter("summing column moments")
-    fed.checkpoint.bind(asdict(settings), X)
+    fed.checkpoint.bind(settings, X)
     family = await _agree_on_family(fed, X, settings, names, variable)
 
     site.enter("learning atoms")
@@ -61,16 +64,21 @@ async def learn_dictionary(
     if not search.settled:
         site.announce(f"EM was still improving when it stopped after {MOST_FINAL_STEPS} final steps")
 
-    order = np.argsort(-step.totals[:, 0].round(6))
-    held = _hold_out(fed, LastStep(step.before.take(order), step.own[order], step.totals[order]), X)
+    order = np.argsort(-step.totals[:, 0].round(6), kind="stable")
+    held = _hold_out(fed, step.last(order), History.of(X, settings.ordered, times))
     tails = await fed.sum_counts(SURPRISES, held.tails)
     atoms, counts = step.after.atoms.take(order), step.totals[order, 0]
-    dictionary = Dictionary(family, atoms, counts, site.count, np.array(search.history), tails)
-    return dictionary, _profile(fed, held, tails, X, settings)
+    dictionary = Dictionary(step.after.family, atoms, counts, site.count, np.array(search.history), tails)
+    return dictionary, _profile(fed, held, tails, settings, times)
 
 
 def join_dictionary(
-    fed: Federation, dictionary: Dictionary, X: Floats, adapt: bool, compare: bool
+    fed: Federation,
+    dictionary: Dictionary,
+    X: Floats,
+    adapt: bool | None,
+    compare: bool,
+    times: Floats | None = None,
 ) -> Profile:
     """Fit a new site's weights and calibration to its rows X (n, d). The shared atoms stay as they are."""
     fed.site.enter("fitting weights")
@@ -84,9 +92,19 @@ def join_dictionary(
         mixture, reached = Mixture.from_counts(family, atoms, own[:, 0]), objective
         fed.site.progress(done, MOST_FINAL_STEPS)
 
-    held = _hold_out(fed, last, X)
-    settings = DictionarySettings(len(atoms), adapt=adapt, compare=compare)
-    return _profile(fed, held, dictionary.tail_counts + held.tails, X, settings)
+    held = _hold_out(fed, last, History.of(X, dictionary.ordered, times))
+    settings = DictionarySettings(len(atoms), adapt=adapt, compare=compare, ordered=dictionary.ordered)
+    return _profile(fed, held, dictionary.tail_counts + held.tails, settings, times)
+
+
+def update_profile(
+    dictionary: Dictionary, profile: Profile, X: Floats, times: Floats | None = None, seed: int = 0
+) -> Profile:
+    """Move a site's weights, adapted atoms and calibration towards its new normal rows X (n, d)."""
+    history = History.of(X, dictionary.ordered, times)
+    rng = np.random.default_rng(seed)
+    monitors = updated(profile.monitors, profile.rows, history, dictionary.tail_counts, rng)
+    return _traced(replace(profile, monitors=monitors, rows=profile.rows + len(X), adapt=True), X, times)
 
 
 def first_unsupported(
@@ -134,16 +152,22 @@ async def _agree_on_family(
     return fed.site.once(lambda: kind(columns, settings.prior))
 
 
-def _hold_out(fed: Federation, last: LastStep, X: Floats) -> HeldOut:
+def _hold_out(fed: Federation, last: LastStep, history: History) -> HeldOut:
     fed.site.enter("calibrating alarms")
-    return HeldOut.of(last, X, np.random.default_rng([fed.seed, fed.site.index]), fed.site.progress)
+    rng = np.random.default_rng([fed.seed, fed.site.index])
+    return HeldOut.of(last, history, history.habits, rng, fed.site.progress)
 
 
 def _profile(
-    fed: Federation, held: HeldOut, fleet_tails: Ints, X: Floats, settings: DictionarySettings
+    fed: Federation, held: HeldOut, fleet_tails: Ints, settings: DictionarySettings, times: Floats | None
 ) -> Profile:
-    monitors, comparisons = held.monitors(fleet_tails), []
+    X, monitors, comparisons = held.history.X, held.monitors(fleet_tails), []
     if settings.compare:
         fed.site.enter("comparing with going alone")
-        comparisons = compare_with_alone(fed, held, X, settings.atoms)
-    return Profile(monitors, comparisons, len(X), bool(settings.adapt))
+        comparisons = compare_with_alone(fed, held, settings.atoms)
+    return _traced(Profile(monitors, comparisons, len(X), bool(settings.adapt)), X, times)
+
+
+def _traced(profile: Profile, X: Floats, times: Floats | None) -> Profile:
+    """In time order, keep an outline of these rows' scores for the report."""
+    return replace(profile, trace=Trace.of(profile.monitor, X, times)) if profile.monitor.ordered else profile

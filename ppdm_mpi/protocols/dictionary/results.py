@@ -10,7 +10,8 @@ from ppdm_mpi.errors import FederationError
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import FAMILIES, Atoms, Family, Prior
 from ppdm_mpi.maths.mixture.monitor import Monitor
-from ppdm_mpi.options import Choice, Options, Switch, Whole, option
+from ppdm_mpi.maths.mixture.trace import Trace
+from ppdm_mpi.options import Choice, Options, Switch, Unchecked, Whole, option
 
 NEGLIGIBLE = 1e-6  # nats a row
 
@@ -28,14 +29,24 @@ class DictionarySettings(Options):
         "Kind of atom: Gaussian with full, diagonal or sparse precision; counts; flags; codes",
         Choice(*FAMILIES),
     )
-    adapt: bool = option(
-        False, "Score with a private copy of the atoms, moved towards the site's own rows", Switch()
+    adapt: bool | None = option(
+        None,
+        "Score with a private copy of the atoms, moved towards the site's own rows (default: in time order)",
+        Switch(),
     )
     compare: bool = option(True, "Also fit alone, to tell whether collaborating paid", Switch())
     prior: Prior = Prior()  # noqa: RUF009 - frozen
+    ordered: bool = option(False, "Rows are in time order, oldest first", Switch())
+    time: str | int | None = option(
+        None, "The column of times, which shows gaps; implies --ordered", Unchecked(), "COL"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.time, bool) or not isinstance(self.time, str | int | None):
+            raise FederationError(f"time must be a column's name or position, not {self.time!r}")
+        object.__setattr__(self, "ordered", self.ordered or self.time is not None)
+        object.__setattr__(self, "adapt", self.ordered if self.adapt is None else self.adapt)
         for name, strength in vars(self.prior).items():
             if not 0 <= strength < np.inf:
                 raise FederationError(f"the prior's {name} must be 0 or more, not {strength}")
@@ -50,7 +61,12 @@ class Dictionary:
     counts: Floats  # (K,): the federation's rows behind each atom
     sites: int
     history: Floats  # (E steps, 2): the number of atoms, and the objective
-    tail_counts: Ints  # (2, levels): held-out rows beyond each surprise, with shared and adapted atoms
+    tail_counts: Ints  # (2, signals, levels): held-out rows beyond each level, with shared and adapted atoms
+
+    @property
+    def ordered(self) -> bool:
+        """Whether rows come in time order."""
+        return self.tail_counts.shape[1] > 1
 
     @property
     def means(self) -> Floats:
@@ -115,6 +131,7 @@ class Profile:
     comparisons: list[Comparison]  # empty if they were not asked for, or the site has too few rows
     rows: int
     adapt: bool  # which entry is in use
+    trace: Trace | None = None  # in time order: the scores of the rows that the site last learned from
 
     @property
     def monitor(self) -> Monitor:

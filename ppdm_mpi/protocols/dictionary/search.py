@@ -4,7 +4,8 @@ Each round splits every atom in two, runs a few EM steps, and merges the pairs t
 half as many atoms again are left. Trying every split keeps a wide atom from taking the place of two narrow
 ones, and merging undoes early mistakes. Left to choose the number of atoms, a round merges every pair whose
 loss of log-likelihood is below the Bayesian information criterion's price for an atom. When rounds stop
-adding atoms, plain EM runs until the objective settles.
+adding atoms, plain EM runs until the objective settles. If the covariance prior then turns out to swamp the
+atoms, it is narrowed, and the rounds begin again from the atoms that there are.
 
 Besides the sums of each EM step, all sites learn the federation's loss for each merge that is considered.
 Every decision follows from shared values and the public seed, so all sites take it alike.
@@ -14,7 +15,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -70,10 +71,14 @@ class Search:
     def to_state(self) -> dict[str, Any]:
         counters = {name: value for name, value in vars(self).items() if name not in ("mixture", "history")}
         arrays = {"weights": self.mixture.weights, **vars(self.mixture.atoms)}
+        if (spread := self.mixture.family.columns.spread) is not None:
+            arrays["spread"] = spread
         return {"counters": counters, "history": np.array(self.history).reshape(-1, 2), **arrays}
 
     @classmethod
     def from_state(cls, family: Family, state: dict[str, Any]) -> Search:
+        if "spread" in state:
+            family = type(family)(replace(family.columns, spread=state["spread"]), family.prior)
         mixture = Mixture(family, Atoms(state["means"], state["precisions"]), state["weights"])
         history = [(int(atoms), objective) for atoms, objective in state["history"].tolist()]
         return cls(mixture, history=history, **state["counters"])
@@ -106,10 +111,20 @@ async def search_atoms(
         search.wait -= 1
         progress(search.most, (atoms or MOST_AUTOMATIC_ATOMS) + 1)
         if not search.growing:
-            if search.settled or search.wait == 0:
+            if (search.settled or search.wait == 0) and not _tighten(search, step):
                 return search, step
         elif search.wait == 0 and not await _merge(fed, search, step.totals, X, automatic=atoms is None):
             _next_round(fed, search, step.totals[:, 0], atoms or MOST_AUTOMATIC_ATOMS)
+
+
+def _tighten(search: Search, step: Step) -> bool:
+    """Narrow a prior that swamps the atoms. Regimes that it blurred into one may then come apart."""
+    if (family := search.mixture.family.tightened(step.totals, step.present)) is None:
+        return False
+    search.mixture = Mixture(family, family.estimate(step.totals), search.mixture.weights)
+    search.growing, search.wait, search.target = True, STEPS_AFTER_MERGE, len(search.mixture)
+    search.most = search.idle = 0
+    return True
 
 
 async def _merge(fed: Federation, search: Search, totals: Floats, X: Floats, automatic: bool) -> bool:
