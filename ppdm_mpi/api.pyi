@@ -3,8 +3,10 @@ from .federation.consent import DryRun as DryRun
 from .jobs.audit import audit as audit
 from .jobs.check import check as check
 from .jobs.demo import demo as demo
+from .jobs.dictionary.evaluating import evaluate_alarms as evaluate_alarms
 from .jobs.dictionary.fitting import fit_dictionary as fit_dictionary
 from .jobs.dictionary.fitting import join_site as join_site
+from .jobs.dictionary.fitting import update_site as update_site
 from .jobs.dictionary.fleet import demonstrate_fleet as demonstrate_fleet
 from .jobs.dictionary.scoring import score_file as score_file
 from .jobs.evaluate import evaluate as evaluate
