@@ -30,7 +30,7 @@ def checked_estimators():
     # The checks' classes can be separated, and then logistic regression has no solution without a penalty.
     for kind in (LinearClassifier, LinearRegressor):
         yield pytest.param(kind(ridge=0.01), id=kind.__name__, marks=pytest.mark.slow)
-    for kind in (CommitteeClassifier, PooledRidgeRegressor):
+    for kind in (PooledRidgeClassifier, PooledRidgeRegressor):
         yield pytest.param(kind(sigma=3, ridge=1e-3), id=f"fixed {kind.__name__}")
 
 
