@@ -22,6 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from ppdm_mpi.jobs.keys import make_key, make_roster
 from ppdm_mpi.jobs.options import RunOptions
 from ppdm_mpi.jobs.run import run_sites
+from ppdm_mpi.maths.threads import use_threads
 from tests.helpers import start
 
 NAMES = ("cleveland", "budapest", "zurich")
@@ -185,7 +186,8 @@ class Study:
 
 
 def in_threads(function, count):
-    with ThreadPoolExecutor(count) as pool:
+    # Each run sets and restores BLAS's threads for the whole process, and runs in threads overlap.
+    with use_threads(1), ThreadPoolExecutor(count) as pool:
         futures = [pool.submit(function, index) for index in range(count)]
     return [future.exception() or future.result() for future in futures]
 

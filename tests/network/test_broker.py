@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ppdm_mpi import CollaborativeDictionary, CommitteeClassifier
+from ppdm_mpi import CollaborativeDictionary, CommitteeClassifier, api
 from ppdm_mpi.errors import InputError, PeerFailed
 from ppdm_mpi.jobs.options import RunOptions
 from ppdm_mpi.jobs.run import run_sites
@@ -193,6 +193,33 @@ def test_a_dictionary_estimator_joins_a_study_and_then_works_alone(study, broker
         np.testing.assert_array_equal(model.score_samples(X, site), expected.score_samples(X, site))
     joined = [model.join(X[:30], "new").score_samples(X, "new") for model in (models[1], expected)]
     np.testing.assert_array_equal(*joined)
+
+
+@slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"combiner": "nearest", "keep_modules": True},
+        {"modules": "exact", "allow_row_sharing": True, "basis_size": None},
+        {"task": "regress", "method": "pooled"},
+        {"method": "linear", "sigma": None, "basis_size": None},
+    ],
+    ids=lambda settings: next(iter(settings.values())),
+)
+def test_every_site_writes_the_same_model_of_any_kind(tmp_path, study, broker, settings):
+    files = write_sites(tmp_path, rows=30, sites=3)
+    settings = api.Settings(**{"sigma": 3.0, "ridge": 0.01, "basis_size": 12, **settings})
+
+    def train(name, files, **options):
+        (tmp_path / name).mkdir()
+        run = RunOptions(threads=1, on_warning=lambda text: None, **options)
+        found = api.summarise(api.train(api.Sources(files), tmp_path / name / "model.h5", settings, run))
+        return found | {"seconds": None, "disclosure": None}
+
+    expected = train("expected", files, site_names=NAMES)
+    found = in_threads(lambda site: train(NAMES[site], [files[site]], **study.options(broker, site)), 3)
+    assert found == [expected] * 3
+    assert [difference(tmp_path / name, tmp_path / "expected") for name in NAMES] == [0] * 3
 
 
 @slow
