@@ -17,6 +17,7 @@ from ppdm_mpi.jobs.options import RunOptions
 from ppdm_mpi.jobs.run import run_sites
 from ppdm_mpi.network.mqtt.address import PASSWORD, PASSWORD_FILE, USER
 from ppdm_mpi.network.mqtt.transport import BrokerTransport
+from ppdm_mpi.storage.results import model_digest
 from tests.broker_site import add_up
 from tests.brokers import NAMES, Mosquitto, Study, Wiretap, in_threads, wait_until
 from tests.helpers import declare, finish
@@ -213,8 +214,9 @@ def test_every_site_writes_the_same_model_of_any_kind(tmp_path, study, broker, s
     def train(name, files, **options):
         (tmp_path / name).mkdir()
         run = RunOptions(threads=1, on_warning=lambda text: None, **options)
-        found = api.summarise(api.train(api.Sources(files), tmp_path / name / "model.h5", settings, run))
-        return found | {"seconds": None, "disclosure": None}
+        model = api.train(api.Sources(files), tmp_path / name / "model.h5", settings, run)
+        # `evaluate` compares the digest, and each site will give it its own file.
+        return api.summarise(model) | {"seconds": None, "disclosure": None, "digest": model_digest(model)}
 
     expected = train("expected", files, site_names=NAMES)
     found = in_threads(lambda site: train(NAMES[site], [files[site]], **study.options(broker, site)), 3)
