@@ -24,11 +24,7 @@ def gradient_products(network: KernelModel, X: Floats, K: Floats, whole: bool) -
 
     With r = |(x - z)·W|/σ, the gradient of exp(-r) is exp(-r)/r · (z - x)·WWᵀ/σ².
     """
-    weights, spec = network.weights[: len(network.centres)], network.spec
-    if weights.shape[1] == 2:  # two classes' outputs mirror each other
-        weights = weights[:, 1:] - weights[:, :1]
-    elif weights.shape[1] > MOST_OUTPUTS:
-        weights = weights @ np.random.default_rng(0).standard_normal((weights.shape[1], MOST_OUTPUTS))
+    weights, spec = _few_outputs(network.weights[: len(network.centres)]), network.spec
     K = K[:, : len(weights)]
     slopes = K / np.maximum(-np.log(np.maximum(K, 1e-300)), 1e-3)
     # W is symmetric, so mapping twice multiplies by WWᵀ.
@@ -38,6 +34,31 @@ def gradient_products(network: KernelModel, X: Floats, K: Floats, whole: bool) -
         gradients = slopes @ (column[:, None] * centres) - (slopes @ column)[:, None] * rows
         products += gradients.T @ gradients if whole else np.square(gradients).sum(axis=0)
     return products
+
+
+def pair_sums(X: Floats, residuals: Floats) -> Floats:
+    """For each output, Σ r·xxᵀ and the sum of its terms' squares: (outputs, 2, d, d)."""
+    squares = np.square(X)
+    return np.array([[X.T * r @ X, squares.T * r**2 @ squares] for r in _few_outputs(residuals).T])
+
+
+def missed_slopes(sums: Floats, rows: int) -> Floats:
+    """From `pair_sums`, each column's mean squared gradient in the products x_i·x_j that a fit has missed.
+
+    Among many idle columns a kernel sees only straight trends, and so no gradient for two columns that act
+    together. Products count only if they stand out above the noise of all pairs.
+    """
+    totals, noise = np.abs(sums[:, 0]), np.sqrt(np.maximum(sums[:, 1], 0))
+    clear = totals > np.sqrt(2 * np.log(max(totals.size, 2))) * noise
+    return np.square(np.where(clear, totals / rows, 0)).sum(axis=(0, 2))
+
+
+def _few_outputs(outputs: Floats) -> Floats:
+    if outputs.shape[1] == 2:  # two classes' outputs mirror each other
+        return outputs[:, 1:] - outputs[:, :1]
+    if outputs.shape[1] > MOST_OUTPUTS:
+        return outputs @ np.random.default_rng(0).standard_normal((outputs.shape[1], MOST_OUTPUTS))
+    return outputs
 
 
 def diagonal(A: Floats) -> Floats:

@@ -84,24 +84,21 @@ async def _number(fed: Federation, y: Floats) -> Number:
     return Number(float(found.mean[0]), float(found.std[0]))
 
 
-def default_basis_size(settings: Settings, rows: int, features: int, sites: int, extra: int = 0) -> int:
+def default_basis_size(settings: Settings, rows: int, features: int, sites: int) -> int:
     """Half the rows, within limits. Each site holds size² numbers, so many sites get a smaller basis."""
     most = min(MOST_LANDMARKS[settings.family], max(FEWEST_LANDMARKS, math.isqrt((1 << 26) // sites)))
     if settings.method == "pooled":
-        return min(most, max(rows // 2 - extra, 1))
+        return min(most, max(rows // 2, 1))
     # With fewer landmarks than features, a Gaussian module sees only some of their directions.
     return min(most, max(rows // 2, FEWEST_LANDMARKS, 2 * features * (settings.family == "gaussian")))
 
 
-async def basis_size(fed: Federation, settings: Settings, census: Census, y: Labels, extra: int = 0) -> int:
-    """The number of landmarks, after the refusals and warnings that depend on it.
-
-    `extra` additive features stand beside them. Exact modules need no landmarks.
-    """
+async def basis_size(fed: Federation, settings: Settings, census: Census, y: Labels) -> int:
+    """The number of landmarks, after the refusals and warnings that depend on it. Exact modules have none."""
     if settings.exact:
         return 0
     N, site = census.rows, fed.site
-    M = settings.basis_size or default_basis_size(settings, N, census.varying, site.count, extra)
+    M = settings.basis_size or default_basis_size(settings, N, census.varying, site.count)
     # The sites of a rank train modules one after another, but they all take part in a pooled sum at once.
     needed = memory.basis_bytes(M) + 12 * M * M * (site.hosted - 1) * (settings.method == "pooled")
     needed += 5 * 8 * M * census.varying * (settings.family == "gaussian")
@@ -138,11 +135,11 @@ async def basis_size(fed: Federation, settings: Settings, census: Census, y: Lab
     return M
 
 
-def size_for_part(settings: Settings, size: int, extra: int, rows: int, all_rows: int) -> int:
-    """The landmarks of a fit on only some rows. Pooled ridge keeps its features to the same share of them."""
-    if settings.method != "pooled" or size + extra <= rows // 2:
+def size_for_part(settings: Settings, size: int, rows: int, all_rows: int) -> int:
+    """The landmarks of a fit on only some rows. Pooled ridge keeps them to the same share of the rows."""
+    if settings.method != "pooled" or size <= rows // 2:
         return size
-    return max(1, int((size + extra) * rows // all_rows) - extra)
+    return max(1, rows // 2, int(size * rows // all_rows))
 
 
 async def _warn_of_small_classes(

@@ -12,7 +12,6 @@ from functools import partial
 import numpy as np
 
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.maths.additive import ramp_capacity
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.quantiles import Histogram
 from ppdm_mpi.maths.representation import INDICATOR_STEP, Curve, Representation, plain_curves, robust_curve
@@ -25,7 +24,6 @@ MOST_COLUMNS = 1024
 COUNTED_ROWS = 100_000
 #: A ramp's totals are taken fold by fold, so it must have this many times `min_rows` rows on either side.
 RAMP_MARGIN = 6
-MOST_RAMPS = 256
 
 RELEASES = (HISTOGRAMS,)
 
@@ -35,10 +33,6 @@ class Columns:
     representation: Representation
     #: For each of its columns, the values between which the additive part may have ramps.
     ramp_knots: Sequence[Floats]
-
-    def most_ramps(self, rows: int) -> int:
-        """How many ramps a model on so many rows gets."""
-        return min(MOST_RAMPS, rows // 10, int(ramp_capacity(self.ramp_knots).sum()))
 
 
 async def learn_columns(

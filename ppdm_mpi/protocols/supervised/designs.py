@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdm_mpi.federation.checkpoints import State
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.additive import Ramps
-from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.arrays import Floats, Ints, Words
+from ppdm_mpi.maths.hashing import scrambled
 from ppdm_mpi.maths.kernel import GAUSSIAN, KernelSpec
 from ppdm_mpi.maths.representation import Representation
 from ppdm_mpi.maths.rows import Rows
@@ -91,6 +93,8 @@ class Part:
     """Some of this site's rows, and how many such rows of each class all sites have."""
 
     rows: Rows
+    #: See `Folds`.
+    keys: Words
     counts: Ints
 
     @property
@@ -99,7 +103,8 @@ class Part:
 
     @classmethod
     def of(cls, rows: Rows, folds: Folds, which: Sequence[int]) -> Part:
-        return cls(rows.subset(folds.among(which)), folds.counts[list(which)].sum(axis=0))
+        chosen = folds.among(which)
+        return cls(rows.subset(chosen), folds.keys[chosen], folds.counts[list(which)].sum(axis=0))
 
     @classmethod
     async def sampled(
@@ -110,5 +115,20 @@ class Part:
         if share >= 1:
             return cls.of(rows, folds, which)
         draws = np.random.default_rng([fed.seed, 6, fed.site.index, *which]).random(len(rows))
-        sample = rows.subset(folds.among(which) & (draws < share))
-        return cls(sample, await fed.sum_counts(SAMPLE_SIZES, rows.target.counts(sample.y)))
+        return await cls(rows, folds.keys, folds.counts).only(fed, folds.among(which) & (draws < share))
+
+    async def only(self, fed: Federation, which: NDArray[Any]) -> Part:
+        """Those of the rows that a mask or indices give."""
+        rows = self.rows.subset(which)
+        return Part(rows, self.keys[which], await fed.sum_counts(SAMPLE_SIZES, rows.target.counts(rows.y)))
+
+    async def thinned(self, fed: Federation, draw: int) -> Part:
+        """Three quarters of the rows, and others for each `draw`.
+
+        Moments of whole folds, with one fold and without it, would subtract to that fold's own. A class may
+        have only one row there.
+        """
+        # Lengths tell a group's rows apart, whatever the order of the columns.
+        lengths = np.rint(64 * np.einsum("ij,ij->i", self.rows.X, self.rows.X)).astype(np.uint64)
+        thinned = await self.only(fed, scrambled(self.keys + lengths, draw) % np.uint64(4) > 0)
+        return thinned if thinned.size >= max(fed.min_rows, 2) else self

@@ -17,7 +17,7 @@ from ppdm_mpi.protocols.supervised import tuning
 from ppdm_mpi.protocols.supervised.census import Census, size_for_part
 from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Part
 from ppdm_mpi.protocols.supervised.folds import Folds
-from ppdm_mpi.protocols.supervised.landmarks import FOLD_MARGIN, LANDMARKS, class_gaussians, has_mixture
+from ppdm_mpi.protocols.supervised.landmarks import LANDMARKS, class_gaussians, has_mixture
 from ppdm_mpi.protocols.supervised.landmarks import RELEASES as OF_LANDMARKS
 from ppdm_mpi.protocols.supervised.settings import Settings
 
@@ -40,15 +40,12 @@ class GaussianDesigner:
     mixture: Gaussians | None
 
     async def without(self, fold: int) -> Design:
-        kept = self.folds.without(fold)
-        part = Part.of(self.rows, self.folds, kept)
-        size = size_for_part(self.settings, self.size, 0, part.size, self.census.rows)
-        return await self._design(part, kept, size, fold + 1)
+        part = Part.of(self.rows, self.folds, self.folds.without(fold))
+        size = size_for_part(self.settings, self.size, part.size, self.census.rows)
+        return await self._design(part, size, fold + 1)
 
     async def final(self, of_folds: Sequence[Design]) -> Design:
-        return await self._design(
-            Part(self.rows, self.census.class_counts), self.folds.without(), self.size, 0
-        )
+        return await self._design(Part(self.rows, self.folds.keys, self.census.class_counts), self.size, 0)
 
     def encoder(self, design: Design) -> Scaler:
         return self.census.scaler(design.scaling)
@@ -62,27 +59,23 @@ class GaussianDesigner:
     def importance(self, design: Design) -> None:
         return None
 
-    async def _design(self, part: Part, folds: list[int], size: int, draw: int) -> Design:
+    async def _design(self, part: Part, size: int, draw: int) -> Design:
         fed, centres = self.fed, np.empty((0, self.rows.X.shape[1]))
         if size:
             fed.site.enter("drawing the basis")
             if await has_mixture(fed, self.mixture):
                 mixture = self.mixture and _standardised(self.mixture, self.census.scaler("standard"))
             else:
-                mixture = await class_gaussians(fed, part.rows, part.counts, FOLD_MARGIN if draw else 1)
+                some = await part.thinned(fed, draw) if draw else part
+                mixture = await class_gaussians(fed, some.rows, some.counts)
             drawn = draw_landmarks(mixture, size, fed.seed, draw) if mixture and fed.site.index == 0 else None
             centres = await fed.broadcast(LANDMARKS, drawn)
         if self.folds.grouped:
-            part = await self._one_row_a_group(part.rows, folds)
+            # Leave-one-out would judge a row by the rest of its group, so tuning gets one row of each.
+            part = await part.only(fed, np.sort(np.unique(part.keys, return_index=True)[1]))
         census = replace(self.census, class_counts=part.counts)
         choice = await tuning.tune(fed, self.settings, census, part.rows, centres)
         return Design(centres, choice.sigma, choice.ridge, scaling=choice.scaling)
-
-    async def _one_row_a_group(self, rows: Rows, folds: list[int]) -> Part:
-        """Leave-one-out would judge a row by the rest of its group, so tuning gets each group's first row."""
-        first = np.unique(self.folds.keys[self.folds.among(folds)], return_index=True)[1]
-        rows = rows.subset(np.sort(first))
-        return Part(rows, await self.fed.sum_counts(SAMPLE_SIZES, rows.target.counts(rows.y)))
 
     def _stretch(self, scaling: str) -> Floats:
         return self.census.scaler("standard").scale / self.census.scaler(scaling).scale

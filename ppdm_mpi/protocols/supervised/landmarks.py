@@ -32,8 +32,6 @@ from ppdm_mpi.maths.targets import Classes
 ROWS_PER_FEATURE = 6
 #: With more products than this in all, every Gaussian is diagonal.
 MOST_PRODUCTS = 1 << 23
-#: Moments of sets that differ by a fold show the fold's own. They then need this many times `min_rows` rows.
-FOLD_MARGIN = 6
 #: A number stands in for classes by the bands between these standardised values.
 BANDS = np.array([-0.97, -0.43, 0.01, 0.44, 0.98])
 
@@ -60,18 +58,16 @@ async def has_mixture(fed: Federation, mixture: Gaussians | None) -> bool:
     return bool(await fed.broadcast(BASIS_SOURCE, mixture is not None))
 
 
-async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints, margin: int = 1) -> Gaussians:
-    """The Gaussians of centred rows. Their weights follow the classes' weighted shares.
-
-    `margin` multiplies `min_rows`.
-    """
+async def class_gaussians(
+    fed: Federation, rows: Rows, class_counts: Ints, rows_per_feature: int = ROWS_PER_FEATURE
+) -> Gaussians:
+    """The Gaussians of centred rows. Their weights follow the classes' weighted shares."""
     if rows.target.numeric:
         rows = replace(
             rows, y=BANDS.searchsorted(rows.targets()[:, 0]), target=Classes(np.ones(len(BANDS) + 1))
         )
         class_counts = await fed.sum_counts(BAND_COUNTS, rows.target.counts(rows.y))
-    fewest = margin * fed.min_rows
-    group_of = group_classes(class_counts, max(fewest, ROWS_PER_FEATURE * rows.X.shape[1]))
+    group_of = group_classes(class_counts, max(fed.min_rows, rows_per_feature * rows.X.shape[1]))
     counts = np.bincount(group_of, class_counts)
     d, groups, owner = rows.X.shape[1], range(len(counts)), group_of[rows.y]
     members = [np.flatnonzero(owner == g) for g in groups]
@@ -92,7 +88,7 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints, margi
             # A missing value was filled with the mean, which is now 0.
             values[g] += np.count_nonzero(np.abs(z, out=z) > 1e-6, axis=0)
     values = await fed.sum_counts(VALUE_COUNTS, values)
-    withheld |= ((values > 0) & (values < fewest)).any(axis=0)
+    withheld |= ((values > 0) & (values < fed.min_rows)).any(axis=0)
     means = await fed.sum(MEANS, sums * ~withheld) / counts[:, None]
 
     powers = np.zeros((2, len(counts), d))
@@ -101,8 +97,8 @@ async def class_gaussians(fed: Federation, rows: Rows, class_counts: Ints, margi
             powers[:, g] += np.square(z, out=z).sum(axis=0), np.einsum("ij,ij->j", z, z)
     squares = await fed.sum(VARIANCES, powers[0])
     fourths = await fed.sum(FOURTH_MOMENTS, powers[1], bound=2 * squares.max() ** 2 + 1)
-    spread_out = (squares > 1e-6) & (squares**2 > (fewest - 1e-3) * fourths)
-    spread_out &= (counts >= d + fewest)[:, None] & (len(counts) * d * d <= 2 * MOST_PRODUCTS)
+    spread_out = (squares > 1e-6) & (squares**2 > (fed.min_rows - 1e-3) * fourths)
+    spread_out &= (counts >= d + fed.min_rows)[:, None] & (len(counts) * d * d <= 2 * MOST_PRODUCTS)
 
     covariances = list(squares / counts[:, None] + withheld)
     for g in np.flatnonzero(spread_out.sum(axis=1) > 1).tolist():

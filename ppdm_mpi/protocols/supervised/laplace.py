@@ -30,7 +30,7 @@ from ppdm_mpi.protocols.supervised.census import Census, size_for_part
 from ppdm_mpi.protocols.supervised.columns import Columns
 from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Part
 from ppdm_mpi.protocols.supervised.folds import FOLD_COUNTS, Folds
-from ppdm_mpi.protocols.supervised.landmarks import FOLD_MARGIN, LANDMARKS, class_gaussians, has_mixture
+from ppdm_mpi.protocols.supervised.landmarks import LANDMARKS, class_gaussians, has_mixture
 from ppdm_mpi.protocols.supervised.metric import MetricSearch
 from ppdm_mpi.protocols.supervised.scoring import best
 from ppdm_mpi.protocols.supervised.settings import Settings
@@ -40,12 +40,15 @@ SIGMA = 1.5
 #: The values of N·γ, and the factors on the ramps, to choose from.
 PENALTIES = 10.0 ** np.arange(-2.25, 2.3, 0.75)
 HEIGHTS = (0.1, 0.33, 1.0)
+MOST_RAMPS = 256
 #: Tuning fits so many landmarks on so many rows, and validates on so many.
 TRIAL_LANDMARKS = 400
 TRAINING_ROWS = 4000
 VALIDATING_ROWS = 4000
 #: The final landmarks' Gaussians are those of at most so many rows.
 MOMENT_ROWS = 50_000
+#: A class with fewer rows for each column shares a Gaussian.
+ROWS_PER_FEATURE = 2
 
 RELEASES: tuple[Release, ...] = (
     *columns.RELEASES,
@@ -143,13 +146,11 @@ class LaplaceDesigner:
             losses = []
             for variant in wide.VARIANTS:
                 directions = await wide.directions(fed, training, variant)
-                search = await self._search(
-                    held_out, _projected(training, directions), _projected(validating, directions)
-                )
+                search = await self._search(held_out, training, validating, directions)
                 losses.append(await search.rescaled_losses(self._penalties))
             return self._untuned() | {"losses": np.vstack(losses)}
         search = await self._search(held_out, training, validating)
-        trial = await search.best_metric()
+        trial = await search.best_metric(np.flatnonzero([len(knots) for knots in self.columns.ramp_knots]))
         importance = diagonal(trial.gradients) * search.landmarks.var(axis=0)
         importance = importance / (importance.sum() or 1)
         slopes = diagonal(trial.gradients) / (diagonal(trial.gradients).sum() or 1)
@@ -157,12 +158,16 @@ class LaplaceDesigner:
         losses = await search.losses(trial.metric, ramps, HEIGHTS, self._penalties)
         return {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
 
-    async def _search(self, held_out: int, training: Part, validating: Part) -> MetricSearch:
+    async def _search(
+        self, held_out: int, training: Part, validating: Part, projection: Floats | None = None
+    ) -> MetricSearch:
+        if projection is not None:
+            training, validating = _projected(training, projection), _projected(validating, projection)
         count = max(
             1,
-            min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, training.size // 2, 100 + training.size // 5),
+            min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, training.size // 3, 100 + training.size // 5),
         )
-        centres = await self._drawn(training, count, FOLD_COUNTS[0] + 1 + held_out)
+        centres = await self._drawn(training, count, FOLD_COUNTS[0] + 1 + held_out, projection)
         return MetricSearch(
             self.fed, training, validating, centres, self.settings.sigma or SIGMA, self.census.rows
         )
@@ -188,8 +193,8 @@ class LaplaceDesigner:
             part, A = _projected(part, projection), np.ones(projection.shape[1])
         else:
             ramps = fed.site.once(partial(self._ramps, findings["slopes"])).scaled(HEIGHTS[variant])
-        size = size_for_part(settings, self.size, len(ramps), n, N)
-        centres = await self._drawn(part, size or TRIAL_LANDMARKS, draw, projection, given=True)
+        size = size_for_part(settings, self.size, n, N)
+        centres = await self._drawn(part, size or TRIAL_LANDMARKS, draw, projection)
         W = fed.site.once(lambda: square_root(normalised(A, centres)))
         spec = KernelSpec("laplace", W, None if settings.exact else ramps)
         ridge = settings.ridge or float(self._penalties[penalty] / n)
@@ -198,19 +203,21 @@ class LaplaceDesigner:
         )
 
     def _ramps(self, slopes: Floats) -> Ramps:
-        return Ramps.between(self.columns.ramp_knots, slopes, self.columns.most_ramps(self.census.rows))
+        """Totals of as many features as rows would give the rows away, so together they keep to 3/4."""
+        N = self.census.rows
+        room = 3 * N // 4 - self.size - 1 if self.settings.method == "pooled" else N // 4
+        return Ramps.between(self.columns.ramp_knots, slopes, max(0, min(MOST_RAMPS, N // 4, room)))
 
-    async def _drawn(
-        self, part: Part, count: int, draw: int, projection: Floats | None = None, given: bool = False
-    ) -> Floats:
-        """Landmarks like these rows. With `given`, from a dictionary's atoms if site 0 has any."""
+    async def _drawn(self, part: Part, count: int, draw: int, projection: Floats | None = None) -> Floats:
+        """Landmarks like these rows. They come from a dictionary's atoms if site 0 has any."""
         fed, drawn = self.fed, None
-        if given and await has_mixture(fed, self.mixture):
+        if await has_mixture(fed, self.mixture):
             if self.mixture:
                 encoder = replace(self.columns.representation, projection=projection)
                 drawn = encoder.apply(draw_landmarks(self.mixture, count, fed.seed, draw))
         else:
-            mixture = await class_gaussians(fed, part.rows, part.counts, FOLD_MARGIN)
+            part = await part.thinned(fed, draw)
+            mixture = await class_gaussians(fed, part.rows, part.counts, ROWS_PER_FEATURE)
             # A rare class gets more than its share, since its few rows mark the boundary.
             mixture = mixture._replace(weights=np.sqrt(mixture.weights))
             drawn = draw_landmarks(mixture, count, fed.seed, draw) if fed.site.index == 0 else None

@@ -20,7 +20,7 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import lapack, metric
 from ppdm_mpi.maths.additive import Ramps
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.basis import Basis
 from ppdm_mpi.maths.kernel import KernelSpec
 from ppdm_mpi.protocols.supervised.designs import Part
@@ -36,6 +36,8 @@ PATIENCE = 0.01
 GRADIENT_ROWS = 1500
 #: With more columns, or fewer than two rows for each, a metric only weighs the columns.
 MOST_MIXED = 1024
+#: The first fit's residuals are searched for products of two columns if there are about so many columns.
+FEWEST_PAIRED, MOST_PAIRED = 16, 256
 
 STATISTICS = Release(
     "metric statistics",
@@ -48,7 +50,12 @@ GRADIENTS = Release(
     "All sites learned the summed products of a trial model's gradients, which give the metric.",
     rows="min-rows",
 )
-RELEASES = (STATISTICS, GRADIENTS, LOSSES)
+PAIRS = Release(
+    "residual products",
+    "All sites learned the summed products of a trial model's residuals with each pair of columns.",
+    rows="min-rows",
+)
+RELEASES = (STATISTICS, GRADIENTS, PAIRS, LOSSES)
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ class Trial:
 
     metric: Floats
     loss: float
-    #: Σ ∇f·∇fᵀ of its best fit.
+    #: The mean of ∇f·∇fᵀ for its best fit.
     gradients: Floats
 
 
@@ -71,12 +78,12 @@ class MetricSearch:
     #: The federation's rows, which bound every total of products.
     all_rows: int
 
-    async def best_metric(self, most: int = MOST_METRICS) -> Trial:
-        """The best of up to `most` metrics, of which the first is the identity."""
+    async def best_metric(self, common: Ints) -> Trial:
+        """The best metric found, starting from the identity. The `common` columns vary in many rows."""
         d = self.landmarks.shape[1]
         whole = d <= MOST_MIXED and self.training.size >= 2 * d
-        trials = [await self._try(np.eye(d) if whole else np.ones(d))]
-        while len(trials) < most and trials[-1].gradients.any():
+        trials = [await self._try(np.eye(d) if whole else np.ones(d), common if whole else None)]
+        while len(trials) < MOST_METRICS and trials[-1].gradients.any():
             if trials[-1].loss > (1 + PATIENCE) * min(trial.loss for trial in trials):
                 break
             if len(trials) > 2 and min(trial.loss for trial in trials[-2:]) > min(t.loss for t in trials):
@@ -107,16 +114,25 @@ class MetricSearch:
         products, squares = await self.fed.sum(LOSSES, own) / self.validating.size
         return -np.square(np.maximum(products, 0)) / np.maximum(squares, 1e-12)
 
-    async def _try(self, A: Floats) -> Trial:
+    async def _try(self, A: Floats, paired: Ints | None = None) -> Trial:
+        """Fit in this metric. Products of the `paired` columns that the fit misses join its gradients."""
         fed, X = self.fed, self.training.rows.X
         A = fed.site.once(partial(metric.normalised, A, self.landmarks))
         basis = fed.site.once(partial(self._basis, A, None))
         K = basis.kernel.matrix(X)
         weights = await self._fits(basis, K, [1.0], np.array(TRIAL_PENALTIES))
         losses = await self._losses(basis, weights)
-        some = slice(None, None, max(1, self.training.size // max(GRADIENT_ROWS, 2 * len(A))))
-        own = metric.gradient_products(basis.weighted(weights[best(losses)]), X[some], K[some], A.ndim == 2)
-        return Trial(A, float(losses.min()), await fed.sum(GRADIENTS, own))
+        network, n = basis.weighted(weights[best(losses)]), self.training.size
+        step = max(1, n // max(GRADIENT_ROWS, 2 * len(A)))
+        own = metric.gradient_products(network, X[::step], K[::step], A.ndim == 2)
+        gradients = await fed.sum(GRADIENTS, own) * step / n
+        if paired is not None and FEWEST_PAIRED <= len(paired) <= MOST_PAIRED:
+            residuals = (self.training.rows.targets() - K @ network.weights) * self.training.rows.weights()[
+                :, None
+            ]
+            sums = await fed.sum(PAIRS, metric.pair_sums(X[:, paired], residuals))
+            gradients[paired, paired] += metric.missed_slopes(sums, n)
+        return Trial(A, float(losses.min()), gradients)
 
     def _basis(self, A: Floats, ramps: Ramps | None) -> Basis:
         return Basis(self.landmarks, self.sigma, KernelSpec("laplace", metric.square_root(A), ramps))

@@ -95,15 +95,15 @@ async def train_classifier(
     counted = await take_census(fed, X, y, classes, settings.class_weight)
     dealt, order = await deal_rows(fed, X, y, counted.target, counted.scaler("standard"), groups, names)
 
+    size = await basis_size(fed, settings, counted, y)
+
     designer: Designer
     if settings.kernel == "laplace":
         columns = await learn_columns(fed, X, counted, order, sources)
-        size = await basis_size(fed, settings, counted, y, columns.most_ramps(counted.rows) + 1)
         X = columns.representation.apply(X, overwrite)
         rows = Rows(X, y, counted.target, np.arange(0))
         designer = laplace.LaplaceDesigner(fed, settings, counted, rows, dealt, size, mixture, columns)
     else:
-        size = await basis_size(fed, settings, counted, y)
         rows = Rows(
             counted.scaler("standard").apply(X, out=X if overwrite else None), y, counted.target, np.arange(0)
         )
