@@ -175,6 +175,9 @@ def _check_text(checked: Checked, found: Findings) -> str:
         "Kernel": "; ".join(dict.fromkeys(about["kernel"] for about in found.ranks)),
         "Memory": _memory(found.ranks),
     }
+    if about["launcher"] == "broker":
+        facts["Launcher"] = f"none; {_count(found.sites, 'site')} on a broker"
+        del facts["MPI"]
     if schema := found.schema:
         facts["Rows"] = f"{found.rows:,}"
         if found.classes:

@@ -28,7 +28,7 @@ def _overall(found: Figures) -> str:
     ]
     text = table([f"on all {found['rows']:,} rows", "estimate", "95% interval"], rows)
     if "positive" in found:
-        text += f"\nClass {found['positive']} is positive, from a probability of {found['threshold']:g} up."
+        text += f"\nClass {found['positive']!r} is positive, from a probability of {found['threshold']:g} up."
     return text
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
 from ppdm_mpi import api
+from ppdm_mpi.cli.alarms import false_alarms_option
+from ppdm_mpi.cli.columns import reading_options
 from ppdm_mpi.cli.options import json_option
 from ppdm_mpi.cli.output import emit
 
@@ -29,6 +32,9 @@ from ppdm_mpi.cli.output import emit
     help="For a dictionary, also show this site's private weights and gain. Repeatable.",
 )
 @click.option("--all-sites", is_flag=True, help="The same for every site whose private file is in DIR.")
+@click.option("--data", metavar="FILE", help="With one --site, show the scores of its new rows over time.")
+@false_alarms_option
+@reading_options
 @click.option("--quiet", is_flag=True, help="Do not say what was written.")
 @json_option
 def report(
@@ -39,6 +45,7 @@ def report(
     all_sites: bool,
     quiet: bool,
     as_json: bool,
+    **scoring: Any,
 ) -> None:
     """Write an HTML page on a model, its results or a dictionary.
 
@@ -46,6 +53,6 @@ def report(
     """
     if sites and all_sites:
         raise click.UsageError("give --site or --all-sites, not both")
-    api.report(path, output, None if all_sites else sites, results)
+    api.report(path, output, None if all_sites else sites, results, **scoring)
     if as_json or not quiet:
         emit({"output": output}, f"Wrote {output}.", as_json)

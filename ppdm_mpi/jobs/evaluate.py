@@ -13,7 +13,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.jobs.train import dictionary_gaussians
+from ppdm_mpi.jobs.train import check_basis, dictionary_gaussians
 from ppdm_mpi.programs.evaluate import evaluate as evaluate_program
 from ppdm_mpi.programs.validate import Study
 from ppdm_mpi.programs.validate import validate as validate_program
@@ -67,6 +67,7 @@ def validate(
 ) -> dict[str, Any] | None:
     """Like `evaluate`, with each row predicted by a model that was trained without its fold."""
     settings = settings or Settings()
+    check_basis(settings, basis)
     sources = replace(sources, columns=replace(sources.columns, task=settings.task))
     study = Study(
         sources.columns,

@@ -8,11 +8,14 @@ from pathlib import Path
 
 from jinja2 import TemplateError
 
+from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.console import print_warning, without_repeats
+from ppdm_mpi.jobs.dictionary.scoring import traced
 from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.jobs.opening import folder_of, is_dictionary, read_dictionary
 from ppdm_mpi.jobs.outputs import Guard
+from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS
 from ppdm_mpi.report.classifier import classifier_page
 from ppdm_mpi.report.dictionary import dictionary_page
 from ppdm_mpi.report.figures import Figures
@@ -25,21 +28,33 @@ from ppdm_mpi.storage.results import load_results, model_digest
 
 
 def report(
-    path: PathLike, output: PathLike, sites: Sequence[int] | None = (), results: Sequence[PathLike] = ()
+    path: PathLike,
+    output: PathLike,
+    sites: Sequence[int] | None = (),
+    results: Sequence[PathLike] = (),
+    *,
+    data: PathLike | None = None,
+    columns: ColumnOptions | None = None,
+    false_alarms: float = FALSE_ALARMS,
 ) -> None:
     """Write the page. It shows the private parts of a dictionary's `sites`, and None means all.
 
     A page with private parts is readable by its owner only. `results` are files of `evaluate` or `validate`
-    to show with a model, and `path` may be such a file too.
+    to show with a model, and `path` may be such a file too. `data` holds one site's new rows to score.
     """
+    if data is not None and (sites is None or len(set(sites)) != 1):
+        raise InputError("--data shows a site's new rows, and needs a dictionary and one --site")
     private, results = False, [results] if isinstance(results, str | os.PathLike) else list(results)
     if is_dictionary(path):
         if results:
             raise InputError("--results applies to a model, and this is a dictionary", file=path)
         folder = folder_of(path)
-        Guard(folder.glob("*.h5")).file(output)
+        Guard(folder.glob("*.h5"), data).file(output)
         stored, profiles = read_dictionary(folder, sites, without_repeats(print_warning))
-        page, private = dictionary_page(stored, profiles, _name(folder)), bool(profiles)
+        if data is not None:
+            profiles = {i: traced(stored, own, data, columns, false_alarms) for i, own in profiles.items()}
+        page = dictionary_page(stored, profiles, _name(folder), None if data is None else _name(data))
+        private = bool(profiles)
     else:
         Guard(path, results).file(output)
         only_results = Path(path).suffix == ".json" or written_kind(path) == RESULTS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,6 +34,8 @@ class LinearModel(Predictor):
     reference: int | None
     #: The degrees of freedom of Student's t for intervals and p-values. None: the normal distribution.
     degrees: int | None
+    #: For each column of categories, the level that the others are compared with.
+    reference_levels: Mapping[str, str] = field(default_factory=dict)
 
     def scores(self, X: Floats) -> Floats:
         weights = np.zeros((X.shape[1], self.estimates.shape[1]))
@@ -63,7 +65,12 @@ class LinearModel(Predictor):
         }
         reference = None if self.reference is None else classes[self.reference]
         title = "Linear" if reference is None else "Multinomial logistic" if len(compared) > 1 else "Logistic"
-        return {"title": f"{title} regression", "coefficients": coefficients, "reference_class": reference}
+        return {
+            "title": f"{title} regression",
+            "coefficients": coefficients,
+            "reference_class": reference,
+            "reference_levels": dict(self.reference_levels),
+        }
 
     def _inference(self, estimate: float, error: float) -> dict[str, Any]:
         """Wald's interval and test."""
@@ -83,7 +90,7 @@ class LinearModel(Predictor):
 
     def stored(self) -> tuple[dict[str, Any], Mapping[str, NDArray[Any]]]:
         names = ("terms", "estimates", "std_errors", "deviations")
-        meta = {"reference": self.reference, "degrees": self.degrees}
+        meta = {"reference": self.reference, "degrees": self.degrees, "levels": dict(self.reference_levels)}
         return meta, {f"linear/{name}": getattr(self, name) for name in names}
 
     @classmethod
@@ -98,4 +105,7 @@ class LinearModel(Predictor):
             raise ValueError("its reference is none of its classes")
         shape = (1 + len(terms), max(outputs - 1, 1))
         estimates, errors = array("linear/estimates", shape), array("linear/std_errors", shape)
-        return cls(terms, estimates, errors, array("linear/deviations", (features,)), reference, degrees)
+        levels = {str(column): str(level) for column, level in meta["levels"].items()}
+        return cls(
+            terms, estimates, errors, array("linear/deviations", (features,)), reference, degrees, levels
+        )

@@ -32,16 +32,15 @@ def coefficient_table(found: Mapping[str, Any]) -> CoefficientTable:
 
 
 def _caption(found: Mapping[str, Any]) -> list[str]:
-    terms = {each["term"] for each in found["coefficients"].values()}
     others = [name for name in found["classes"] if name != found["reference_class"]]
     if others:
-        compared = f"class {others[0]}" if len(others) == 1 else "each class"
-        effect = f"the log-odds of {compared} against class {found['reference_class']}"
+        compared = f"class {others[0]!r}" if len(others) == 1 else "each class"
+        effect = f"the log-odds of {compared} against class {found['reference_class']!r}"
     else:
         effect = str(found["label"])
     sentences = [f"An estimate is the change in {effect} for one unit of its term."]
-    if any("=" in term for term in terms):
-        sentences.append("A category is compared with its column's level that is not listed.")
+    if levels := found["reference_levels"]:
+        sentences.append(f"Categories are compared with {', '.join(map('='.join, levels.items()))}.")
     if found["ridge"]:
         sentences.append("The penalty shrinks the estimates, so intervals and p-values are only a guide.")
     return sentences

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ppdm_mpi.data.datasets import bundled_path
+from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.maths.classifier import Weighted
 from ppdm_mpi.report.axes import Scale
 from ppdm_mpi.report.classifier import classifier_page
@@ -141,7 +142,11 @@ def test_a_thousand_sites_and_a_hundred_classes_make_a_small_page(alone, train):
         S=rng.random((1000, 1000)),
     )
     page = Page(
-        classifier_page(replace(model, schema=replace(model.schema, labels=classes), trained=trained), "m")
+        classifier_page(
+            replace(model, schema=replace(model.schema, labels=classes), trained=trained),
+            summarise(model),
+            "m",
+        )
     )
     assert len(page.source) < 1e6
     assert page.says("validation", "the mean of 8 × 8 values")

@@ -73,7 +73,8 @@ async def train_linear(fed: Federation, data: SiteData, settings: Settings) -> T
     penalty = regression.penalty_matrix((settings.ridge or 0) * totals.rows, design.shape[1], own.classes)
     B, found = await newton.minimise(fed, own, penalty, [INTERCEPT, *(schema.features[j] for j in terms)])
     covariance, degrees = await _covariance(fed, own, B, found, penalty, totals.rows, data.groups)
-    model = _in_data_units(B, covariance, terms, totals, order, degrees)
+    levels = {column.name: column.categories.levels[0] for column in schema.columns if column.categories}
+    model = replace(_in_data_units(B, covariance, terms, totals, order, degrees), reference_levels=levels)
 
     fed.site.enter("assessing the model")
     dealt, _ = await folds.deal_rows(fed, X, y, target, scaler, data.groups, schema.features)
