@@ -19,7 +19,7 @@ from ppdm_mpi.protocols.supervised.training import train_classifier
 CLASSES = 4
 #: Where Debian's `dataset-fashion-mnist` puts its files, unless PPDM_FASHION names another folder.
 FASHION = Path(os.environ.get("PPDM_FASHION", "/usr/share/datasets/fashion-mnist"))
-PUBLIC = Path(os.environ.get("PPDM_DATA", "."))
+PUBLIC = Path(os.environ.get("PPDM_DATA", ".")).absolute()
 LETTER = PUBLIC / "large" / "letter.csv"
 
 
@@ -75,13 +75,16 @@ def train(sites: list[tuple[Floats, Ints]], **settings: Any) -> Trained:
 def write_sites(folder: Path, sites: int, rows: int, features: int) -> list[str]:
     """Write generated CSV files of `rows` each, and test.csv. Returns the arguments that name the sites."""
     folder.mkdir(exist_ok=True)
-    header, line = ",".join([*(f"x{j}" for j in range(features)), "class\n"]), "%.5f," * features + "c%d\n"
     for seed, name in enumerate(["test", *range(sites)]):
-        X, y = generated(10_000 if name == "test" else rows, features, seed)
-        with open(folder / f"{name}.csv", "w") as file:
-            file.write(header)
-            file.writelines(line % (*row, label) for row, label in zip(X.tolist(), y.tolist(), strict=True))
+        write_rows(folder / f"{name}.csv", *generated(10_000 if name == "test" else rows, features, seed))
     return [str(folder / "{site}.csv"), "--sites", str(sites)]
+
+
+def write_rows(path: Path, X: Floats, y: Ints) -> None:
+    line = "%.5f," * X.shape[1] + "c%d\n"
+    with open(path, "w") as file:
+        file.write(",".join([*(f"x{j}" for j in range(X.shape[1])), "class\n"]))
+        file.writelines(line % (*row, label) for row, label in zip(X.tolist(), y.tolist(), strict=True))
 
 
 def _fashion(part: str) -> tuple[Floats, Ints]:
