@@ -42,6 +42,6 @@ def with_common_patterns_apart(keys: Words, site: int) -> Words:
 
 
 def signs(keys: Words, count: int) -> Floats:
-    """(n, count) random signs that follow from the keys. `count` is a multiple of 64."""
-    words = np.stack([scrambled(keys, -1 - salt) for salt in range(count // 64)], axis=1)
-    return 2.0 * np.unpackbits(words.astype("<u8").view(np.uint8), axis=1) - 1
+    """(n, count) random signs that follow from the keys."""
+    words = np.stack([scrambled(keys, -1 - salt) for salt in range(-(-count // 64))], axis=1)
+    return 2.0 * np.unpackbits(words.astype("<u8").view(np.uint8), axis=1, count=count) - 1

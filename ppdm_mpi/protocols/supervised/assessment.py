@@ -18,13 +18,11 @@ from ppdm_mpi.federation.sharing import for_every_user
 from ppdm_mpi.maths import intervals, metrics
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
 from ppdm_mpi.maths.targets import Labels, Number, Target
-from ppdm_mpi.protocols.supervised.folds import SIGNED_TOTALS, clustered_square
+from ppdm_mpi.protocols.supervised.folds import KEY_TOTALS, SIGNED_TOTALS, clustered_square
 
 #: AUC is given for up to so many classes, from histograms with so many bins.
 MOST_CLASSES = 32
 BINS = 512
-#: Copies and groups widen an interval if they multiply the variance by more than this. Less may be noise.
-CLUSTERING_NOISE = 1.3
 
 _ASSESSED = "All sites learned the federation's totals of the model's errors on rows that were left out."
 CONFUSION = Release("confusion counts", _ASSESSED)
@@ -46,7 +44,7 @@ SITE_ACCURACIES = Release(
 
 def releases(numeric: bool, per_site: bool) -> list[Release]:
     totals = [ERROR_SUMS] if numeric else [CONFUSION, HISTOGRAMS, VOTING_ERRORS]
-    return [*totals, SIGNED_TOTALS, *[SITE_ACCURACIES] * per_site]
+    return [*totals, KEY_TOTALS, SIGNED_TOTALS, *[SITE_ACCURACIES] * per_site]
 
 
 @dataclass(frozen=True)
@@ -139,4 +137,4 @@ async def site_rates(
 async def _design_effect(fed: Federation, keys: Words, deviations: Floats, independent: float) -> float:
     """The factor by which copies and groups raise a total's variance above that of independent rows."""
     effect = await clustered_square(fed, keys, deviations) / max(independent, 1e-100)
-    return effect if independent > 0 and effect > CLUSTERING_NOISE else 1.0
+    return effect if independent > 1e-12 and effect > 1 + 1e-6 else 1.0

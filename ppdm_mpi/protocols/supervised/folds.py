@@ -6,6 +6,7 @@ one patient, share a fold at whichever sites they lie, and no site need tell ano
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -28,8 +29,10 @@ DEALINGS = 8
 #: Folds are assessed until they hold so many rows, of which so many are outside the largest class.
 ENOUGH_ROWS = 1000
 ENOUGH_RARE_ROWS = 100
-#: The sums that estimate a clustered sum of squares, to within about 9%.
-SIGNED_SUMS = 256
+#: So many signed totals estimate a sum of squares to within 9%. Someone who guesses a key can test it against
+#: them, so they are few beside the keys: the test then has a z-score of at most 1/2.
+MOST_SIGNED_SUMS = 256
+KEYS_PER_SIGNED_SUM = 4
 
 _DEALT = (
     "The rows were dealt into folds, and all sites learned each fold's rows of each class. Later totals "
@@ -39,13 +42,13 @@ COLUMN_SHAPES = Release(
     "column shapes", "All sites learned each column's mean after clipping.", rows="min-rows"
 )
 FOLD_SIZES = Release("fold sizes", _DEALT)
-SIGNED_TOTALS = Release(
-    "signed totals",
-    "To allow for copies and groups, all sites learned totals of the rows and of their errors, with random "
-    "signs.",
-    rows="min-rows",
+_CLUSTERED = (
+    "To allow for copies and groups, all sites learned totals over the distinct rows or groups, some with "
+    "signs that follow from their hashes. Those, and the folds' sizes, hint at who took part."
 )
-RELEASES = (COLUMN_SHAPES, FOLD_SIZES, SIGNED_TOTALS)
+KEY_TOTALS = Release("totals by key", _CLUSTERED, rows="min-rows")
+SIGNED_TOTALS = Release("signed totals", _CLUSTERED, rows="min-rows")
+RELEASES = (COLUMN_SHAPES, FOLD_SIZES, KEY_TOTALS, SIGNED_TOTALS)
 
 
 @dataclass(frozen=True)
@@ -131,17 +134,21 @@ async def assign_folds(
     def dealt(dealing: int, count: int) -> Ints:
         return (hashing.scrambled(keys, fed.seed * DEALINGS + dealing) % np.uint64(count)).astype(np.int64)
 
+    async def sizes(dealings: Sequence[int], count: int, labels: Ints) -> Ints:
+        cells = [np.bincount(dealt(k, count) * classes + labels, minlength=count * classes) for k in dealings]
+        return (await fed.sum_counts(FOLD_SIZES, cells)).reshape(-1, count, classes)
+
+    totals = (await sizes([0], 1, codes))[0, 0]
+    # A small class is counted with the largest. Its folds in many dealings would spell out its rows' keys.
+    merged = np.where(totals[codes] < fed.min_rows, totals.argmax(), codes)
     for count in fold_counts:
-        cells = [
-            np.bincount(dealt(k, count) * classes + codes, minlength=count * classes) for k in range(DEALINGS)
-        ]
-        counts = (await fed.sum_counts(FOLD_SIZES, cells)).reshape(DEALINGS, count, classes)
-        totals = counts[0].sum(axis=0)
-        unevenness = (np.square(count * counts - totals) / np.maximum(totals, 1)).sum(axis=(1, 2))
+        counts = await sizes(range(DEALINGS), count, merged)
+        shares = counts[0].sum(axis=0)
+        unevenness = (np.square(count * counts - shares) / np.maximum(shares, 1)).sum(axis=(1, 2))
         usable = counts.sum(axis=2).min(axis=1) >= max(fed.min_rows, 2)
         if usable.any():
             chosen = int(np.where(usable, unevenness, np.inf).argmin())
-            return Folds(keys, dealt(chosen, count), counts[chosen], grouped)
+            return Folds(keys, dealt(chosen, count), (await sizes([chosen], count, codes))[0], grouped)
     if grouped:
         raise FederationError(
             f"--group leaves too few groups to form {fold_counts[-1]} folds of at least {fed.min_rows} rows "
@@ -151,22 +158,29 @@ async def assign_folds(
 
 
 async def clustered_square(fed: Federation, keys: Words, values: Floats) -> float:
-    """An estimate of Σ over keys of (Σ of the values with that key)², wherever those lie.
+    """Σ over keys of (Σ of the values with that key)².
 
-    Each total adds all values with signs that follow from their keys, so its expected square is that sum
-    (Alon, Matias and Szegedy, "The space complexity of approximating the frequency moments").
+    It is exact if no key is at two sites. To notice those that are, some totals add all values with signs
+    that follow from their keys. The expected square of each is the sum wanted (Alon, Matias and Szegedy,
+    "The space complexity of approximating the frequency moments").
     """
-    sums = np.zeros(SIGNED_SUMS)
-    for part in row_chunks(len(keys), SIGNED_SUMS):
-        sums += values[part] @ hashing.signs(keys[part], SIGNED_SUMS)
-    return float(np.square(await fed.sum(SIGNED_TOTALS, sums)).mean())
+    own = np.bincount(np.unique(keys, return_inverse=True)[1], values)
+    distinct, within_sites = (await fed.sum(KEY_TOTALS, [len(own), own @ own])).tolist()
+    count = min(MOST_SIGNED_SUMS, round(distinct) // KEYS_PER_SIGNED_SUM)
+    if count < 2 or fed.site.count == 1:
+        return float(within_sites)
+    sums = np.zeros(count)
+    for part in row_chunks(len(keys), count):
+        sums += values[part] @ hashing.signs(keys[part], count)
+    estimate = float(np.square(await fed.sum(SIGNED_TOTALS, sums)).mean())
+    return estimate if estimate > (1 + 3 * math.sqrt(2 / count)) * within_sites else float(within_sites)
 
 
 async def has_copies(fed: Federation, folds: Folds) -> bool:
-    """Whether the average row has half a copy or more. A large run looks at a sample of the keys."""
+    """Whether the average row has over a third of a copy. A large run looks at a sample of the keys."""
     share = min(1.0, 20_000 / folds.counts.sum())
     keys = folds.keys[hashing.scrambled(folds.keys, -9) / 2.0**64 <= share]
-    return await clustered_square(fed, keys, np.ones(len(keys))) > 1.4 * share * folds.counts.sum()
+    return bool(await clustered_square(fed, keys, np.ones(len(keys))) > 4 / 3 * share * folds.counts.sum())
 
 
 def _standardised(X: Floats, scaler: Scaler) -> Iterator[Floats]:
