@@ -42,7 +42,7 @@ from ppdm_mpi.protocols.moments import RELEASES as MOMENTS
 from ppdm_mpi.protocols.moments import column_moments
 from ppdm_mpi.protocols.vocabularies import Candidate, agree_on_values
 
-_NAMED = "Each site's column names went to site 0, through other sites. All sites learned their union."
+_NAMED = "Each site's column names went to site 0, and to any site between. All sites learned their union."
 OWN_COLUMNS = Release("column names", _NAMED, "public", SITE_ZERO)
 AGREED_COLUMNS = Release("agreed columns", _NAMED, "public")
 KINDS = Release(

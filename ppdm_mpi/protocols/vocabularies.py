@@ -38,8 +38,8 @@ HASH_COUNTS = Release(
     "can be tested.",
 )
 _NAMED = (
-    "Each site's class labels and common categories went to site 0, through other sites. All sites learned "
-    "their union."
+    "Each site's class labels and common categories went to site 0, and to any site between. All sites "
+    "learned their union."
 )
 OWN_VALUES = Release("labels and categories", _NAMED, "public", SITE_ZERO)
 ALL_VALUES = Release("agreed labels and categories", _NAMED, "public")
