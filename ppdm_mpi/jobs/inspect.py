@@ -8,12 +8,11 @@ from typing import Any
 
 from ppdm_mpi.maths.classifier import Classifier, Weighted
 from ppdm_mpi.maths.metrics import measures
+from ppdm_mpi.maths.targets import are_uneven
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import Model, load_model
 
 _OF_COMMITTEES = ("modules", "combiner", "meta_ridge", "divisor", "keep_modules")
-#: Classes are uneven if the largest has so many times the rows of all the others together.
-UNEVEN = 4
 
 
 def summarise(model: Model) -> dict[str, Any]:
@@ -23,14 +22,13 @@ def summarise(model: Model) -> dict[str, Any]:
     settings["kernel"] = trained.settings.family if isinstance(model.predictor, Classifier) else None
     if trained.settings.method != "committee":
         settings |= dict.fromkeys(_OF_COMMITTEES)
-    largest = int(trained.class_counts.max())
     return {
         "title": _title(settings),
         "sites": trained.sites,
         "rows": rows,
         "label": model.schema.label,
         "classes": dict(zip(classes, trained.class_counts.tolist(), strict=bool(classes))),
-        "uneven_classes": bool(classes) and largest >= UNEVEN * (rows - largest),
+        "uneven_classes": are_uneven(trained.class_counts),
         "features": list(model.schema.features),
         **settings,
         **model.run,

@@ -12,6 +12,12 @@ from ppdm_mpi.maths.arrays import Floats
 
 #: Class codes, or numbers in the label's units.
 Labels = NDArray[Any]
+#: Classes are uneven if the largest has so many times the rows of all the others together.
+UNEVEN = 4
+
+
+def are_uneven(counts: NDArray[np.int64]) -> bool:
+    return len(counts) > 1 and bool(counts.max() >= UNEVEN * (counts.sum() - counts.max()))
 
 
 @dataclass(frozen=True)

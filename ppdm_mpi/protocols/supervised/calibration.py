@@ -25,6 +25,11 @@ STEP = Release("calibration step", _SENTENCE, "public", rows="min-rows")
 RELEASES = (SCORE_SPREAD, LOSSES, STEP)
 
 
+def offsets_fit(rows: int, classes: int) -> bool:
+    """Whether so many rows can give each class an offset."""
+    return classes <= MOST_CLASSES and rows >= ROWS_PER_CLASS * classes
+
+
 async def fit_sharpness(fed: Federation, target: Target, y: Labels, scores: Floats) -> tuple[float, int]:
     """The sharpness with the least summed log loss, and the number of rows behind it."""
     spread, total = await fed.sum(SCORE_SPREAD, [scores.var(axis=1).sum(), len(y)])
@@ -45,7 +50,7 @@ async def fit_offsets(fed: Federation, target: Target, y: Labels, scores: Floats
     With offsets, each class's mean probability is its share of the rows, which a rare outcome needs.
     """
     (first, total), C = await fit_sharpness(fed, target, y, scores), target.outputs
-    if C > MOST_CLASSES or total < ROWS_PER_CLASS * C:
+    if not offsets_fit(total, C):
         return first, np.zeros(C)
     scaled, targets, weights = first * scores, _soft(target, y, total), target.weights(y)
     # The point is the scaled scores' factor, then the offsets in log-odds. A prior keeps the factor positive.

@@ -13,8 +13,9 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import memory
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.scaling import Moments, Scaler
-from ppdm_mpi.maths.targets import Classes, Labels, Number, Target
+from ppdm_mpi.maths.targets import Classes, Labels, Number, Target, are_uneven
 from ppdm_mpi.protocols import moments
+from ppdm_mpi.protocols.supervised.calibration import offsets_fit
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 #: Default basis sizes. Only a committee may have more landmarks than half the rows.
@@ -55,9 +56,7 @@ class Census:
         return Scaler(standard.shift, np.full(len(standard.scale), common))
 
 
-async def take_census(
-    fed: Federation, X: Floats, y: Labels, classes: int, class_weight: str | None
-) -> Census:
+async def take_census(fed: Federation, X: Floats, y: Labels, classes: int, settings: Settings) -> Census:
     """y holds the codes of so many classes, or numbers if there are none."""
     counts = await fed.sum_counts(CLASS_COUNTS, np.bincount(y, minlength=classes) if classes else [len(y)])
     if counts.sum() < max(fed.min_rows, 2):
@@ -65,16 +64,21 @@ async def take_census(
             f"the sites hold {counts.sum()} rows in all, and a model needs at least {max(fed.min_rows, 2)}, "
             "since no statistic of fewer than --min-rows is released"
         )
-    target = _classes(counts, class_weight) if classes else await _number(fed, y)
+    target = _classes(counts, settings) if classes else await _number(fed, y)
     return Census(counts, await moments.column_moments(fed, X), target)
 
 
-def _classes(counts: Ints, class_weight: str | None) -> Classes:
-    """With or without balancing, the rows' weights add up to their number."""
+def _classes(counts: Ints, settings: Settings) -> Classes:
+    """However they are weighted, the rows' weights add up to their number."""
     if np.count_nonzero(counts) < 2:
         raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
-    balanced = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
-    return Classes(balanced if class_weight else np.ones(len(counts)))
+    if settings.class_weight:
+        return Classes(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
+    if are_uneven(counts) and settings.has_offsets and offsets_fit(int(counts.sum()), len(counts)):
+        # Squared error hardly tells low risks apart. Halfway to balance it does, and offsets undo the shift.
+        weights = np.maximum(counts, 1) ** -0.5
+        return Classes(weights * counts.sum() / (weights @ counts))
+    return Classes(np.ones(len(counts)))
 
 
 async def _number(fed: Federation, y: Floats) -> Number:

@@ -36,7 +36,7 @@ async def finish(
         "held-out" if held_out else "leave-one-out",
     )
 
-    if problem.spec.additive and model.network:
+    if settings.has_offsets:
         model, scores = await _adjusted(fed, problem, model, left_out)
     else:
         scores = left_out.scores

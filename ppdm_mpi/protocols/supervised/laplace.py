@@ -41,6 +41,8 @@ SIGMA = 1.5
 PENALTIES = 10.0 ** np.arange(-2.25, 2.3, 0.75)
 HEIGHTS = (0.1, 0.33, 1.0)
 MOST_RAMPS = 256
+#: Losses within this share of the least, and of their range, count as equal.
+TOLERANCE = 0.01
 #: Tuning fits so many landmarks on so many rows, and validates on so many.
 TRIAL_LANDMARKS = 400
 TRAINING_ROWS = 4000
@@ -182,7 +184,7 @@ class LaplaceDesigner:
         """The design for the rows of these folds."""
         fed, settings, N = self.fed, self.settings, self.census.rows
         fed.site.enter("drawing the basis")
-        variant, penalty = divmod(best(findings["losses"].ravel()), len(self._penalties))
+        variant, penalty = _chosen(findings["losses"])
         part, n = (
             await Part.sampled(fed, self.rows, self.folds, folds, MOMENT_ROWS),
             self.folds.counts[folds].sum(),
@@ -223,6 +225,17 @@ class LaplaceDesigner:
             drawn = draw_landmarks(mixture, count, fed.seed, draw) if fed.site.index == 0 else None
         centres: Floats = await fed.broadcast(LANDMARKS, drawn)
         return centres
+
+
+def _chosen(losses: Floats) -> tuple[int, int]:
+    """The best variant, and the largest penalty that does about as well in it.
+
+    The trials' few landmarks smooth the fit too, so the full basis wants a larger penalty than they do.
+    """
+    variant = best(losses.min(axis=1))
+    least, most = losses[variant].min(), losses[variant].max()
+    tolerance = TOLERANCE * min(abs(least), most - least) + 1e-7
+    return variant, int(np.flatnonzero(losses[variant] <= least + tolerance)[-1])
 
 
 def _projected(part: Part, directions: Floats) -> Part:

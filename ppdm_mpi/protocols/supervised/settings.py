@@ -111,6 +111,11 @@ class Settings(Guarantee):
         return self.kernel or ("gaussian" if implied else "laplace")
 
     @property
+    def has_offsets(self) -> bool:
+        """Whether the model is one network with a constant term, which calibration can shift and scale."""
+        return self.family == "laplace" and not self.exact and self.combiner not in ("vote", "nearest")
+
+    @property
     def mixed(self) -> bool:
         return self.precision == "mixed"
 

@@ -92,7 +92,7 @@ async def train_classifier(
         check_memory(memory.exact_module_bytes(len(X)), f"an exact module of {len(X):,} rows", remedy)
     fed.checkpoint.bind(settings, X, y, mixture.means if mixture else None, groups)
     settings = as_resumed(fed, settings)
-    counted = await take_census(fed, X, y, classes, settings.class_weight)
+    counted = await take_census(fed, X, y, classes, settings)
     dealt, order = await deal_rows(fed, X, y, counted.target, counted.scaler("standard"), groups, names)
 
     size = await basis_size(fed, settings, counted, y)
