@@ -19,7 +19,7 @@ from ppdm_mpi.protocols import agreement, label_types
 from ppdm_mpi.protocols.checks import suspicions
 from ppdm_mpi.protocols.label_types import LabelType
 from ppdm_mpi.protocols.linear import fitting as linear
-from ppdm_mpi.protocols.supervised import training
+from ppdm_mpi.protocols.supervised import training, width
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
 
@@ -72,6 +72,8 @@ async def train(
     columns = replace(columns, task=settings.task)
     resolved = settings if settings.method in OTHER_METHODS else training.as_resumed(fed, settings)
     await consent(fed, training_plan(resolved, columns, label_type is not None), len(table))
+    if settings.method not in OTHER_METHODS and resolved.family == "laplace":
+        await width.refuse_hopeless_width(fed, len(table), len(table.header.names) - len(columns.drop))
     fed.site.enter("agreeing on columns")
     data = await agreement.agree(fed, table, columns, impute=False, one_source=one_source, consume=True)
     del table

@@ -27,6 +27,7 @@ from ppdm_mpi.protocols.supervised import (
     laplace,
     pooled,
     scoring,
+    width,
 )
 from ppdm_mpi.protocols.supervised.census import Census, basis_size, check_memory, take_census
 from ppdm_mpi.protocols.supervised.columns import learn_columns
@@ -49,7 +50,11 @@ def releases(settings: Settings) -> list[Release]:
         *census.RELEASES,
         *folds.RELEASES,
         *scoring.RELEASES,
-        *(laplace.RELEASES if settings.family == "laplace" else gaussian.releases(settings)),
+        *(
+            (*width.RELEASES, *laplace.RELEASES)
+            if settings.family == "laplace"
+            else gaussian.releases(settings)
+        ),
         *(pooled.RELEASES if settings.method == "pooled" else committee.releases(settings)),
         *finishing.releases(settings),
     ]
