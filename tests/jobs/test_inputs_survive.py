@@ -130,7 +130,7 @@ def cases():
     for command in filter(FLAGS.get, WRITERS):
         own_names = command in ("train", "split", "dictionary fit", "keygen")
         for layout in LAYOUTS if own_names else ("ledger", "identity"):
-            quick = layout == "ledger" and command not in (*BUNDLED, "check")
+            quick = layout == "ledger" and command not in (*BUNDLED, "check", "validate")
             yield pytest.param(command, layout, marks=() if quick else pytest.mark.slow)
 
 
@@ -143,7 +143,7 @@ def test_outputs_aimed_at_the_inputs_and_their_folders_change_none(ppdm, here, c
     before = contents(here / "data")
     if "model.h5" in arguments:
         before[here / "model.h5"] = (here / "model.h5").read_bytes()
-    if "fitted" in arguments and command != "dictionary update":
+    if "fitted" in arguments:
         before |= contents(here / "fitted")
     if command == "roster":
         before |= contents(here / "keys")
@@ -152,7 +152,8 @@ def test_outputs_aimed_at_the_inputs_and_their_folders_change_none(ppdm, here, c
         for target in dict.fromkeys([files[0], files[2], "symbolic", "hard", *named]):
             done = ppdm(*arguments, flag, target, check=False)
             # An evaluation accepts a checkpoint, and keeps none.
-            assert done.returncode == 2 or (command, flag) == ("evaluate", "--checkpoint"), (flag, target)
+            ignored = flag == "--checkpoint" and command in ("evaluate", "validate")
+            assert done.returncode == 2 or ignored, (flag, target)
         if command not in BUNDLED or (layout == "ledger" and flag != "--checkpoint"):
             for target in dict.fromkeys(["data", os.path.dirname(files[0])]):
                 assert ppdm(*arguments, flag, target, check=False).returncode in (0, 2)
@@ -176,6 +177,17 @@ def test_a_joining_site_s_data_is_not_taken_for_its_private_file(ppdm, here):
             == 2
         )
     assert contents(here) == before
+
+
+def test_an_update_changes_only_the_site_s_private_file(ppdm, here):
+    first, *_ = write_sites("fitted/new-{}.h5")
+    os.replace("fitted/new-1.h5", "fitted/site-001.h5")
+    before = contents(here)
+    assert (
+        ppdm("dictionary", "update", "fitted", "fitted/site-001.h5", "--site", 1, check=False).returncode == 2
+    )
+    ppdm("dictionary", "update", "fitted", first, "--site", 0)
+    assert [path.name for path, held in contents(here).items() if held != before[path]] == ["site-000.h5"]
 
 
 @pytest.mark.parametrize("first", ["a.csv.gz", "a.parquet", "a.xlsx", "a.h5", "a.dat", "a"])
