@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
+from ppdm_mpi.maths.hashing import scrambled
 
 #: Numbers that registries and loggers write for a missing value, with either sign.
 _CODES = np.array(
@@ -127,14 +128,14 @@ class Repeats(NamedTuple):
     first: int
 
 
-def repeated_rows(X: Floats) -> Repeats | None:
+def repeated_rows(X: Floats, keys: Words | None = None) -> Repeats | None:
     """The copies among the rows, unless rows so coarse could well agree by chance.
 
     To tell, the most varied columns are set apart. If pairs of rows that agree in the other columns agree
-    in these no more often than any two rows do, the agreement is chance.
+    in these no more often than any two rows do, the agreement is chance. `keys` are X's `row_hashes`.
     """
     n, d = X.shape
-    keys = _keys(X)
+    keys = row_hashes(X) if keys is None else keys
     if (count := n - 1 - int(np.count_nonzero(np.diff(np.sort(keys))))) < max(3, n / 50):
         return None
     all_pairs = n * (n - 1) / 2
@@ -151,13 +152,13 @@ def repeated_rows(X: Floats) -> Repeats | None:
 
 
 def _equal_pairs(X: Floats) -> int:
-    counts: Ints = np.unique(_keys(X), return_counts=True)[1]
+    counts: Ints = np.unique(row_hashes(X), return_counts=True)[1]
     return int(counts @ (counts - 1)) // 2
 
 
-def _keys(X: Floats) -> Words:
-    """A hash of each row's bits."""
-    factors = np.random.default_rng(0).integers(0, 1 << 64, X.shape[1], np.uint64) | np.uint64(1)
+def row_hashes(X: Floats) -> Words:
+    """A hash of each row's bits. Unlike a fold's key, it tells a gap from the mean and rounds nothing."""
+    factors = scrambled(np.arange(X.shape[1])) | np.uint64(1)
     keys, step = np.empty(len(X), np.uint64), max(1, (1 << 15) // max(X.shape[1], 1))
     for start in range(0, len(X), step):
         bits = (X[start : start + step] + 0.0).view(np.uint64)

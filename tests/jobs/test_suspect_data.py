@@ -80,6 +80,11 @@ def test_the_largest_site_can_be_the_odd_one(fault, files):
     assert [text[:7] for text in found] == ["site 2:"], found
 
 
+def test_two_sites_with_the_same_export(files):
+    found = warnings_of(files(lambda frame: hospital(0)[::-1]))
+    assert [text[:7] for text in found if "repeated at other sites" in text] == ["site 0:", "site 2:"], found
+
+
 def test_a_label_that_is_a_number(files):
     paths = files()
     for site, path in enumerate(paths):

@@ -19,6 +19,7 @@ from ppdm_mpi.storage.model import load_model
 WINE = bundled_path("wine")
 FIXED = ["--sigma", 3, "--ridge", 1e-3]
 MARKUP = ["<b>bold</b>", '"><img src=x>', "</svg><script>", "a&amp;b", "{{ 7*7 }}", "</title>'"]
+SLOW = pytest.mark.slow
 VOID = {"meta"}
 
 
@@ -99,9 +100,9 @@ def test_a_committees_page_shows_the_models_own_figures(train, report, ppdm):
         ("--sites 4 --combiner nearest --keep-modules", None, "holds each site's module"),
         ("--sites 4 --modules exact --allow-row-sharing", None, "holds the sites' training rows"),
         ("--sites 4 --no-per-site", "gains", "withheld"),
-        ("--sites 40 --method pooled", "gains", "22 sites had too few rows"),
-        ("--sites 50 --method pooled", "gains", "No site had enough"),
-        ("--sites 30 --method pooled", "gains", "from the highest to the lowest"),
+        pytest.param("--sites 40 --method pooled", "gains", "22 sites had too few rows", marks=SLOW),
+        ("--sites 4 --method pooled --min-rows 50", "gains", "No site had enough"),
+        pytest.param("--sites 30 --method pooled", "gains", "from the highest to the lowest", marks=SLOW),
     ],
 )
 def test_every_kind_of_classifier_has_a_page(flags, section, words, train, report):

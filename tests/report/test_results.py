@@ -107,3 +107,13 @@ def test_results_that_do_not_fit_are_refused(study, ppdm, tmp_path):
             check=False,
         )
         assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.slow
+def test_a_private_models_page_states_its_guarantee(ppdm, study, tmp_path):
+    pytest.importorskip("opendp")
+    schema = {"label": "y", "classes": MARKUP[4:], "columns": {MARKUP[0]: {"min": -5, "max": 5}}}
+    (tmp_path / "schema.json").write_text(json.dumps(schema))
+    _, _, page = study(two_classes, "--epsilon", 2, "--schema", tmp_path / "schema.json")
+    assert page.says(None, "differentially private, with ε = 2") and page.says(None, "results below are not")
+    assert not page.says("disclosure", "None of this is protected")

@@ -11,7 +11,7 @@ from ppdm_mpi.data.cells import counted, number_text, quote
 from ppdm_mpi.data.declared import Declared
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.maths import suspects
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.arrays import Floats, Words
 
 
 class Suspicion(NamedTuple):
@@ -73,8 +73,8 @@ def outside_bounds(schema: Schema, table: Floats, declared: Declared, y: Any) ->
             )
 
 
-def copies(table: Floats) -> Iterator[Suspicion]:
-    if repeats := suspects.repeated_rows(table):
+def copies(table: Floats, keys: Words) -> Iterator[Suspicion]:
+    if repeats := suspects.repeated_rows(table, keys):
         yield Suspicion(
             f"{repeats.count:,} of the {len(table):,} rows are repeated: each equals an earlier row in every "
             "feature. Copies count as further evidence, so remove them unless they are different cases",

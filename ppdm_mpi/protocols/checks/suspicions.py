@@ -6,10 +6,11 @@ from ppdm_mpi.data.cells import counted
 from ppdm_mpi.data.declared import Declared
 from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.protocols.checks import columns, labels, own_rows
+from ppdm_mpi.maths.suspects import row_hashes
+from ppdm_mpi.protocols.checks import columns, labels, overlap, own_rows
 from ppdm_mpi.protocols.checks.own_rows import Suspicion
 
-RELEASES = (columns.COUNTS, columns.MAGNITUDES, labels.COUNTS, labels.COVARIANCES)
+RELEASES = (columns.COUNTS, columns.MAGNITUDES, labels.COUNTS, labels.COVARIANCES, overlap.SKETCH)
 
 #: A site hears of at most so many findings of one kind.
 MOST_OF_A_KIND = 6
@@ -22,10 +23,11 @@ async def suspect_data(fed: Federation, data: SiteData, declared: Declared) -> l
     """
     fed.site.enter("checking the data")
     table = own_rows.by_file_column(data.schema, data.X)
+    keys = row_hashes(table)
     kinds = [
         list(own_rows.outside_bounds(data.schema, table, declared, data.y)),
         list(own_rows.odd_cells(data.schema, table)),
-        list(own_rows.copies(table)),
+        list(own_rows.copies(table, keys)),
     ]
     if fed.allows(columns.COUNTS) and fed.allows(columns.MAGNITUDES):
         kinds += await columns.compare_columns(fed, data.schema, table)
@@ -36,6 +38,8 @@ async def suspect_data(fed: Federation, data: SiteData, declared: Declared) -> l
         and fed.allows(labels.COVARIANCES)
     ):
         kinds.append(await labels.compare_labels(fed, data))
+    if fed.site.count > 1 and fed.allows(overlap.SKETCH):
+        kinds.append(await overlap.compare_rows(fed, keys))
 
     assert data.origin is not None
     found = []

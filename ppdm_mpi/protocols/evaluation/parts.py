@@ -4,7 +4,7 @@ A part with fewer rows than that has no figures. A part whose confusion matrix h
 `min_rows` - 1 rows hides the matrix and all that is computed from it. `maths/suppression.py` says what else
 must then be hidden, since the total less the other parts would give the cell back.
 
-A site's figures go to site 0, and a hidden matrix never leaves its site. A subgroup's figures are sums over
+A site's figures go to site 0, and it does not send a hidden matrix. A subgroup's figures are sums over
 the sites, so all sites learn its whole matrix, and only the printed result hides it.
 """
 
@@ -45,7 +45,8 @@ SUBGROUP_SIZES = Release(
 )
 SUBGROUP_MEASURES = Release(
     "subgroup measures",
-    "All sites learned the same totals for each subgroup of at least --min-rows rows, small counts included.",
+    "All sites learned the same totals for each subgroup of at least --min-rows rows, small counts included. "
+    "Those of a subgroup that lies at one site are that site's own.",
     rows="min-rows",
 )
 
@@ -62,6 +63,9 @@ _WITHOUT_COUNTS = (
 )
 _DIGITS = 3
 _HIT_RATES = ("accuracy", "vote_accuracy", "alone_accuracy")
+
+#: The figures that are means over rows, or give one, so that the parts' figures add up to the whole's.
+_MEANS = (*_HIT_RATES, "brier", "rmse", "mae", "r2", "calibration_intercept")
 
 
 class Subgroups(NamedTuple):
@@ -88,9 +92,9 @@ async def by_site(fed: Federation, own: Predictions, further: Figures) -> list[F
     standing = await fed.sum_counts(WITHHOLDING, standing)
 
     withheld = (standing[:-1] == 2).tolist()
-    if 0 < standing[-1] < fewest:
-        withheld = with_companions(withheld, sum(withheld) + 1)
-    hidden = ((standing[:-1] > 0) | withheld).tolist()
+    # The means of the sites that are too small follow from the total, unless another site keeps its own back.
+    without_means = with_companions(withheld, sum(withheld) + (standing[-1] < fewest))
+    hidden = ((standing[:-1] > 0) | without_means).tolist()
     # Site 0 can subtract its own matrix from the total, so it is no companion for another site.
     hidden = with_companions(hidden, 2 + (hidden[0] and any(hidden[1:])))
     hide_hits = False
@@ -103,20 +107,28 @@ async def by_site(fed: Federation, own: Predictions, further: Figures) -> list[F
     if not withheld[site.index]:
         figures = await measure(Totals(), own, fewest) | further
         found |= _without_matrix(figures, hide_hits) if own.classes and hidden[site.index] else figures
+        if without_means[site.index]:
+            found = _without_means(found)
     gathered = await fed.gather(SITE_MEASURES, {"site": site.index, **found})
     return await for_every_user(fed, SITE_MEASURES, gathered)
 
 
 async def by_subgroup(fed: Federation, own: Predictions, subgroups: Subgroups, lone: bool) -> list[Figures]:
     """Each subgroup's figures, at every site. Without `lone`, a subgroup must lie at more than one site."""
-    members = await _members(fed, subgroups, lone)
+    members, at_one_site = await _members(fed, subgroups, lone)
     totals = Totals(fed, SUBGROUP_MEASURES)
     parts = [await measure(totals, own.of_rows(rows), fed.min_rows) for rows in members.values()]
     if own.classes:
         matrices = [np.array([*part["confusion"], [0] * len(own.classes)]) for part in parts]
         for matrix, part in zip(matrices, parts, strict=True):
             matrix[-1, 0] = part["unknown_labels"]
-        hidden = with_companions([has_small_cell(matrix, fed.min_rows) for matrix in matrices])
+        # The matrix of a subgroup at one site could complete those that the other sites show.
+        hidden = with_companions(
+            [
+                name in at_one_site or has_small_cell(m, fed.min_rows)
+                for name, m in zip(members, matrices, strict=True)
+            ]
+        )
         filled = np.sum(
             [(matrix > 0) & hides for matrix, hides in zip(matrices, hidden, strict=True)], axis=0
         )
@@ -127,28 +139,32 @@ async def by_subgroup(fed: Federation, own: Predictions, subgroups: Subgroups, l
     return [{"subgroup": name, **part} for name, part in zip(members, parts, strict=True)]
 
 
-async def _members(fed: Federation, subgroups: Subgroups, lone: bool) -> dict[str, np.ndarray]:
-    """This site's rows of each subgroup that is large enough, and of all the others together.
+async def _members(
+    fed: Federation, subgroups: Subgroups, lone: bool
+) -> tuple[dict[str, np.ndarray], set[str]]:
+    """This site's rows of each subgroup that is large enough, and of the others; and those at one site.
 
     The others' figures follow from the total, so the smallest subgroups join them until they are enough too.
     """
     names, codes = subgroups
 
-    async def enough(own_rows: Ints) -> tuple[Ints, np.ndarray]:
-        rows, sites = await fed.sum_counts(SUBGROUP_SIZES, [own_rows, own_rows > 0])
-        return rows, (rows >= fed.min_rows) & ((sites > 1) | lone)
+    def enough(rows: int, sites: int) -> bool:
+        return rows >= fed.min_rows and (sites > 1 or lone)
 
-    rows, fit = await enough(np.bincount(codes[codes >= 0], minlength=len(names)))
-    kept = np.flatnonzero(fit).tolist()
+    own = np.bincount(codes[codes >= 0], minlength=len(names))
+    rows, sites = (await fed.sum_counts(SUBGROUP_SIZES, [own, own > 0])).tolist()
+    kept = [code for code in range(len(names)) if enough(rows[code], sites[code])]
     while kept:
         others = ~np.isin(codes, kept)
-        other_rows, others_fit = await enough(np.array([others.sum()]))
-        if others_fit[0] or not other_rows[0]:
-            return {names[code]: codes == code for code in kept} | ({OTHERS: others} if others_fit[0] else {})
+        other_rows, other_sites = await fed.sum_counts(SUBGROUP_SIZES, [others.sum(), others.any()])
+        if enough(other_rows, other_sites) or not other_rows:
+            members = {names[code]: codes == code for code in kept} | ({OTHERS: others} if other_rows else {})
+            holders = zip([*names, OTHERS], [*sites, other_sites], strict=True)
+            return members, {name for name, count in holders if count == 1 < fed.site.count}
         kept.remove(min(kept, key=rows.__getitem__))
     reason = f"{fed.min_rows} rows (--min-rows)" + ", at more than one site" * (not lone)
     fed.site.announce(f"there are no figures by subgroup, since no two subgroups have {reason}")
-    return {}
+    return {}, set()
 
 
 def _matrix(own: Predictions) -> Ints:
@@ -168,6 +184,13 @@ def _without_matrix(figures: Figures, hide_hits: bool) -> Figures:
         "recall": dict.fromkeys(figures["recall"]),
         "intervals": {name: interval for name, interval in ends.items() if interval},
     }
+
+
+def _without_means(figures: Figures) -> Figures:
+    def kept(values: Figures) -> Figures:
+        return {name: value for name, value in values.items() if name not in _MEANS}
+
+    return dict.fromkeys(figures) | kept(figures) | {"intervals": kept(figures["intervals"])}
 
 
 def _rounded(value: object) -> object:

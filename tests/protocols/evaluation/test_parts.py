@@ -95,13 +95,11 @@ def test_a_small_cell_never_leaves_its_site_and_large_sites_keep_their_matrices(
 
 
 def test_a_tiny_site_does_not_follow_from_the_others():
-    assert [part["withheld"] for part in by_site([LARGE, (1, 1, 0, 0), LARGE, LARGE])] == [
-        False,
-        True,
-        False,
-        True,
-    ]
-    assert [part["withheld"] for part in by_site([LARGE, (1, 1, 0, 1), (2, 0, 0, 1)])] == [False, True, True]
+    first, tiny, _, last = by_site([LARGE, (1, 1, 0, 0), LARGE, LARGE])
+    assert tiny == {"site": 1, "withheld": True}
+    assert (first["accuracy"], last["accuracy"], last["brier"]) == (50 / 63, None, None)
+    assert last["auc"] == pytest.approx(first["auc"], abs=1e-3) and "accuracy" not in last["intervals"]
+    assert by_site([LARGE, (1, 1, 0, 1), (2, 0, 0, 1)])[0]["brier"] == pytest.approx(first["brier"], abs=1e-3)
 
 
 def test_an_auc_needs_enough_rows_of_both_classes():
@@ -117,5 +115,6 @@ def test_subgroups_hide_small_cells_and_merge_small_groups():
 
 
 def test_subgroups_do_not_give_away_sites_that_withhold_their_figures():
-    assert len(by_subgroup([LARGE] * 3, per_site=True, sites=lambda codes: codes)) == 3
+    shown = by_subgroup([LARGE] * 3, per_site=True, sites=lambda codes: codes)
+    assert [(part["rows"], part["confusion"]) for part in shown] == [(63, None)] * 3
     assert by_subgroup([LARGE] * 3, per_site=False, sites=lambda codes: codes) == []
