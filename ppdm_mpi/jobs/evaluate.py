@@ -46,7 +46,7 @@ def evaluate(
         data, cells = _read_rows(sources, fed, model.schema, by)
         identity = fed.site.shared("model identity", lambda: results.model_digest(model))
         found = await evaluate_program(
-            fed, model.predictor, identity, data, measuring, per_site, cells, sources.simulated
+            fed, model.predictor, data, measuring, per_site, cells, sources.simulated
         )
         return found | {"model": identity}
 

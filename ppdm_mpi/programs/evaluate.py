@@ -15,6 +15,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Classifier
 from ppdm_mpi.maths.predictor import Predictor
+from ppdm_mpi.maths.sketch import alike, sketch
 from ppdm_mpi.protocols.evaluation import evaluating
 from ppdm_mpi.protocols.evaluation.options import Measuring
 from ppdm_mpi.protocols.evaluation.predictions import Figures, Predictions
@@ -29,14 +30,13 @@ MODULE_HITS = Release("module hits", "All sites learned each module's hits over 
 async def evaluate(
     fed: Federation,
     predictor: Predictor,
-    identity: Any,
     data: SiteData,
     measuring: Measuring,
     per_site: bool,
     by: Cells | None = None,
     one_source: bool = False,
 ) -> Figures:
-    """The figures, as JSON values. `identity` is any JSON value that tells one model from another.
+    """The figures, as JSON values.
 
     `by` holds the cells of the column that `measuring` names, for the rows of `data`.
     """
@@ -46,7 +46,8 @@ async def evaluate(
     positive = measuring.positive_among(classes)
     releases = [*evaluating.releases(not classes, measuring, per_site), *[MODULE_HITS] * committee]
     await consent(fed, Plan("evaluate", releases, {"per_site": per_site, **asdict(measuring)}), len(y))
-    if await fed.broadcast(IDENTITY, identity) != identity:
+    own = fed.site.once(lambda: sketch(schema.to_json(), predictor.stored()[1].values()))
+    if not alike(await fed.broadcast(IDENTITY, own), own):
         raise FederationError(f"site {fed.site.index} has another model than site 0")
 
     fed.site.enter("evaluating")

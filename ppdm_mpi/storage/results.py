@@ -22,7 +22,7 @@ _LARGEST = 1 << 28
 
 
 def model_digest(model: Model) -> str:
-    """A digest that tells one model from another: the sites' copies, or the one that results belong to."""
+    """A digest that ties results to the model that they belong to."""
     digest = hashlib.sha256(json.dumps(model.schema.to_json()).encode())
     for array in model.predictor.stored()[1].values():
         digest.update(np.ascontiguousarray(array if array is not None else ()))
