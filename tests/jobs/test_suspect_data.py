@@ -52,6 +52,10 @@ FAULTS = {
     "small code": (cells("crp", -1, [7, 9]), "line 9: column 'crp' holds -1 in 2 rows"),
     "float32 code": (cells("weight", float(np.float32(-999.9)), [0]), "line 2: column 'weight' holds -999.9"),
     "zero": (cells("weight", 0, range(50)), "'weight' is far from the federation's: it is 0 in 42%"),
+    "zero in a skewed column": (
+        cells("crp", 0, range(40)),
+        "'crp' is far from the federation's: it is 0 in 33%",
+    ),
     "all zero": (lambda f: f.assign(crp=0), "'crp' is far from the federation's: it is 0 in 100%"),
     "absurd": (cells("balance", 1e9, [5]), "line 7: column 'balance' holds 1000000000, far outside"),
     "lost decimal point": (cells("weight", 8125, [5, 50]), "line 7: column 'weight' holds 8125.*1 more row"),

@@ -77,10 +77,8 @@ async def compare_columns(fed: Federation, schema: Schema, table: Floats) -> lis
         nonzero = Spread.of((counts.present - counts.zeros) * measured, powers[0])
         return nonzero, Spread.of(counts.present * measured, powers[1])
 
-    (own_logs, own_values), (other_logs, other_values) = (
-        spreads(here, powers),
-        spreads(elsewhere, summed - powers),
-    )
+    own_logs, own_values = spreads(here, powers)
+    other_logs, other_values = spreads(elsewhere, summed - powers)
     all_logs, all_values = spreads(everywhere, summed)
     # Zero is no plausible value of a varied column whose other values keep well away from it.
     pooled = all_logs.deviation
@@ -93,7 +91,8 @@ async def compare_columns(fed: Federation, schema: Schema, table: Floats) -> lis
         )
 
     many_zeros = _exceeds(here.zeros, here.present, elsewhere.zeros, elsewhere.present)
-    many_zeros &= (everywhere.varied > 0) & (zero_is_odd | (here.zeros == here.present))
+    only_here = (here.zeros == here.present) | (elsewhere.zeros <= elsewhere.present / 100)
+    many_zeros &= (everywhere.varied > 0) & (zero_is_odd | only_here)
     usual = await _with_most_sites(fed, [own_logs, own_values], [all_logs, all_values])
     far = _other_units(own_logs, other_logs) & ~usual[0] | _shifted(own_values, other_values) & ~usual[1]
     typical = np.exp(own_logs.mean - other_logs.mean)
