@@ -161,3 +161,15 @@ def test_under_mpiexec_the_noise_is_real_and_does_not_follow_the_seed(ppdm, stud
         assert ppdm("evaluate", study.model, study.test, "--json").json["accuracy"] > 0.75
         centres.append(load_model(study.model).predictor.features.centre)
     assert not np.array_equal(*centres)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("epsilon", [0.002, 999])
+@pytest.mark.parametrize("line", [None, "1e300,1e-300,a,no,1e300", "0,,,,0"])
+def test_degenerate_rows_give_finite_results(ppdm, make_study, epsilon, line):
+    study = make_study(numeric=True)
+    for file in study.files:
+        study.write(file.name, [line] * 30 if line else [])
+    ppdm(*study.command("train", epsilon), "--task", "regress")
+    assert np.isfinite(load_model(study.model).scores(np.zeros((1, 6)))).all()
+    assert "NaN" not in ppdm(*study.command("stats", epsilon), "--no-label", "--json").stdout

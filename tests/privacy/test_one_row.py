@@ -20,6 +20,8 @@ from ppdm_mpi.protocols.private import statistics, training
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.model import model_contents
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
 TASKS = ["classify", "regress", "stats", "wide"]
 ODD = [
     "",
