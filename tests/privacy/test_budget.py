@@ -142,6 +142,7 @@ def test_a_resumed_run_sends_the_same_noise_and_spends_nothing_twice(ppdm, study
     assert (spending.runs, spending.epsilon) == (1, pytest.approx(2))
 
 
+@pytest.mark.slow
 def test_after_a_lost_checkpoint_all_sites_pay_again(ppdm, interrupted):
     spent = Spending.in_folder(interrupted.ledger).rho()
     shutil.rmtree(interrupted.checkpoint / "site-002")
@@ -152,6 +153,7 @@ def test_after_a_lost_checkpoint_all_sites_pay_again(ppdm, interrupted):
 
 
 @pytest.mark.parametrize("number", [3, 9])
+@pytest.mark.slow
 def test_noise_that_was_sent_is_never_drawn_again(ppdm, interrupted, number):
     for file in (interrupted.checkpoint / "site-001").glob(f"noisy-sum{number}-*"):
         file.unlink()

@@ -33,6 +33,7 @@ def test_regression(ppdm, make_study):
     assert ppdm("evaluate", study.model, study.test, "--json").json["r2"] > 0.9
 
 
+@pytest.mark.slow
 def test_probabilities_are_calibrated(ppdm, make_study):
     study = make_study(rows=1500)
     rng = np.random.default_rng(0)
@@ -120,6 +121,7 @@ def test_without_opendp_the_extra_is_named(ppdm, study, monkeypatch):
     assert done.returncode == 2 and "ppdm-mpi[privacy]" in done.stderr
 
 
+@pytest.mark.slow
 def test_warnings_come_from_the_noisy_totals(ppdm, make_study):
     study = make_study(rows=1000)
     assert ppdm(*study.command("train", 2)).stderr == ""
@@ -139,6 +141,7 @@ def test_warnings_come_from_the_noisy_totals(ppdm, make_study):
     assert load_model(study.model).schema.columns[1].fill[0] - 1e9 == pytest.approx(0.004, abs=3e-4)
 
 
+@pytest.mark.slow
 def test_estimators(study):
     rows, test = pd.concat(map(pd.read_csv, study.files)), pd.read_csv(study.test)
     X, y = rows.drop(columns="outcome"), rows["outcome"]
@@ -153,6 +156,7 @@ def test_estimators(study):
     assert regressor.fit(numbers, target).score(numbers, target) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.mpi
 def test_under_mpiexec_the_noise_is_real_and_does_not_follow_the_seed(ppdm, study):
     centres = []
@@ -166,6 +170,7 @@ def test_under_mpiexec_the_noise_is_real_and_does_not_follow_the_seed(ppdm, stud
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("epsilon", [0.002, 999])
 @pytest.mark.parametrize("line", [None, "1e300,1e-300,a,no,1e300", "0,,,,0"])
+@pytest.mark.slow
 def test_degenerate_rows_give_finite_results(ppdm, make_study, epsilon, line):
     study = make_study(numeric=True)
     for file in study.files:

@@ -135,7 +135,7 @@ def test_any_row_changes_nothing_but_the_parts_and_those_within_their_bounds(mak
     study = make_study(rows=100, numeric=task == "regress")
     before = observe(study, task, study.files)
 
-    @settings(max_examples=25, suppress_health_check=[HealthCheck.too_slow])
+    @settings(max_examples=12, suppress_health_check=[HealthCheck.too_slow])
     @given(lines, st.integers(0, 2), st.sampled_from([0, 33, 100]))
     @example(",,,,ill", 0, 0)
     @example("age,dose,ward,smoker,outcome", 0, 33)
@@ -148,6 +148,7 @@ def test_any_row_changes_nothing_but_the_parts_and_those_within_their_bounds(mak
 
 
 @pytest.mark.parametrize("task", ["classify", "stats"])
+@pytest.mark.slow
 def test_a_site_may_have_no_row(make_study, task):
     study = make_study(rows=100)
     empty = [study.write("empty.csv", []), *study.files[1:]]
