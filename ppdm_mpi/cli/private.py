@@ -37,7 +37,7 @@ def private_stats_text(found: Mapping[str, Any]) -> str:
         rows = [
             [
                 name,
-                f"{column['count']:,}",
+                f"{column['count']:,} ± {column['count_noise']:.0f}",
                 f"{column['mean']:.6g} ± {column['noise']:.2g}",
                 *(f"{value:.4g}" for value in (column["std"], *column["quantiles"].values())),
                 "{:.4g} to {:.4g}".format(*column["clipped_to"]),

@@ -25,7 +25,7 @@ class PrivateStats:
     #: In a class's count.
     noise: float
     #: By column: `count` and `missing`; then `categories` with the `noise` in each count, or `mean` with its
-    #: `noise`, `std`, `quantiles`, and the limits that values other than zero were `clipped_to`.
+    #: `noise`, `count_noise`, `std`, `quantiles`, and the limits that non-zero values were `clipped_to`.
     columns: dict[str, dict[str, Any]]
     epsilon: float | None
     delta: float | None

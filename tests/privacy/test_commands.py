@@ -60,7 +60,7 @@ def test_statistics_are_near_the_pooled_rows(ppdm, study):
     assert (found["epsilon"], found["delta"]) == (20, 1e-6)
     for j, name in enumerate(["age", "dose"]):
         values, column = np.array([float(row[j]) for row in rows if row[j]]), found["columns"][name]
-        assert column["count"] == pytest.approx(len(values), abs=15)
+        assert column["count"] == pytest.approx(len(values), abs=4 * column["count_noise"])
         assert column["mean"] == pytest.approx(values.mean(), abs=4 * column["noise"])
         assert column["noise"] < 0.05 * values.std()
         assert column["std"] == pytest.approx(values.std(), rel=0.15)

@@ -106,7 +106,8 @@ def without_spread(
     last = rounds[-1]
     average = np.mean([moments.variance for moments in rounds], axis=0)
     hidden = (last.variance < 3 * last.error + 1e-3) & (average + 2 * last.error / len(rounds) ** 0.5 < 0.7)
-    hidden &= scales.scale < np.where(bounded, 0.1, 0.2) * np.abs(scales.centre)
+    # Even in heavy noise, each round takes about a quarter off the scale of a column without spread.
+    hidden &= scales.scale < np.where(bounded, 0.16, 0.32) * 0.75 ** len(rounds) * np.abs(scales.centre)
     # The non-zero values of a 0/1 column have no spread either, and nothing is wrong with that.
     return hidden & (last.full | (np.abs(scales.centre) > 4))
 

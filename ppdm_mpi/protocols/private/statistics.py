@@ -109,16 +109,20 @@ async def _numbers(
     u = np.where(other, (np.clip(X, low, high) - centre) / half, 0)
     terms = OuterSum.of_rows(np.hstack([zero, other / 2, u, u * u]) / unit)
     total, noise = await sums.sum(MOMENTS, terms, share)
-    zeros, halves, firsts, seconds = total.reshape(4, -1) * unit
+    zeros, halves, u_sums, u_squares = total.reshape(4, -1) * unit
     noise *= unit
     # A few zeros far from the other values would swamp the deviation, so noise must not pass for them.
     zeros = np.where(zeros > 3 * noise, zeros, 0)
-    others = np.where(zeros + 2 * halves > recipe.rows - 4 * noise, recipe.rows - zeros, 2 * halves)
-    others = np.maximum(others, 1)
-    weight, shift = others / (zeros + others), firsts / others
+    others = np.maximum(2 * halves, 1)
+    weight, shift = others / (zeros + others), u_sums / others
     mean = np.clip(centre + half * shift, low, high)
-    variance = half**2 * np.clip(seconds / others - shift**2, 0, 1)
+    variance = half**2 * np.clip(u_squares / others - shift**2, 0, 1)
     std = np.sqrt(weight * variance + weight * (1 - weight) * mean**2)
+
+    # The mean takes noise from the sum of u, from the count of zeros, and from that of the other values.
+    errors = (
+        noise * np.hypot(half, mean * np.hypot(weight * (zeros > 0), 2 * (1 - weight))) / (zeros + others)
+    )
 
     edges = np.column_stack([low, np.clip(centre + np.outer(_EDGES, scale), low, high).T, high])
     bins = np.column_stack([np.searchsorted(own[1:-1], x) for own, x in zip(edges, X.T, strict=True)])
@@ -131,7 +135,8 @@ async def _numbers(
             "std": float(std[j]),
             "quantiles": _quantiles(edges[j], heights[j], 1 - weight[j]),
             "clipped_to": [float(low[j]), float(high[j])],
-            "noise": float(noise * math.hypot(half[j], mean[j] * (zeros[j] > 0)) / (zeros[j] + others[j])),
+            "noise": float(errors[j]),
+            "count_noise": noise * math.hypot(2, zeros[j] > 0),
         }
         for j, name in enumerate(names)
     }
