@@ -29,8 +29,10 @@ class Decoder:
                 continue
             self.encoding = self.encoding or self._encoding_of(chunk)
             decoder = decoder or codecs.getincrementaldecoder(self.encoding)(self.errors)
+            unchanged = self.encoding == "utf_8" and self.errors == "strict"  # decoding only checks it
             try:
-                yield decoder.decode(chunk).encode()
+                text = decoder.decode(chunk)
+                yield chunk if unchanged else text.encode()
             except UnicodeDecodeError as error:
                 yield error.object[: error.start].decode(self.encoding, "replace").encode()
                 raise

@@ -85,14 +85,7 @@ def _delimiter(lines: Sequence[str]) -> str:
     if not marks:
         return SPACES if len(typical.split()) > 1 else ","
 
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_MARKS)
-    # The sniffer wants regular rows, so it is shown a few at a time, from the top down.
-    for start in range(len(rows) + 1):
-        shown = (_CELL_TEXT.sub("", row) or "x" for row in (*rows[start : start + 9], typical))
-        with suppress(csv.Error):
-            delimiter = sniffer.sniff("\n".join(shown), marks).delimiter
-            break
+    delimiter = marks if len(marks) == 1 else _choose(marks, rows, typical)
     # The sniffer knows no runs of spaces. They win where they cut more rows evenly than its choice does,
     # unless that fails only in a few titles.
     width, count = len(typical.split()), typical.count(delimiter)
@@ -100,6 +93,18 @@ def _delimiter(lines: Sequence[str]) -> str:
     if delimiter != "\t" and max(uneven, default=0) < min(5, len(rows) // 4):
         return delimiter
     return SPACES if width > 1 and sum(len(row.split()) != width for row in rows) < len(uneven) else delimiter
+
+
+def _choose(marks: str, rows: Sequence[str], typical: str) -> str:
+    """The one of a typical row's marks that the header and the other rows hold equally often."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(marks)
+    # The sniffer wants regular rows, so it is shown a few at a time, until the titles are behind it.
+    for start in range(len(rows)):
+        shown = (_CELL_TEXT.sub("", row) or "x" for row in (*rows[start : start + 9], typical))
+        with suppress(csv.Error):
+            return sniffer.sniff("\n".join(shown), marks).delimiter
+    return marks[0]
 
 
 def tabbed(line: bytes) -> bytes:
