@@ -98,7 +98,7 @@ def as_json(contents: Mapping[str, Any]) -> str:
     def entry(key: str, value: Any, indent: str) -> str:
         text = json.dumps(value, ensure_ascii=False)
         if key in ("columns", "missing") and not indent:
-            text = "{\n" + ",\n".join(entry(*item, "   ") for item in value.items()) + "\n }"
+            text = "{\n" + ",\n".join(entry(name, item, "   ") for name, item in value.items()) + "\n }"
         return f"{indent}{json.dumps(key, ensure_ascii=False)}: {text}"
 
     return "{" + ",\n ".join(entry(key, value, "") for key, value in contents.items()) + "\n}\n"

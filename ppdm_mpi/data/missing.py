@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ppdm_mpi.data.cells import clean, read_cell
 from ppdm_mpi.data.codes import padding
 from ppdm_mpi.data.header import Header
-from ppdm_mpi.data.matching import find_column, no_such_column
+from ppdm_mpi.data.matching import find_column, match_names, no_such_column
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Table
 
@@ -38,15 +38,20 @@ def apply_column_codes(
 
     The table has the layout's columns at `places`.
     """
+    if not options.declared.missing and not any(map(_readings, options.missing)):
+        return table, {}
     names = {table.header.names[j]: name for name, j in places.items()}
+    # As for other flags, a position counts in the agreed order, after any row names.
+    content = set(table.header.content)
+    positions = Header((*(name for name in table.header.names if name not in content), *layout.names))
     found: dict[str, tuple[str, ...]] = {}
 
     def add(column: str, codes: Sequence[str]) -> bool:
-        own = find_column(table.header, column)
-        name = names.get(own) if own and table.header.named else find_column(layout, column)
+        own = match_names(table.header.names, [clean(column)]) if table.header.named else {}
+        name = names.get(table.header.names[own[clean(column)]]) if own else find_column(positions, column)
         if name is not None:
             found[name] = tuple(dict.fromkeys([*found.get(name, ()), *codes]))
-        return name is not None or own is not None
+        return name is not None or bool(own)
 
     for column, codes in options.declared.missing.items():
         if not add(column, codes):

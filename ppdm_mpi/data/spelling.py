@@ -30,7 +30,8 @@ def unite(held: Sequence[Collection[str]], what: str, one_source: bool) -> tuple
     plain_integers = (
         all(is_number(word) and code_key(word) == value_key(word) for word in words) and not fractions
     )
-    levels, aliases, warnings = [], {}, []
+    levels, warnings = [], []
+    aliases: dict[str, str] = {}
     for group in _grouped(words, code_key if strict else value_key):
         numbers = is_number(group[0])
         if len(group) > 1 and (fractions or not numbers) and _in_one_file(group, files, str):

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ppdm_mpi
 from ppdm_mpi.data.schema import Column, Schema
 from ppdm_mpi.data.spelling import unite
 from ppdm_mpi.data.table import Header
@@ -224,3 +225,28 @@ def test_refusals_name_the_real_cause(stats):
     assert all(f"--missing {state!r}" in message for state in states)
     for lines in (10**20, 10**11):
         assert "--skip-lines" in stats(table(), flags=["--skip-lines", lines], refused=True)
+
+
+def test_a_limit_may_name_a_column_or_begin_a_file_without_a_header(read):
+    assert read("region,<18,65+\n" + "north,3,4\nsouth,5,6\n" * 3).header.names == ("region", "<18", "65+")
+    assert len(read("<5,a\n7,b\n8,a\n<5,b\n9,a\n6,b\n7,a\n")) == 7
+
+
+def test_estimators_keep_codes_as_they_were_given():
+    X = pd.DataFrame({"x": np.arange(24) % 5, "code": ["250.1", "250.10", "NA"] * 8})
+    y = ["042", "0042", "42"] * 8
+    schema = {"columns": {"x": "number", "code": ["250.1", "250.10", "NA"]}}
+    model = ppdm_mpi.PooledRidgeClassifier(sigma=2, ridge=0.001, basis_size=8, min_rows=1, schema=schema)
+    assert list(model.fit(X, y, sites=2).predict(X)) == y
+
+
+@pytest.mark.mpi
+def test_sites_on_different_ranks_agree_on_codes(ppdm, tmp_path):
+    files = [tmp_path / f"{site}.csv" for site in range(3)]
+    for file, codes, labels in zip(
+        files, [("042", "0042"), ("42",), ("7", "0")], ["01", ("0.0", "1.0"), "01"], strict=True
+    ):
+        file.write_text(table(codes, labels))
+    found = ppdm("stats", *files, "--missing", "code=0", "--json", ranks=3).json
+    assert found["columns"]["code"]["categories"] == {"042": 12, "0042": 12, "42": 24, "7": 12}
+    assert found["classes"] == {"0": 36, "1": 36}

@@ -6,10 +6,13 @@ import pandas as pd
 import pytest
 
 import ppdm_mpi
+from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Column, Schema
 from ppdm_mpi.data.table import Header
 from ppdm_mpi.data.unfamiliar import Familiar
+from ppdm_mpi.jobs.sources import Sources, load_site, read_encoded
 from tests.data.forms import sample
+from tests.helpers import federate
 
 RELEASED = Path(__file__).parents[1] / "storage/released/1"
 QUICK = {"sigma": 2, "ridge": 0.01, "basis_size": 16}
@@ -86,3 +89,15 @@ def test_predict_takes_a_threshold(ppdm, tmp_path):
     )
     assert list(found["prediction"] == "sick") == list(found["probability_sick"] >= 0.1)
     assert found["probability_sick"].between(0.1, 0.5).any()
+
+
+@pytest.mark.slow
+def test_few_rows_of_real_tables_are_marked(shared_data):
+    shares = {}
+    for train in sorted(shared_data.glob("tables/*-train.csv.gz")):
+        sources = Sources([train], columns=ColumnOptions(drop=[-1]))
+        (data,) = federate(1, lambda fed, sources=sources: load_site(fed, sources, labelled=False))
+        new = read_encoded(str(train).replace("-train", "-test"), data.schema, ColumnOptions(), impute=False)
+        shares[train.name] = Familiar(data.schema, len(data.X)).far(new).any(axis=1).mean()
+    print(shares)
+    assert len(shares) == 12 and max(shares.values()) < 0.01

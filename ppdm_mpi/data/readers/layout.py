@@ -68,8 +68,9 @@ def find_layout(file: str, records: Sequence[Record], options: ColumnOptions) ->
     check_size(0, width, file)
     full = [record.cells for record in records if len(record.cells) == width]
     # Ten rows are enough to know the columns by, and cheap enough for a thousand small files.
-    probe = [[_kind(cell) for cell in cells] for cells in full[len(full) // 2 :][-10:]]
-    numeric = [j for j, kinds in enumerate(zip(*probe, strict=True)) if kinds.count(float) > kinds.count(str)]
+    probe = full[len(full) // 2 :][-10:]
+    kinds = {j: [_kind(cells[j]) for cells in probe] for j in _judged(width)}
+    numeric = [j for j, found in kinds.items() if found.count(float) > found.count(str)]
     if len(records) == 1 and not numeric and options.header is not False:
         raise InputError("the file has a header but no rows", file=file)
 
@@ -100,10 +101,15 @@ def find_layout(file: str, records: Sequence[Record], options: ColumnOptions) ->
     if described:
         lines = f"line {last.line} is" if described == 1 else f"lines {below[0].line} to {last.end} are"
         notes.append(f"{lines} passed over, as units or descriptions of the columns")
-    worded = {j for kinds in probe for j, kind in enumerate(kinds) if kind is str}
+    worded = {j for j, found in kinds.items() if str in found}
     headings = [names, *(record.cells for record in below[:described])] if named else []
     first_line = last.end + 1 if named else top.line
     return Layout(header, width, used, worded, _padded(rows), first_line, headings, tuple(notes))
+
+
+def _judged(width: int) -> list[int]:
+    """The columns by which rows are told apart. In a very wide file, those at its ends are enough."""
+    return [*range(min(width, 1000)), *range(max(width - 20, 1000), width)]
 
 
 def _padded(rows: Sequence[Sequence[str]]) -> set[int]:
@@ -142,6 +148,7 @@ def _describes(
     return not any(
         cell in options.missing
         or _MEASURED.fullmatch(cell)
+        or read_limit(cell) is not None
         or any(clean(row[j]) == cell for row in data if j < len(row))
         for j, cell in enumerate(cells)
         if _kind(cell) is str or (only_dashes and cell)
@@ -165,8 +172,6 @@ def _kind(cell: str) -> type | None:
     except ValueError:
         value = read_cell(cell, ".")
     if isinstance(value, str):
-        if read_limit(value, ".") is not None:
-            return float
         return None if value.casefold() in PLACEHOLDERS else str
     return None if math.isnan(value) else float
 
@@ -204,11 +209,14 @@ def _is_header(
 ) -> bool:
     cells = [clean(cell) for cell in top.cells]
     kinds = [_kind(cells[j]) for j in numeric if j < len(cells)]
-    if str in kinds and float not in kinds:
+    judged = _judged(len(cells))
+    limits = [(j, cells[j]) for j in judged if read_limit(cells[j]) is not None]
+    recurs = any(j < len(row) and clean(row[j]) == cell for j, cell in limits for row in body)
+    if str in kinds and float not in kinds and not recurs:
         return True
     flags = {clean(c) for c in (options.label, *options.drop, *options.categorical) if isinstance(c, str)}
-    columns = {j: [clean(row[j]) for row in body if j < len(row)] for j in range(len(cells))} if body else {}
-    words = [j for j, cell in enumerate(cells) if _kind(cell) is str and not AMBIGUOUS_NUMBER.fullmatch(cell)]
+    columns = {j: [clean(row[j]) for row in body if j < len(row)] for j in judged} if body else {}
+    words = [j for j in judged if _kind(cells[j]) is str and not AMBIGUOUS_NUMBER.fullmatch(cells[j])]
     new = [j for j in words if cells[j] not in columns.get(j, ())]
     if any(cells[j] in flags or cells[j].casefold() in LABEL_NAMES for j in new):
         return True

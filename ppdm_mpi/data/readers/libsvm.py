@@ -37,11 +37,11 @@ def read_libsvm(file: str, blocks: Iterator[Block]) -> Iterator[Table]:
         header = Header(
             (*map(str, range(first, last + 1)), TARGET), named=False, has_target=True, sparse=True
         )
-        y, *text = decode(np.array(codes, dtype=np.int32), list(labels), None)
+        y, *spelled = decode(np.array(codes, dtype=np.int32), list(labels), None)
         width = len(header.names)
         for rows in row_batches(len(lines), width):
             numbers = np.column_stack([X[rows].toarray()[:, first : last + 1], y[rows]])
-            words, spellings = ({width - 1: cells.take(rows)} if cells else {} for cells in text)
+            words, spellings = ({width - 1: cells.take(rows)} if cells else {} for cells in spelled)
             yield Table(header, numbers, words, file, np.array(lines[rows]), block.notes, spellings=spellings)
 
 

@@ -20,9 +20,9 @@ _TOTAL = re.compile(
     r"|all|overall|[合总][计計]",
     re.IGNORECASE,
 )
+_MEAN = re.compile(r"(mean|average|avg|mittelwert|moyenne)[.:]?", re.IGNORECASE)
 _STATISTIC = re.compile(
-    r"(mean|average|avg|mittelwert|moyenne|median|sd|st(andar)?d\.? ?(dev\w*)?|min(imum)?|max(imum)?|count|n)"
-    r"[.:]?",
+    rf"{_MEAN.pattern}|(median|sd|st(andar)?d\.? ?(dev\w*)?|min(imum)?|max(imum)?|count|n)[.:]?",
     re.IGNORECASE,
 )
 #: The rows at the end of a batch that may summarise it.
@@ -128,10 +128,14 @@ def _closes(batch: Table, row: int, data: Floats, above: _Running) -> bool:
         for cells in batch.words.values()
     ):
         return False  # the word is a category
-    if _mostly(values, above.whole) or _mostly(values, above.whole / above.count):
+    if len(data) < min(above.rows, 100):
+        return False  # too few rows are at hand to tell that it is not
+    is_total = _TOTAL.fullmatch(word) is not None
+    if (is_total or _MEAN.fullmatch(word)) and _mostly(values, above.whole / above.count):
         return True
     # Sums that are out of date, or include hidden rows, still dwarf every value.
-    return bool(_TOTAL.fullmatch(word)) and len(data) >= 10 and _most(np.abs(values) > 3 * largest, values)
+    dwarfs = len(data) >= 10 and _most(np.abs(values) > 3 * largest, values)
+    return is_total and (dwarfs or _mostly(values, above.whole))
 
 
 def _is_unnamed_total(batch: Table, above: _Running) -> bool:
