@@ -66,13 +66,13 @@ def test_predict_loads_no_mpi(model, files):
 
 def test_evaluate_equals_scikit_learn_overall_and_by_site(ppdm, model, files, tmp_path):
     p = columns(ppdm("predict", model, write_csv(tmp_path / "all.csv", X, Y)).stdout, "probability")
-    found = ppdm("evaluate", model, *files, "--json").json
+    assert ppdm("evaluate", model, *files, "--json").json["per_site"][2] == {"site": 2, "withheld": True}
+    found = ppdm("evaluate", model, *files, "--json", "--min-rows", 1).json
     for measured, part in [(found, slice(None)), (found["per_site"][1], PARTS[1])]:
         y, predicted = Y[part], p[part].argmax(axis=1)
         assert measured["confusion"] == metrics.confusion_matrix(y, predicted).tolist()
         assert measured["accuracy"] == pytest.approx(metrics.accuracy_score(y, predicted))
         assert measured["auc"] == pytest.approx(metrics.roc_auc_score(np.eye(3)[y], p[part]), abs=1e-3)
-    assert found["per_site"][2] == {"site": 2, "withheld": True}
     assert found["per_site"][1]["alone_accuracy"] == pytest.approx(api.inspect(model)["S"][1][1])
     assert found["module_accuracy"][2] < found["vote_accuracy"]
     assert f"{found['accuracy']:.1%}" in ppdm("evaluate", model, *files).stdout
