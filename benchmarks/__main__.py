@@ -11,8 +11,11 @@ import click
 from benchmarks.harness import machine
 
 NAMES = (
+    "kernel",
     "exact",
     "pooled",
+    "solvers",
+    "defaults",
     "growth",
     "scaling",
     "replay",

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks import data
-from benchmarks.harness import PPDM, command, fastest
+from benchmarks.harness import in_turn, training
 
 METHODS = ("pooled", "committee")
 FEATURES = 20
@@ -38,12 +38,4 @@ def run(quick: bool = False) -> dict[str, Any]:
 
 def _trainings(runs: Mapping[str, Sequence[Any]], test: Path, rounds: int) -> dict[str, Any]:
     model = test.with_name("model.h5")
-
-    def train(arguments: Sequence[Any]) -> dict[str, Any]:
-        found = command("mpiexec", "-n", 2, *PPDM, "train", *arguments, "-o", model, "--json")
-        summary = json.loads(found["output"])
-        tested = json.loads(command(*PPDM, "evaluate", model, test, "--json")["output"])
-        chosen = {key: summary[key] for key in ("sigma", "ridge", "basis_size")}
-        return found | chosen | {"accuracy": tested["accuracy"], "phases": summary["seconds"]}
-
-    return fastest([{name: train(arguments) for name, arguments in runs.items()} for _ in range(rounds)])
+    return in_turn({name: partial(training, given, test, model) for name, given in runs.items()}, rounds)

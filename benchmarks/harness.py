@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ _PACKAGES = (
     "scipy",
     "scikit-learn",
     "himalaya",
+    "lightgbm",
     "pandas",
     "pyarrow",
     "mpi4py",
@@ -44,7 +46,8 @@ import json, resource, subprocess, sys, time
 began = time.perf_counter()
 output = subprocess.check_output(sys.argv[2:], text=True, timeout=float(sys.argv[1]))
 seconds, usage = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps({"seconds": seconds, "peak_mb": usage.ru_maxrss / 1024, "output": output}))
+figures = {"processor_seconds": usage.ru_utime + usage.ru_stime, "peak_mb": usage.ru_maxrss / 1024}
+print(json.dumps({"seconds": seconds, **figures, "output": output}))
 """
 
 VALUES = Release("values", "All sites learned the sum of made-up values.")
@@ -55,6 +58,7 @@ def machine() -> dict[str, Any]:
     from threadpoolctl import threadpool_info
 
     from ppdm_mpi import __version__
+    from ppdm_mpi.maths import fused
     from ppdm_mpi.maths.threads import core_share
 
     versions, processor = {"python": platform.python_version(), "ppdm-mpi": __version__}, platform.machine()
@@ -69,17 +73,21 @@ def machine() -> dict[str, Any]:
         "cores": core_share(),
         "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9),
         "blas": [f"{b['internal_api']} {b['version']} {b.get('architecture')}" for b in blas],
+        "kernel": fused.in_use(),
         "versions": versions,
     }
 
 
-def command(*words: Any) -> dict[str, Any]:
-    """A command's seconds, its output, and the peak resident memory of its largest process."""
+def command(*words: Any, root: Path = ROOT) -> dict[str, Any]:
+    """A command's seconds, processor seconds and output, and the peak memory of its largest process.
+
+    It runs in the checkout `root`, and imports ppdm from there.
+    """
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    modules = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    modules = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
     environment = {"UCX_NET_DEVICES": "lo", **os.environ, "PATH": path, "PYTHONPATH": modules}
     watched = [sys.executable, "-c", _WATCH, str(TIME_LIMIT), *map(str, words)]
-    done = subprocess.run(watched, env=environment, capture_output=True, text=True)
+    done = subprocess.run(watched, cwd=root, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{words} failed:\n{done.stderr}")
     found: dict[str, Any] = json.loads(done.stdout)
@@ -97,10 +105,24 @@ def isolated(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[s
 
 def compare(contenders: Mapping[str, Sequence[Any]], rounds: int) -> dict[str, Any]:
     """Each (function, *arguments) at its quickest of `rounds`, with its time over that of the first."""
-    runs = [{name: isolated(*call) for name, call in contenders.items()}]
+    return in_turn({name: partial(isolated, *call) for name, call in contenders.items()}, rounds)
+
+
+def in_turn(contenders: Mapping[str, Callable[[], dict[str, Any]]], rounds: int) -> dict[str, Any]:
+    """Like `compare`, for contenders that start their own processes."""
+    runs = [{name: call() for name, call in contenders.items()}]
     brief = {name: call for name, call in contenders.items() if runs[0][name]["seconds"] < LONG}
-    runs += [runs[0] | {name: isolated(*call) for name, call in brief.items()} for _ in range(rounds - 1)]
+    runs += [runs[0] | {name: call() for name, call in brief.items()} for _ in range(rounds - 1)]
     return fastest(runs)
+
+
+def training(arguments: Sequence[Any], test: Path, model: Path, root: Path = ROOT) -> dict[str, Any]:
+    """The figures of `ppdm train` on 2 ranks, with what it chose and its model's accuracy on `test`."""
+    found = command("mpiexec", "-n", 2, *PPDM, "train", *arguments, "-o", model, "--json", root=root)
+    summary = json.loads(found["output"])
+    tested = json.loads(command(*PPDM, "evaluate", model, test, "--json", root=root)["output"])
+    chosen = {key: summary[key] for key in ("sigma", "ridge", "basis_size", "sums")}
+    return found | chosen | {"accuracy": tested["accuracy"], "phases": summary["seconds"]}
 
 
 def fastest(rounds: Sequence[Mapping[str, dict[str, Any]]]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data
-from benchmarks.harness import PPDM, command, compare, fastest, isolated, plot_seconds, timed
+from benchmarks.harness import PPDM, command, compare, in_turn, isolated, plot_seconds, timed
 
 SITES = 4
 GENERATED = {"sigma": 3.0, "ridge": 1e-6}
@@ -92,7 +92,7 @@ def peer(source: Any, size: int, settings: dict[str, Any], dtype: str) -> dict[s
 
 
 def bare_syrk(rows: int, size: int, dtype: str) -> dict[str, Any]:
-    """The one product that no method can skip, on features that are already there."""
+    """The one product that a direct solver cannot skip, on features that are already there."""
     from scipy.linalg import get_blas_funcs
 
     features = np.random.default_rng(0).random((rows, size), dtype)
@@ -117,7 +117,7 @@ def whole_command(rows: int, size: int, rounds: int) -> dict[str, Any]:
                 size,
                 *GENERATED.values(),
             ]
-        found = fastest([{name: command(*words) for name, words in commands.items()} for _ in range(rounds)])
+        found = in_turn({name: partial(command, *words) for name, words in commands.items()}, rounds)
         tested = json.loads(command(*PPDM, "evaluate", model, f"{folder}/test.csv", "--json")["output"])
         accuracies = [tested, *(isolated(pickled_accuracy, folder, dtype) for dtype in DTYPES)]
     return {
