@@ -11,6 +11,7 @@ from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.statement import statement
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
@@ -42,17 +43,26 @@ def train(
         sources = replace(sources, columns=reading_options(sources.columns))
 
     async def program(fed: Federation) -> tuple[Schema, Trained]:
-        if output is not None and (fed.site.index == 0 or fed.site.separate):
+        site = fed.site
+        # A process that is one site of several may have a disk of its own, and so a use for the model.
+        everywhere = site.separate or sources.site is not None
+        if output is not None and (site.index == 0 or everywhere):
             Guard(sources, options, basis and shared_path(basis)).file(output, "model")
-        return await train_program(
+        result = await train_program(
             fed,
-            read_site(sources, fed.site, fed.seed),
+            read_site(sources, site, fed.seed),
             sources.columns,
             chosen,
             one_source=sources.simulated,
             mixture_for=None if basis is None else partial(dictionary_gaussians, basis),
-            everywhere=fed.site.separate,
+            everywhere=everywhere,
         )
+        if output is not None and everywhere and not (site.index == 0 or site.separate):
+            # Written before the run ends, so that on a shared disk site 0's fuller file replaces it.
+            disclosure = statement(site.ledger.entries[site.index])
+            so_far = Outcome({site.index: result}, {}, disclosure, names=site.names)
+            save_model(output, model_of(so_far, options))
+        return result
 
     outcome = run_sites(sources, program, options)
     if not outcome.leads:

@@ -89,3 +89,16 @@ def test_closed_and_full_streams(tmp_path, redirection, status, message):
     done = shell(f"cd {tmp_path}; {PPDM} predict {MODEL} {NEW} {redirection}")
     assert (done.returncode, done.stderr) == (status, message)
     assert status or (tmp_path / "out.csv").read_text().startswith("prediction,")
+
+
+@pytest.mark.mpi
+@pytest.mark.slow
+def test_every_site_that_names_an_output_gets_the_model_and_site_zero_s_prevails(ppdm, mpiexec, tmp_path):
+    script = (
+        f"r={RANK}; exec {PPDM} train {RELEASED}/site-$r.csv --site $r --sites 3 -o $((r / 2)).h5 "
+        "--sigma 2 --ridge 0.01 --basis-size 12 --combiner vote --keep-modules"
+    )
+    mpiexec(3, "sh", "-c", script, cwd=tmp_path)
+    shared, own = tmp_path / "0.h5", tmp_path / "1.h5"
+    assert ppdm("predict", own, NEW).stdout == ppdm("predict", shared, NEW).stdout
+    assert ppdm("inspect", shared, "--json").json["S"] and not ppdm("inspect", own, "--json").json["S"]
