@@ -3,7 +3,7 @@
 #
 #   mpirun_scripts/setup.sh [EXTRA...]
 #
-# PYTHON names the interpreter. A second call does nothing unless setup.cfg has changed.
+# PYTHON names the interpreter. A second call does nothing unless setup.cfg or the C kernel has changed.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -36,7 +36,7 @@ make_environment() {
 }
 
 stamp=.venv/ppdm-installed
-metadata=$({ pwd && cat setup.cfg; } | cksum)
+metadata=$({ pwd && cat setup.cfg setup.py ppdm_mpi/maths/*.[ch]; } | cksum)
 missing=
 for extra in mpich "$@"; do
     grep -qsxF "$extra $metadata" "$stamp" || missing=${missing:+$missing,}$extra
