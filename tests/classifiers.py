@@ -8,11 +8,13 @@ import numpy as np
 from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.data.splitting import partition
 from ppdm_mpi.maths.rows import Rows
+from ppdm_mpi.maths.targets import Classes
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.protocols.supervised.training import train_classifier
 from tests.helpers import federate
 
 EXACT = {"modules": "exact", "allow_row_sharing": True}
+GAUSSIAN = {"kernel": "gaussian"}
 
 
 def bundled(name):
@@ -26,22 +28,36 @@ def blobs(rows, features=4, classes=3, seed=0, spread=1.0):
     return spread * rng.normal(size=(classes, features))[y] + rng.normal(size=(rows, features)), y
 
 
+def curved(rows, task="classify", noise=0.3, seed=0):
+    """Six columns: a trend, two that act together, a wave, and two idle ones."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 6))
+    y = X[:, 0] + 0.7 * X[:, 1] * X[:, 2] + 0.5 * np.sin(2 * X[:, 3]) + noise * rng.normal(size=rows)
+    return X, y if task == "regress" else (y > 0).astype(int)
+
+
 def all_rows(X, y, class_weights=None):
     weights = np.ones(y.max() + 1) if class_weights is None else np.array(class_weights, float)
-    return Rows(X, y, weights, np.arange(len(y)))
+    return Rows(X, y, Classes(weights), np.arange(len(y)))
 
 
 def dealt(X, y, count, scheme="paper", seed=0):
-    return [(X[part], y[part]) for part in partition(X, y, count, scheme, np.random.default_rng(seed))]
+    return [
+        (X[part], y[part])
+        for part in partition(
+            X, y if y.dtype.kind == "i" else None, count, scheme, np.random.default_rng(seed)
+        )
+    ]
 
 
-def train_all(sites, run=None, everywhere=False, **settings):
-    """What each site holds after training on its (X, y)."""
-    classes = 1 + max(y.max() for _, y in sites)
+def train_all(sites, run=None, everywhere=False, groups=None, **settings):
+    """What each site holds after training on its (X, y). `groups` has each site's keys."""
+    classes = 0 if settings.get("task") == "regress" else 1 + max(y.max() for _, y in sites)
 
     def program(fed):
         X, y = sites[fed.site.index]
-        return train_classifier(fed, X, y, classes, Settings(**settings), everywhere=everywhere)
+        keys = groups and groups[fed.site.index].astype(np.uint64)
+        return train_classifier(fed, X, y, classes, Settings(**settings), groups=keys, everywhere=everywhere)
 
     return federate(len(sites), program, **(run or {}))
 

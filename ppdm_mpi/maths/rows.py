@@ -32,12 +32,6 @@ class Rows:
     def outputs(self) -> int:
         return self.target.outputs
 
-    classes = outputs
-
-    @property
-    def class_weights(self) -> Floats:
-        return self.target.class_weights if isinstance(self.target, Classes) else np.ones(1)
-
     @property
     def weighted(self) -> bool:
         return self.target.weighted

@@ -3,8 +3,9 @@ import pytest
 
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.maths.classifier import module_outputs
+from ppdm_mpi.options import declared
 from ppdm_mpi.protocols.supervised.combiners import COMBINERS, check_combiner
-from ppdm_mpi.protocols.supervised.settings import CHOICES
+from ppdm_mpi.protocols.supervised.settings import Settings
 from tests import reference
 from tests.classifiers import EXACT, blobs, dealt, error, train
 
@@ -12,7 +13,7 @@ FIXED = {"sigma": 2.0, "ridge": 1e-2}
 
 
 @pytest.mark.parametrize("count", [1, 9])
-@pytest.mark.parametrize("combiner", CHOICES["combiner"])
+@pytest.mark.parametrize("combiner", COMBINERS)
 def test_the_classifier_is_its_rule_applied_to_its_modules(combiner, count):
     X, y = blobs(200, spread=2)
     trained = train(dealt(X, y, count), combiner=combiner, keep_modules=True, basis_size=30, **FIXED)
@@ -22,7 +23,7 @@ def test_the_classifier_is_its_rule_applied_to_its_modules(combiner, count):
     )
     np.testing.assert_allclose(classifier.scores(X), classifier.rule.scores(scaled, outputs), atol=1e-9)
     assert error(trained, X, y) < 0.15
-    assert set(COMBINERS) == set(CHOICES["combiner"])
+    assert set(COMBINERS) == set(declared(Settings)["combiner"].values.words)
 
 
 def left_out_outputs(trained, sites):
@@ -87,7 +88,7 @@ def test_combiners_with_huge_sums_are_refused():
         check_combiner("stacking", 1000, 2)
 
 
-@pytest.mark.parametrize("combiner", CHOICES["combiner"])
+@pytest.mark.parametrize("combiner", COMBINERS)
 def test_no_combiner_finds_skill_in_noise(combiner):
     sites = dealt(*blobs(160, classes=2, spread=0), 8, "iid")
     assert train(sites, combiner=combiner, sigma=100, ridge=1e-2, **EXACT).assessment.error > 0.35

@@ -45,7 +45,7 @@ def test_s_g_and_scores_equal_the_papers_equations(modules, divisor):
 
 @pytest.mark.parametrize("chosen", [EXACT, {"basis_size": 500}])
 def test_s_counts_the_rows_beyond_the_sample_too(monkeypatch, chosen):
-    monkeypatch.setattr(training, "_assessed_rows", lambda *sizes: 100)
+    monkeypatch.setattr(training, "_sample_size", lambda *sizes: 100)
     raw = dealt(*blobs(4500), 2, "iid")
     trained, (scale, _) = train(raw, **chosen, **FIXED, keep_modules=True), standardised(raw)
     S = [
@@ -89,7 +89,7 @@ def test_a_site_is_sent_few_modules_before_it_rates_them(monkeypatch, shuffle):
     held, most = np.zeros(30, int), np.zeros(30, int)
 
     def watch(message):
-        if message.topic == validation.TOPIC:
+        if message.topic == validation.RATE.topic:
             held[message.to] += message.kind == "module"
             held[message.sender] -= message.kind == "rate"
             np.maximum(most, held, out=most)

@@ -5,10 +5,10 @@ import pytest
 
 from ppdm_mpi.protocols.supervised import trials, tuning
 from tests import reference
-from tests.classifiers import EXACT, all_rows, blobs, dealt, error, train
+from tests.classifiers import EXACT, GAUSSIAN, all_rows, blobs, dealt, error, train
 from tests.helpers import federate
 
-METHODS = [{}, EXACT, {"method": "pooled"}]
+METHODS = [GAUSSIAN, EXACT, {"method": "pooled", **GAUSSIAN}]
 
 
 @pytest.mark.parametrize("kind", ["basis", "exact", "pooled"])
@@ -24,7 +24,7 @@ def test_trials_score_naive_leave_one_out_outputs(monkeypatch, kind):
         part = parts[fed.site.index]
         rows = all_rows(X[part], y[part], [1, 1, 1])
         if kind == "pooled":
-            return trials.PooledTrial(fed, rows, Z, penalties, 45)(1.5)
+            return trials.PooledTrial(fed, rows, Z, penalties)(1.5)
         points, own = (X, part) if kind == "exact" else (Z, None)
         return trials.CommitteeTrial(fed, rows, penalties, Y[part].sum(axis=0) / 15, points, own, False)(1.5)
 
