@@ -27,14 +27,15 @@ def cuts(progress: Floats, step: float, rows: Ints, min_rows: int) -> Ints:
 
     `progress` and `rows` are cumulative. A remainder with too few rows joins the last run.
     """
-    ends, reached, passed = [], 0.0, 0
+    ends: list[int] = []
+    reached, passed = 0.0, 0
     while True:
         end = max(
             np.searchsorted(progress, reached + step * (1 - 1e-9)), np.searchsorted(rows, passed + min_rows)
         )
         if end >= len(rows) or rows[-1] - rows[end] < min_rows:
             return np.array([*ends, len(rows) - 1])
-        ends.append(end)
+        ends.append(int(end))
         reached, passed = progress[end], rows[end]
 
 

@@ -56,7 +56,8 @@ class LinearModel(Predictor):
     def summary(self, features: Sequence[str], classes: Sequence[str]) -> dict[str, Any]:
         """The coefficients by name. With over two classes, a name is `class: term`."""
         terms = [INTERCEPT, *(features[j] for j in self.terms)]
-        compared = [name for c, name in enumerate(classes) if c != self.reference] or [None]
+        others: list[str | None] = [name for c, name in enumerate(classes) if c != self.reference]
+        compared = others or [None]
         coefficients = {
             (f"{name}: {term}" if len(compared) > 1 else term): {"term": term, "class": name}
             | self._inference(float(self.estimates[j, k]), float(self.std_errors[j, k]))

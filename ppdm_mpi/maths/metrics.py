@@ -35,7 +35,7 @@ def bin_of(probabilities: Floats, bins: int) -> Ints:
     return ((np.arcsinh(np.log(p / (1 - p)) / 2) / _SPAN + 0.5) * bins).astype(np.int64)
 
 
-def log_odds_at(places: Floats | Ints, bins: int) -> Floats:
+def log_odds_at(places: np.ndarray, bins: int) -> Floats:
     """The inverse of `bin_of`, as log-odds: bin b begins at the place b, and its middle is at b + ½."""
     return 2 * np.sinh((places / bins - 0.5) * _SPAN)
 

@@ -33,7 +33,7 @@ def accuracy_gives_small_cell(own: Ints, filled: Ints, min_rows: int) -> bool:
     each cell. A part's hits are spread over the diagonal cells and its errors over the rest. Either spread
     is fixed only if just one of those cells is filled, or if no other hidden part has rows in them.
     """
-    diagonal = np.eye(*own.shape, dtype=bool)
+    diagonal = np.eye(len(own), own.shape[1]) > 0
     return any(
         has_small_cell(own[cells], min_rows)
         and (np.count_nonzero(filled[cells]) == 1 or np.count_nonzero(own[cells]) == filled[cells].sum())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -121,7 +121,8 @@ def _stands_apart(sound: Floats, distance: float, reach: float) -> bool:
     return math.log(sound[len(sound) // 2] + distance) > logs.mean() + 5 * logs.std()
 
 
-class Repeats(NamedTuple):
+@dataclass(frozen=True)
+class Repeats:
     """Rows that equal an earlier one."""
 
     count: int

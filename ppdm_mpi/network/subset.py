@@ -63,7 +63,7 @@ class Member(Site):
     def once(self, compute: Callable[[], T]) -> T:
         waiting: dict[int, tuple[T, int]] = self.shared("steps", dict)
         self._steps += 1
-        result, takers = waiting.pop(self._steps, None) or (compute(), self.hosted)
+        result, takers = waiting.pop(self._steps) if self._steps in waiting else (compute(), self.hosted)
         if takers > 1:
             waiting[self._steps] = result, takers - 1
         return result

@@ -97,7 +97,7 @@ class Forest:
     x: Axis
     y: Axis
     #: For each estimate its text, and its places: down, and across for the value and the interval's ends.
-    lines: list[tuple[str | float, ...]]
+    lines: list[tuple[object, ...]]
 
 
 def forest(estimates: Sequence[Estimate], title: str, form: Form, least_span: float) -> Forest:

@@ -61,7 +61,7 @@ async def train_linear(fed: Federation, data: SiteData, settings: Settings) -> T
     """Fit this site's rows together with the other sites'. A gap counts as its column's mean."""
     schema, X, y = data
     fed.site.enter("scaling")
-    totals = await take_census(fed, X, y, len(schema.classes), None)
+    totals = await take_census(fed, X, y, len(schema.classes), settings)
     terms, order = _terms(fed, schema, totals), np.array(sorted_order(schema.classes), np.int64)
     _check_size(fed, settings, totals, 1 + len(terms))
     scaler, target = totals.scaler("standard"), totals.target
