@@ -9,6 +9,7 @@ a few directions in place of the metric and the ramps: see `wide`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -129,6 +130,11 @@ class LaplaceDesigner:
     def _wide(self) -> bool:
         return len(self.folds) > 1 and wide.is_wide(self.census.rows, self.rows.X.shape[1])
 
+    @property
+    def _affordable(self) -> int:
+        """A limit on the trial landmarks, and on the ramps. Each site masks their number squared in a fit."""
+        return max(100, math.isqrt((1 << 24) // self.fed.site.count))
+
     @cached_property
     def _penalties(self) -> Floats:
         return np.array([self.settings.ridge * self.census.rows]) if self.settings.ridge else PENALTIES
@@ -165,10 +171,8 @@ class LaplaceDesigner:
     ) -> MetricSearch:
         if projection is not None:
             training, validating = _projected(training, projection), _projected(validating, projection)
-        count = max(
-            1,
-            min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, training.size // 3, 100 + training.size // 5),
-        )
+        most = min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, self._affordable)
+        count = max(1, min(most, training.size // 3, 100 + training.size // 5))
         centres = await self._drawn(training, count, FOLD_COUNTS[0] + 1 + held_out, projection)
         return MetricSearch(
             self.fed, training, validating, centres, self.settings.sigma or SIGMA, self.census.rows
@@ -208,7 +212,9 @@ class LaplaceDesigner:
         """Totals of as many features as rows would give the rows away, so together they keep to 3/4."""
         N = self.census.rows
         room = 3 * N // 4 - self.size - 1 if self.settings.method == "pooled" else N // 4
-        return Ramps.between(self.columns.ramp_knots, slopes, max(0, min(MOST_RAMPS, N // 4, room)))
+        return Ramps.between(
+            self.columns.ramp_knots, slopes, max(0, min(MOST_RAMPS, self._affordable, N // 4, room))
+        )
 
     async def _drawn(self, part: Part, count: int, draw: int, projection: Floats | None = None) -> Floats:
         """Landmarks like these rows. They come from a dictionary's atoms if site 0 has any."""
