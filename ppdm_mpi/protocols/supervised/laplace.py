@@ -42,6 +42,7 @@ SIGMA = 1.5
 PENALTIES = 10.0 ** np.arange(-2.25, 2.3, 0.75)
 HEIGHTS = (0.1, 0.33, 1.0)
 MOST_RAMPS = 256
+MANY_CLASSES = 32
 #: Losses within this share of the least, and of their range, count as equal.
 TOLERANCE = 0.01
 #: Tuning fits so many landmarks on so many rows, and validates on so many.
@@ -135,6 +136,11 @@ class LaplaceDesigner:
         """A limit on the trial landmarks, and on the ramps. Each site masks their number squared in a fit."""
         return max(100, math.isqrt((1 << 24) // self.fed.site.count))
 
+    @property
+    def _heights(self) -> Sequence[float]:
+        """With many classes each candidate costs much, and the ramps matter little."""
+        return HEIGHTS if self.rows.outputs <= MANY_CLASSES else HEIGHTS[1:2]
+
     @cached_property
     def _penalties(self) -> Floats:
         return np.array([self.settings.ridge * self.census.rows]) if self.settings.ridge else PENALTIES
@@ -163,7 +169,7 @@ class LaplaceDesigner:
         importance = importance / (importance.sum() or 1)
         slopes = diagonal(trial.gradients) / (diagonal(trial.gradients).sum() or 1)
         ramps = fed.site.once(partial(self._ramps, slopes))
-        losses = await search.losses(trial.metric, ramps, HEIGHTS, self._penalties)
+        losses = await search.losses(trial.metric, ramps, self._heights, self._penalties)
         return {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
 
     async def _search(
@@ -181,7 +187,9 @@ class LaplaceDesigner:
     def _untuned(self) -> dict[str, Floats]:
         """What stands in for tuning where there are too few rows for folds: the middle of each range."""
         even = np.ones(self.rows.X.shape[1])
-        distances = np.add.outer(np.abs(np.arange(len(HEIGHTS)) - 1), np.abs(np.log10(self._penalties) + 0.7))
+        distances = np.add.outer(
+            np.abs(np.arange(len(self._heights)) - 1), np.abs(np.log10(self._penalties) + 0.7)
+        )
         return {"metric": even, "importance": even, "slopes": even, "losses": distances}
 
     async def _design(self, folds: list[int], findings: dict[str, Floats], draw: int) -> Design:
@@ -198,7 +206,7 @@ class LaplaceDesigner:
             projection = await wide.directions(fed, part, wide.VARIANTS[variant])
             part, A = _projected(part, projection), np.ones(projection.shape[1])
         else:
-            ramps = fed.site.once(partial(self._ramps, findings["slopes"])).scaled(HEIGHTS[variant])
+            ramps = fed.site.once(partial(self._ramps, findings["slopes"])).scaled(self._heights[variant])
         size = size_for_part(settings, self.size, n, N)
         centres = await self._drawn(part, size or TRIAL_LANDMARKS, draw, projection)
         W = fed.site.once(lambda: square_root(normalised(A, centres)))

@@ -30,8 +30,8 @@ from ppdm_mpi.protocols.supervised.trials import summed_products
 #: The values of λ = N·γ with which a metric is tried.
 TRIAL_PENALTIES = (0.05, 1.0)
 MOST_METRICS = 8
-#: The search goes on past a metric that loses by less than this share, since the next may gain.
-PATIENCE = 0.01
+#: The search ends with the first metric that gains less than this share of the loss.
+LEAST_GAIN = 0.005
 #: The gradients of about so many rows are summed.
 GRADIENT_ROWS = 1500
 #: With more columns, or fewer than two rows for each, a metric only weighs the columns.
@@ -84,11 +84,9 @@ class MetricSearch:
         whole = d <= MOST_MIXED and self.training.size >= 2 * d
         trials = [await self._try(np.eye(d) if whole else np.ones(d), common if whole else None)]
         while len(trials) < MOST_METRICS and trials[-1].gradients.any():
-            if trials[-1].loss > (1 + PATIENCE) * min(trial.loss for trial in trials):
-                break
-            if len(trials) > 2 and min(trial.loss for trial in trials[-2:]) > min(t.loss for t in trials):
-                break
             trials.append(await self._try(metric.shrunk(trials[-1].gradients, self.training.size)))
+            if trials[-1].loss > (1 - LEAST_GAIN) * trials[-2].loss:
+                break
         return min(trials, key=lambda trial: round(trial.loss, 7))
 
     async def losses(self, A: Floats, ramps: Ramps, heights: Sequence[float], penalties: Floats) -> Floats:
@@ -150,7 +148,8 @@ class MetricSearch:
         limits = (-1e3, 1e3) if rows.target.numeric else (0, 1)
         for candidate in weights:
             own.append(rows.weights() @ np.square((K @ candidate).clip(*limits) - targets).sum(axis=1))
-        return await self.fed.sum(LOSSES, own) / self.validating.size
+        bound = (4e6 if rows.target.numeric else 2 * rows.outputs) * self.all_rows
+        return await self.fed.sum(LOSSES, own, bound) / self.validating.size
 
 
 def _solutions(basis: Basis, total: Floats, heights: Sequence[float], penalties: Floats) -> Floats:
