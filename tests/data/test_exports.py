@@ -78,6 +78,7 @@ def test_a_category_called_total_is_data(tmp_path_factory, seed, most, width):
         HEADER + ",years,mg/L\n",
         HEADER + "-,[a],10^9/L\n",
         HEADER + ",-,-\n",
+        HEADER + ",years,0-10\n",
         HEADER + "Where?,How old are you?,Protein\ntext,int,float\n",
         '"TOA5","Station","CR1000","12","OS","CPU:a","43","T"\n' + HEADER + '"TS","a","%"\n"","Min","Avg"\n',
         "Exported:,today,by me\n" + HEADER + ",years,\n",

@@ -79,7 +79,8 @@ def find_layout(file: str, records: Sequence[Record], options: ColumnOptions) ->
         if width > 3 and _filled(record.cells) > max(width / 2, 2) and len(record.cells) != width:
             raise ragged(file, record.line, len(record.cells), width)
     top, below = records[at], records[at + 1 :]
-    described = _descriptions(below, width, numeric, options)
+    measured = [j for j in numeric if j or top.cells[0].strip()]  # pandas' index numbers every row
+    described = _descriptions(below, width, measured, options)
     body = [record.cells for record in below[described:] if len(record.cells) == width]
     named = _is_header(file, top, body, numeric, options) if options.header is None else options.header
     names = _fit(file, top, body, width) if named else []
@@ -145,14 +146,19 @@ def _describes(
     only_dashes = set(cells) - {""} in ({"-"}, {"–"}, {"—"})
     if not only_dashes and (words <= len(numbers) or set(numbers) - {"1"}):
         return False
+    # A scale such as 0-10 looks like an amount, so above the numbers only a majority of those counts.
+    amounts = [j for j, cell in enumerate(cells) if _kind(cell) is str and _is_amount(cell)]
+    if amounts and (2 * len(amounts) > words or not set(amounts) <= set(numeric)):
+        return False
     return not any(
-        cell in options.missing
-        or _MEASURED.fullmatch(cell)
-        or read_limit(cell) is not None
-        or any(clean(row[j]) == cell for row in data if j < len(row))
+        cell in options.missing or any(clean(row[j]) == cell for row in data if j < len(row))
         for j, cell in enumerate(cells)
         if _kind(cell) is str or (only_dashes and cell)
     )
+
+
+def _is_amount(cell: str) -> bool:
+    return _MEASURED.fullmatch(cell) is not None or read_limit(cell) is not None
 
 
 def ragged(file: str, line: int, cells: int, width: int) -> InputError:
