@@ -30,7 +30,7 @@ SITES = 4
 EPSILONS = (0.5, 1, 2, 4, 8)
 RUNS = 5
 #: The sets whose accuracy is plotted against ε, with the runs for each point.
-CURVES = {"Vehicle": 5, "four hospitals": 5, "Satellite": 2}
+CURVES = {"Vehicle": 3, "four hospitals": 5, "Satellite": 1}
 FILES = {
     "Vehicle": bundled_path("vehicle"),
     "Wisconsin": bundled_path("wisconsin"),

@@ -7,7 +7,7 @@ steps is fixed beforehand, and stopping there is the only regularisation.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,13 @@ class Loss:
 
 SOFTMAX = Loss(clip=0.3, reach=4.0, longest_step=100.0, averaged=0.15)
 SQUARED = Loss(clip=0.7, reach=0.4, longest_step=4.0, averaged=0.5)
+
+
+def loss_for(outputs: int) -> Loss:
+    """Two classes share one direction, which is fitted sooner and then overfits, so they go half as far."""
+    if outputs == 1:
+        return SQUARED
+    return replace(SOFTMAX, reach=SOFTMAX.reach / 2) if outputs == 2 else SOFTMAX
 
 
 def contrasts(outputs: int) -> Floats:
@@ -70,8 +77,8 @@ class Descent:
     `signal` is the row count over the noise's deviation in a count that took the budget of all steps.
     """
 
-    def __init__(self, features: int, outputs: int, loss: Loss, steps: int, signal: float) -> None:
-        self._basis = contrasts(outputs)
+    def __init__(self, features: int, outputs: int, steps: int, signal: float) -> None:
+        loss, self._basis = loss_for(outputs), contrasts(outputs)
         self._step = min(loss.reach * signal / steps * (1 - MOMENTUM), loss.longest_step) / loss.clip
         self._weights = np.zeros((features, len(self._basis)))
         self._velocity = np.zeros_like(self._weights)

@@ -161,9 +161,9 @@ async def _fit_weights(
     features = np.empty((len(X), mapping.size), np.int16)
     for tile in tiles(len(X)):
         features[tile] = short_integers(mapping.apply(X[tile]))
-    release, loss = (SOFTMAX_GRADIENT, SOFTMAX) if recipe.outputs > 1 else (SQUARED_GRADIENT, SQUARED)
+    release = SOFTMAX_GRADIENT if recipe.outputs > 1 else SQUARED_GRADIENT
     steps, share = recipe.steps, sums.left - recipe.calibration_share
-    descent = Descent(mapping.size, recipe.outputs, loss, steps, recipe.rows / sums.deviation(share))
+    descent = Descent(mapping.size, recipe.outputs, steps, recipe.rows / sums.deviation(share))
     for step in range(steps):
         sums.fed.site.progress(step, steps)
         gradient = await sums.sum(release, gradient_terms(features, targets, descent.ahead), share / steps)
