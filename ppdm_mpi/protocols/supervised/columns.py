@@ -33,6 +33,8 @@ class Columns:
     representation: Representation
     #: For each of its columns, the values between which the additive part may have ramps.
     ramp_knots: Sequence[Floats]
+    #: The curved columns' total variance.
+    variance: float
 
 
 async def learn_columns(
@@ -53,7 +55,7 @@ async def learn_columns(
     if len(varying) > MOST_COLUMNS:
         curves = plain_curves(moments.mean[varying], moments.std[varying])
         representation = Representation.of(dict(zip(varying.tolist(), curves, strict=True)), gaps)
-        return Columns(representation, [np.empty(0)] * representation.width)
+        return Columns(representation, [np.empty(0)] * representation.width, len(varying))
 
     if census.rows > COUNTED_ROWS:
         X = X[
@@ -65,12 +67,13 @@ async def learn_columns(
 
 def _columns(histograms: dict[int, Histogram], gaps: dict[int, float], rows: int, min_rows: int) -> Columns:
     curves: dict[int, Curve] = {}
-    ramp_knots, fewest = [], RAMP_MARGIN * min_rows
+    ramp_knots, variance, fewest = [], 0.0, RAMP_MARGIN * min_rows
     for feature, histogram in histograms.items():
         centres, counts = histogram.groups(max(min_rows, 2))
         if len(centres) < 2:
             continue
         curves[feature] = curve = robust_curve(centres, counts)
+        variance += np.square(np.interp(centres, *curve)) @ counts / counts.sum()
         inner = replace(histogram, fewest=max(histogram.fewest, fewest)).groups(fewest)[0]
         knots = np.unique(np.r_[centres[0], inner[1:-1], centres[-1]])
         ramp_knots.append(np.interp(knots, *curve) if len(inner) > 1 else np.empty(0))
@@ -78,4 +81,4 @@ def _columns(histograms: dict[int, Histogram], gaps: dict[int, float], rows: int
     for share in gaps.values():
         common = min(share, 1 - share) * rows >= fewest
         ramp_knots.append(INDICATOR_STEP * (np.array([0, 1]) - share) if common else np.empty(0))
-    return Columns(Representation.of(curves, gaps), ramp_knots)
+    return Columns(Representation.of(curves, gaps), ramp_knots, round(variance, 6))

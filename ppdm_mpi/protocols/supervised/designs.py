@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,6 +19,7 @@ from ppdm_mpi.maths.kernel import GAUSSIAN, KernelSpec
 from ppdm_mpi.maths.representation import Representation
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.scaling import Scaler
+from ppdm_mpi.maths.targets import Classes
 from ppdm_mpi.protocols.supervised.folds import Folds
 
 SAMPLE_SIZES = Release("sample sizes", "All sites learned a sample's rows of each class.")
@@ -110,12 +111,18 @@ class Part:
     async def sampled(
         cls, fed: Federation, rows: Rows, folds: Folds, which: Sequence[int], most: int
     ) -> Part:
-        """The rows of these folds, or a sample of about `most` of them."""
-        share = most / folds.counts[list(which)].sum()
+        """The rows of these folds, or a sample of about `most` of them.
+
+        A class that is weighted up is sampled more in place of that, so that a rare one is still there.
+        """
+        share, target = most / folds.counts[list(which)].sum(), rows.target
         if share >= 1:
             return cls.of(rows, folds, which)
         draws = np.random.default_rng([fed.seed, 6, fed.site.index, *which]).random(len(rows))
-        return await cls(rows, folds.keys, folds.counts).only(fed, folds.among(which) & (draws < share))
+        chosen = folds.among(which) & (draws < share * rows.weights())
+        if isinstance(target, Classes):
+            rows = replace(rows, target=Classes(np.maximum(share * target.class_weights, 1)))
+        return await cls(rows, folds.keys, folds.counts).only(fed, chosen)
 
     async def only(self, fed: Federation, which: NDArray[Any]) -> Part:
         """Those of the rows that a mask or indices give."""

@@ -85,11 +85,8 @@ class LaplaceDesigner:
                 f"{FOLD_COUNTS[-1]} folds of {fed.min_rows} rows (--min-rows). Drop some columns"
             )
         linear = self._wide or any(map(len, self.columns.ramp_knots))
-        if (
-            linear
-            and len(self.folds) > 1
-            and (lone := np.count_nonzero((self.folds.counts == 1).any(axis=0)))
-        ):
+        lone = np.count_nonzero((self.folds.counts == 1).any(axis=0))
+        if linear and lone and len(self.folds) > 1:
             fed.expose(
                 f"{lone} of the {self.rows.outputs} classes have a single row in some fold, which the totals "
                 "with and without that fold may show",
@@ -120,16 +117,18 @@ class LaplaceDesigner:
         return design.landmarks
 
     def importance(self, design: Design) -> Floats | None:
-        """The columns' shares of the squared gradients, each times the column's variance."""
+        """The columns' shares of the squared gradients, each times its variance; or of the directions."""
         if not len(self.folds) > 1:
             return None
-        shares = design.findings["importance"] if design.projection is None else design.projection[:, 0] ** 2
+        shares = design.findings["importance"]
+        if design.projection is not None:
+            shares = np.square(design.projection[:, : max(1, self.rows.outputs - 1)]).sum(axis=1)
         shares = np.bincount(self.columns.representation.sources, shares, len(self.census.moments.mean))
         return shares / shares.sum() if shares.any() else None
 
     @cached_property
     def _wide(self) -> bool:
-        return len(self.folds) > 1 and wide.is_wide(self.census.rows, self.rows.X.shape[1])
+        return len(self.folds) > 1 and wide.is_wide(self.census.rows, self.columns.variance)
 
     @property
     def _affordable(self) -> int:
@@ -197,10 +196,8 @@ class LaplaceDesigner:
         fed, settings, N = self.fed, self.settings, self.census.rows
         fed.site.enter("drawing the basis")
         variant, penalty = _chosen(findings["losses"])
-        part, n = (
-            await Part.sampled(fed, self.rows, self.folds, folds, MOMENT_ROWS),
-            self.folds.counts[folds].sum(),
-        )
+        part = await Part.sampled(fed, self.rows, self.folds, folds, MOMENT_ROWS)
+        n = int(self.folds.counts[folds].sum())
         A, projection, ramps = findings["metric"], None, Ramps.constant()
         if self._wide:
             projection = await wide.directions(fed, part, wide.VARIANTS[variant])

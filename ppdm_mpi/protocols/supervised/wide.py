@@ -47,8 +47,9 @@ class Variant(NamedTuple):
 VARIANTS = (Variant(0, components=True), Variant(3), Variant(1), Variant(0))
 
 
-def is_wide(rows: int, columns: int) -> bool:
-    return columns > max(32, rows / 2)
+def is_wide(rows: int, variance: float) -> bool:
+    """By the columns' total variance, so that a category counts as two columns however many levels it has."""
+    return variance > max(32, rows / 2)
 
 
 async def directions(fed: Federation, part: Part, variant: Variant) -> Floats:
