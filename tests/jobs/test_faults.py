@@ -10,9 +10,8 @@ from tests.interruptions import COMMANDS, Job, write_sites
 pytestmark = [pytest.mark.mpi, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")]
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(k, marks=[pytest.mark.slow] * (k != "committee")) for k in COMMANDS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", COMMANDS)
 def test_a_killed_job_fails_and_resumes_to_the_uninterrupted_result(kind, tmp_path):
     job = Job(kind, write_sites(tmp_path, rows=150), tmp_path)
     case = job.kill_and_resume(np.random.default_rng(len(kind)), once_saved=True)
