@@ -195,7 +195,9 @@ def _check_text(checked: Checked, found: Findings) -> str:
             "rank has printed its own on standard error."
         )
     if found.site_problems:
-        labels = {site: site_label(site, found.names and found.names[site]) for site in found.site_problems}
+        labels = {
+            site: site_label(site, found.names[site] if found.names else None) for site in found.site_problems
+        }
         counts = _few([f"{labels[site]} has {count}" for site, count in found.site_problems.items()])
         verdict = f"Problems found: {counts}. Each site's rank has printed them on standard error."
     return "\n\n".join([lines, statement(checked.disclosure), verdict])

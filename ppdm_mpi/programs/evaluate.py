@@ -46,8 +46,8 @@ async def evaluate(
     positive = measuring.positive_among(classes)
     releases = [*evaluating.releases(not classes, measuring, per_site), *[MODULE_HITS] * committee]
     await consent(fed, Plan("evaluate", releases, {"per_site": per_site, **asdict(measuring)}), len(y))
-    own = fed.site.once(lambda: sketch(schema.to_json(), predictor.stored()[1].values()))
-    if not alike(await fed.broadcast(IDENTITY, own), own):
+    identity = fed.site.once(lambda: sketch(schema.to_json(), predictor.stored()[1].values()))
+    if not alike(await fed.broadcast(IDENTITY, identity), identity):
         raise FederationError(f"site {fed.site.index} has another model than site 0")
 
     fed.site.enter("evaluating")

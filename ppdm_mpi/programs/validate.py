@@ -137,7 +137,9 @@ async def _train_without(
         except FederationError as error:
             left_out = f"site {fold}" if study.folding.folds == SITES else f"fold {fold + 1}"
             raise FederationError(f"without {left_out}: {error.cause}") from None
-        trained = (schema, outcome.classifier) if fed.site.index == members[0] else None
+        if fed.site.index == members[0]:
+            assert outcome.classifier
+            trained = schema, outcome.classifier
     return await folding.share_model(
         fed, folding.model_release(study.settings), members[0], trained, study.kinds
     )

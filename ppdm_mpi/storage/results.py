@@ -25,7 +25,7 @@ def model_digest(model: Model) -> str:
     """A digest that ties results to the model that they belong to."""
     digest = hashlib.sha256(json.dumps(model.schema.to_json()).encode())
     for array in model.predictor.stored()[1].values():
-        digest.update(np.ascontiguousarray(array if array is not None else ()))
+        digest.update(np.asarray(array if array is not None else ()).tobytes())
     return digest.hexdigest()
 
 

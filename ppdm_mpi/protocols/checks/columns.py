@@ -45,7 +45,7 @@ class Counts(NamedTuple):
 
 
 class Spread(NamedTuple):
-    count: Ints
+    rows: Ints
     mean: Floats
     deviation: Floats
 
@@ -82,7 +82,7 @@ async def compare_columns(fed: Federation, schema: Schema, table: Floats) -> lis
     all_logs, all_values = spreads(everywhere, summed)
     # Zero is no plausible value of a varied column whose other values keep well away from it.
     pooled = all_logs.deviation
-    tightest = np.fmin(pooled, np.where(other_logs.count >= 3 * FEWEST_ROWS, other_logs.deviation, np.nan))
+    tightest = np.fmin(pooled, np.where(other_logs.rows >= 3 * FEWEST_ROWS, other_logs.deviation, np.nan))
     zero_is_odd = (everywhere.varied > 0) & (everywhere.zeros > 0) & (tightest < 0.3)
     if coded := [schema.columns[j].name for j in np.flatnonzero(zero_is_odd & (pooled < 0.3))]:
         fed.site.announce(
@@ -109,7 +109,7 @@ async def _with_most_sites(fed: Federation, own: list[Spread], whole: list[Sprea
 
     Then one large site has drawn the mean away, and this site is not the odd one.
     """
-    (count, mean, deviation), centre = np.swapaxes(own, 0, 1), np.array([each.mean for each in whole])
+    (count, mean, deviation), centre = np.array(own).swapaxes(0, 1), np.array([each.mean for each in whole])
     sides = np.array([mean - centre > deviation, centre - mean > deviation])
     *voters, sites = await fed.sum_counts(COUNTS, [*sides, count > 0])
     return (sides & (np.array(voters) > sites / 2)).any(axis=0)
@@ -133,12 +133,12 @@ def _shifted(own: Spread, others: Spread) -> np.ndarray:
 
 
 def _comparable(own: Spread, others: Spread) -> np.ndarray:
-    return (own.count >= FEWEST_ROWS // 2) & (others.count >= FEWEST_ROWS)
+    return (own.rows >= FEWEST_ROWS // 2) & (others.rows >= FEWEST_ROWS)
 
 
 def _chance(own: Spread) -> Floats:
     """The most deviations by which the mean of so few rows strays by chance."""
-    return 5 / np.sqrt(np.maximum(own.count, 1))
+    return 5 / np.sqrt(np.maximum(own.rows, 1))
 
 
 def _exceeds(own: Ints, own_rows: Ints, others: Ints, other_rows: Ints) -> np.ndarray:

@@ -152,4 +152,4 @@ def _mean(estimates: list[Estimate]) -> Estimate | None:
     if not estimates:
         return None
     values, influences, trials, interval = zip(*estimates, strict=True)
-    return Estimate(float(np.mean(values)), sum(influences) / len(estimates), sum(trials), interval[0])
+    return Estimate(float(np.mean(values)), np.mean(influences, axis=0), sum(trials), interval[0])

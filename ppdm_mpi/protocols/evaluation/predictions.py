@@ -68,9 +68,9 @@ class Totals:
         A row's influence is how far it moves the figure. To first order a figure's error is the sum of the
         influences, so its variance is the sum of their squares, once each group's are added together.
         """
-        terms = list(influences.values())
+        terms: list[np.ndarray] = list(influences.values())
         if groups is not None:
             member = np.unique(groups, return_inverse=True)[1]
             terms = [np.bincount(member, term) for term in terms]
-        *squares, units = await self.values(release, [*(term @ term for term in terms), len(terms[0])])
+        *squares, units = await self.values(release, [*(float(term @ term) for term in terms), len(terms[0])])
         return dict(zip(influences, map(float, squares), strict=True)), round(units)

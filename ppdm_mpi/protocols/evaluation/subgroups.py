@@ -63,7 +63,7 @@ class Cells(NamedTuple):
 
 
 async def agree_on_subgroups(fed: Federation, cells: Cells, one_source: bool) -> Subgroups:
-    has_text = ((cells.categories.codes >= 0) & ~np.isfinite(cells.numbers)).any()
+    has_text = bool(((cells.categories.codes >= 0) & ~np.isfinite(cells.numbers)).any())
     text, varied = await fed.sum_counts(KINDS, [has_text, len(cells.categories.levels) > _MOST_CODES])
     if varied and not text:
         return await _quartiles(fed, cells)

@@ -46,7 +46,7 @@ async def summed_derivatives(fed: Federation, own: Likelihood, B: Floats) -> Der
 def penalised(found: Derivatives, penalty: Floats, B: Floats) -> Derivatives:
     beta = B.T.ravel()
     pull = penalty @ beta
-    return Derivatives(found.loss + beta @ pull / 2, found.gradient + pull, found.hessian + penalty)
+    return Derivatives(found.loss + float(beta @ pull) / 2, found.gradient + pull, found.hessian + penalty)
 
 
 async def minimise(
@@ -72,7 +72,8 @@ class _Search:
     def __init__(self, penalty: Floats, names: Sequence[str], classes: int) -> None:
         self.penalty, self.names, self.classes = penalty, names, classes
         self.steps, self.loss, self.decrement = 0, math.inf, math.inf
-        self.start = self.step = np.zeros(0)
+        self.start: Floats = np.zeros(0)
+        self.step: Floats = np.zeros(0)
 
     def after(self, B: Floats, found: Derivatives) -> Any:
         """The next coefficients to try; or None if B is the minimum; or why there is none."""
