@@ -1,8 +1,8 @@
 """A metric learned from a network's gradients.
 
 With A = Σ ∇f·∇fᵀ over rows, distances are taken between x·A^½ and z·A^½. That stretches the directions in
-which f changes, and drops the others. The method is that of Radhakrishnan, Beaglehole, Pandit and Belkin,
-"Mechanism for feature learning in neural networks and backpropagation-free machine learning models".
+which f changes, and drops the others. These are the recursive feature machines of Radhakrishnan, Beaglehole,
+Pandit and Belkin.
 
 Throughout, A is a matrix (d, d), or only its diagonal (d,).
 """
