@@ -205,7 +205,13 @@ def _apart(kept: dict[str, Any], results: dict[str, Any]) -> list[str]:
 @contextmanager
 def _writing(output: PathLike | None, file: PathLike) -> Iterator[TextIO]:
     """A stream may never end, so its results go straight to a new file. Any other is replaced at the end."""
-    if output is None or os.path.isfile(file) or (os.path.exists(output) and os.path.getsize(output)):
+    live = os.fspath(file) == "-" or Path(file).is_fifo()
+    if live and output is not None and os.path.exists(output) and os.path.getsize(output):
+        print_warning(
+            f"{os.fspath(output)} is replaced when the input ends; a new file would fill as rows arrive"
+        )
+        live = False
+    if output is None or not live:
         with writing_text(output) as stream:
             yield stream
         return

@@ -10,6 +10,8 @@ each variable gets a bounded say in which regime the row is in; and the distance
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ppdm_mpi.maths.arrays import Floats
@@ -34,7 +36,11 @@ class Blame:
     def __init__(self, mixture: Mixture, habits: Habits) -> None:
         family, variance = mixture.family, habits.variance
         within = mixture.weights @ family.variances(mixture.atoms) * family.scale**2
-        self.habits, self.blurred = habits, mixture.widened(np.sqrt(variance * np.minimum(within, variance)))
+        # Shared atoms may all lie to one side of the site's rows, for which no variable is to blame.
+        offset = family.scaled(habits.mean[None])[:, 0] - mixture.weights @ mixture.atoms.means
+        atoms = replace(mixture.atoms, means=mixture.atoms.means + offset * (habits.longest_gap > 0))
+        self.habits = habits
+        self.blurred = replace(mixture, atoms=atoms).widened(np.sqrt(variance * np.minimum(within, variance)))
         self.spreads = family.variances(self.blurred.atoms)[:, :, None]
         self.variance = (np.where(variance > 0, variance, within) / family.scale**2)[:, None]
 

@@ -27,6 +27,9 @@ DRAWN_LEVELS = np.linspace(0.0, 4.5, 19)  # about 100 draws lie beyond the last
 LEVELS = np.append(0.0, 0.25 * 1.25 ** np.arange(70))  # real data reaches levels in the thousands
 TIE = 1e-9  # surprises of discrete rows that differ by no more are equal but for rounding
 PRIOR_ROWS = 50.0  # what one layer's estimate is worth against the next one's rows, at each level
+#: What the federation's is worth against a site's own in time order. One odd block of time fills a tail,
+#: so the federation's tail is mostly that of a few sites, and would blind the others.
+FLEET_ROWS_IN_ORDER = 10.0
 TAIL_SHARE, TAIL_ROWS = 0.5, 300  # the Pareto law is fitted to at most this share, and this many, of the rows
 
 
@@ -75,7 +78,11 @@ class Calibration:
     @classmethod
     def from_counts(cls, levels: Levels, fleet: Counts, own: Counts) -> Calibration:
         """From the held-out rows that reach each of LEVELS, (signals, len(LEVELS))."""
-        steps = [_corrected(_corrected(_pareto_steps(f), f), o) for f, o in zip(fleet, own, strict=True)]
+        worth = PRIOR_ROWS if len(own) == 1 else FLEET_ROWS_IN_ORDER
+        steps = [
+            _corrected(_corrected(_pareto_steps(f), f, PRIOR_ROWS), o, worth)
+            for f, o in zip(fleet, own, strict=True)
+        ]
         return cls(levels, np.cumsum(np.pad(steps, ((0, 0), (1, 0))), axis=1))
 
     def rarities(self, signals: Floats) -> Floats:
@@ -97,8 +104,8 @@ def _pareto_steps(counts: Counts) -> Floats:
     return np.append(np.diff(LEVELS)[:start], posterior @ steps.reshape(len(posterior), -1))
 
 
-def _corrected(steps: Floats, counts: Counts) -> Floats:
-    """Weigh each step against the share of counted rows that get from its level to the next."""
+def _corrected(steps: Floats, counts: Counts, worth: float) -> Floats:
+    """Weigh each step, as `worth` rows, against the share of counted rows that reach the next level."""
     with np.errstate(divide="ignore"):
-        passing = np.logaddexp(np.log(counts[1:]), np.log(PRIOR_ROWS) - steps)
-    return np.maximum(np.log(counts[:-1] + PRIOR_ROWS) - passing, 0.0)
+        passing = np.logaddexp(np.log(counts[1:]), np.log(worth) - steps)
+    return np.maximum(np.log(counts[:-1] + worth) - passing, 0.0)

@@ -23,7 +23,7 @@ from ppdm_mpi.maths.mixture.monitor import Monitor
 from ppdm_mpi.maths.mixture.runs import Flags
 
 FOLDS = 20
-SHARED_ROWS = 30.0  # what a shared atom is worth when a site adapts it
+SHARED_ROWS, SHARED_ROWS_IN_ORDER = 30.0, 10.0  # what a shared atom is worth when a site adapts it
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ class LastStep:
     own: Floats  # (K, width): this site's Σ r·T
     totals: Floats | None  # the sum over sites, or None if this site's rows had no part in the atoms
     scarce: Flags | None = None  # (K, d): the columns that were withheld from each atom's sums
+    shared_rows: float = SHARED_ROWS
 
     def sums(self, X: Floats) -> Floats:
         sums = self.before.expect(X)[0]
@@ -82,7 +83,7 @@ class LastStep:
 
     def both(self, without: Floats | float = 0.0) -> tuple[Mixture, Mixture]:
         mixture = self.mixture(without)
-        return mixture, mixture.adapted(self.own - without, SHARED_ROWS)
+        return mixture, mixture.adapted(self.own - without, self.shared_rows)
 
 
 @dataclass(frozen=True)

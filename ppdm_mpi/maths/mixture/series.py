@@ -2,7 +2,7 @@
 
     level_t   how unusual row t is under the site's density, on the scale of `calibration`
     step_t    the mean over columns of (x_t - x_t-1)² / that column's usual square
-    trend_t   Σ_i w_i·(level + min(step, 25)) at row t - i, with weights that fall linearly over 10 rows
+    trend_t   Σ_i w_i·(level + min(step, 25)) at row t - i, with weights that fall linearly over 12 rows
 
 The level catches a sharp fault, the step a jump that the level forgives in a drifting column, and the trend
 a faint fault that lasts. Each signal is calibrated to a rarity, -log p, and gets a share of the false alarms:
@@ -18,8 +18,8 @@ from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.mixture.runs import Flags, run_lengths
 
 #: The shares of level, step and trend. They add up to more than 1, because the signals often alarm together.
-SHARES = np.array([0.4, 0.4, 0.5])
-WINDOW = 10
+SHARES = np.array([0.4, 0.4, 0.6])
+WINDOW = 12
 WEIGHTS = np.arange(WINDOW, 0, -1) / (WINDOW * (WINDOW + 1) / 2)
 LARGEST_STEP = 25.0  # in the trend, so that normal changes of regime do not raise its threshold
 CALM_ROWS = 30  # without an alarm, after which an event closes and drift is taken as normal again

@@ -16,7 +16,7 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture import FAMILIES, Columns, Family, Mixture
-from ppdm_mpi.maths.mixture.holdout import HeldOut, History, LastStep
+from ppdm_mpi.maths.mixture.holdout import SHARED_ROWS_IN_ORDER, HeldOut, History, LastStep
 from ppdm_mpi.maths.mixture.trace import Trace
 from ppdm_mpi.maths.mixture.updating import updated
 from ppdm_mpi.protocols.dictionary.alone import compare_with_alone
@@ -154,6 +154,8 @@ async def _agree_on_family(
 
 def _hold_out(fed: Federation, last: LastStep, history: History) -> HeldOut:
     fed.site.enter("calibrating alarms")
+    if history.restarts is not None:
+        last = replace(last, shared_rows=SHARED_ROWS_IN_ORDER)
     rng = np.random.default_rng([fed.seed, fed.site.index])
     return HeldOut.of(last, history, history.habits, rng, fed.site.progress)
 

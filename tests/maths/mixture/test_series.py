@@ -39,11 +39,11 @@ def test_signals_equal_their_definition(seed):
     found = series.signals(levels, series.relative_squares(series.Steps(3)(X, restarts), usual), restarts)
     for t in range(40):
         if restarts[t]:
-            recent = [2.0] * 10
+            recent = [2.0] * 12
         squares = [] if restarts[t] else [(X[t, j] - X[t - 1, j]) ** 2 / usual[j] for j in (0, 1)]
         step = np.mean([square for square in squares if not np.isnan(square)] or [1.0])
         recent = [*recent[1:], levels[t] + min(step, 25)]
-        assert found[:, t] == pytest.approx([levels[t], step, np.average(recent, weights=range(1, 11))])
+        assert found[:, t] == pytest.approx([levels[t], step, np.average(recent, weights=range(1, 13))])
 
 
 def naive_events(alarm, lasting, restarts):
