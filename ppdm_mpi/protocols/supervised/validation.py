@@ -55,6 +55,8 @@ GROUP_RATES = replace(
 #: Basis modules that share one pass over the kernel, unless they would hold more than BATCH_VALUES numbers.
 BATCH = 64
 BATCH_VALUES = 1 << 21
+#: A site with at most so many kernel values keeps them for all batches.
+KEPT_VALUES = 1 << 16
 SAVE_SECONDS = 5.0
 
 
@@ -176,6 +178,7 @@ class _Tally:
         counts, by_class = rows.target.counts(rows.y), problem.settings.combiner == "per-class"
         self._class_rows = np.where(counts >= fed.min_rows, counts, np.nan) if by_class else None
         self._saved_at = time.monotonic()
+        self._features: Floats | None = None
 
     def rates(self, which: list[int]) -> Floats:
         """For a number as the label, the rate is R² clipped at 0."""
@@ -206,7 +209,7 @@ class _Tally:
         first, last = np.searchsorted(rows.sample, [part.start, part.stop])
         sampled = rows.sample[first:last] - part.start
         if rows.target.numeric or (len(X) - len(sampled)) * len(network.centres) < MIXED_FROM:
-            outputs = network.outputs(X).reshape(shape)
+            outputs = self._outputs(network, part).reshape(shape)
             self.outputs[first:last, which] = outputs[sampled]
             return rows.target.hits(outputs, y)
         # The other rows need only each module's class, which is quicker to find than its outputs.
@@ -214,3 +217,11 @@ class _Tally:
         others = np.delete(np.arange(len(X)), sampled)
         chosen = winners(network, X[others], rows.outputs, self._problem.settings.mixed)
         return rows.target.hits(outputs, y[sampled]) + (y[others] == chosen.T) @ rows.target.encode(y[others])
+
+    def _outputs(self, network: KernelModel, part: slice) -> Floats:
+        X = self._problem.rows.X
+        if self._problem.settings.exact or len(X) * len(network.weights) > KEPT_VALUES:
+            return network.outputs(X[part])
+        if self._features is None:
+            self._features = network.kernel().matrix(X)
+        return self._features[part] @ network.weights
