@@ -55,6 +55,14 @@ def test_rows_that_sum_up_the_others_are_left_out_with_a_note(read, body):
     assert ["left out" in note for note in table.notes] == [True]
 
 
+@pytest.mark.parametrize("at", [6, 12])
+def test_a_rare_flag_that_equals_its_sum_makes_no_total(read, at):
+    lines = [f"Partial,{60 + i},{int(i == 2)}\n" for i in range(12)]
+    table = read("".join([HEADER, *lines[:at], "Total hip,90,1\n", *lines[at:]]))
+    assert len(table) == 13
+    assert ["taken as data" in note for note in table.notes] == [True] * (at == 12)
+
+
 def test_a_total_is_found_after_many_blocks(read, monkeypatch):
     monkeypatch.setattr(bytestream, "BLOCK_BYTES", 500)
     for copies in range(20, 26):

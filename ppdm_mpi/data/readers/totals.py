@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppdm_mpi.data.cells import counted
+from ppdm_mpi.data.cells import counted, quote
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.maths.arrays import Floats
 
@@ -41,7 +41,7 @@ def without_totals(batches: Iterable[Table]) -> Iterator[Table]:
         above = above or _Running(batch.numbers.shape[1])
         with np.errstate(all="ignore"):
             rows = _summary_rows(batch, above)
-        yield _without(batch, rows) if rows else batch
+        yield _without(batch, rows) if rows else _with_doubt(batch)
 
 
 class _Running:
@@ -97,7 +97,12 @@ def _subtotals(batch: Table, end: int, above: _Running) -> list[int]:
         if len(cells.levels) <= _MOST_SUBTOTALS and any(map(_TOTAL.fullmatch, cells.levels)):
             named |= cells.where(_TOTAL.fullmatch)
     rows, numbers = np.flatnonzero(named[:end]).tolist(), batch.numbers[:end]
-    if rows == [0] and not above.rows and end > 3 and _mostly(numbers[0], np.nansum(numbers[1:], axis=0)):
+    if (
+        rows == [0]
+        and not above.rows
+        and end > 3
+        and _adds_up(numbers[0], numbers[1:], np.nansum(numbers[1:], axis=0))
+    ):
         above.add(numbers[1:])
         return rows
     if not rows or len(rows) > min(_MOST_SUBTOTALS, end / 2):
@@ -106,7 +111,7 @@ def _subtotals(batch: Table, end: int, above: _Running) -> list[int]:
     start, fitting = 0, above.rows > 0 or rows[0] > 1
     for row in rows:
         above.add(numbers[start:row])
-        fitting &= _mostly(numbers[row], above.section) or _mostly(numbers[row], above.whole)
+        fitting &= _adds_up(numbers[row], numbers[start:row], above.section, above.whole)
         above.section[:], start = 0, row + 1
     if not fitting:
         above.add(numbers[rows])
@@ -120,8 +125,7 @@ def _closes(batch: Table, row: int, data: Floats, above: _Running) -> bool:
     values, word = batch.numbers[row], _word_in(batch, row) or "total"
     if above.rows < 3:
         return False
-    largest = np.fmax.reduce(np.abs(data), axis=0, initial=0)
-    if (np.abs(values) > largest).any() and (_mostly(values, above.whole) or _mostly(values, above.section)):
+    if _adds_up(values, data, above.whole, above.section):
         return True
     if any(
         word in cells.levels and cells.take(slice(len(data))).counts().get(word)
@@ -131,11 +135,11 @@ def _closes(batch: Table, row: int, data: Floats, above: _Running) -> bool:
     if len(data) < min(above.rows, 100):
         return False  # too few rows are at hand to tell that it is not
     is_total = _TOTAL.fullmatch(word) is not None
-    if (is_total or _MEAN.fullmatch(word)) and _mostly(values, above.whole / above.count):
+    if (is_total or _MEAN.fullmatch(word)) and _most(_rounds_to(above.whole / above.count, values), values):
         return True
     # Sums that are out of date, or include hidden rows, still dwarf every value.
-    dwarfs = len(data) >= 10 and _most(np.abs(values) > 3 * largest, values)
-    return is_total and (dwarfs or _mostly(values, above.whole))
+    dwarfs = len(data) >= 10 and _most(np.abs(values) > 3 * _largest(data), values)
+    return is_total and dwarfs
 
 
 def _is_unnamed_total(batch: Table, above: _Running) -> bool:
@@ -144,29 +148,58 @@ def _is_unnamed_total(batch: Table, above: _Running) -> bool:
     if len(data) < 5:
         return False
     # A glance at a few rows spares most batches the sums.
-    if not _most(np.abs(values) > np.fmax.reduce(np.abs(data[-64:]), axis=0), values):
+    if not _most(np.abs(values) > _largest(data[-64:]), values):
         return False
     sums = above.whole + np.nansum(data, axis=0)
-    equal = np.isclose(values, sums, rtol=1e-9, atol=0) & (
-        np.abs(values) > np.fmax.reduce(np.abs(data), axis=0)
-    )
+    equal = np.isclose(values, sums, rtol=1e-9, atol=0) & (np.abs(values) > _largest(data))
     has_text = any(codes[-1] >= 0 for codes, _ in batch.words.values())
     return _most(equal, values) and (equal.sum() > 1 or (bool(batch.words) and not has_text))
 
 
-def _mostly(values: Floats, expected: Floats) -> bool:
-    """Whether most of a row's numbers are the expected ones, as far as they were rounded for display."""
+def _adds_up(values: Floats, rows: Floats, *sums: Floats) -> bool:
+    """Whether a row holds one of the sums. `rows` are those of the summed rows that are at hand.
+
+    A cell that is no larger than theirs may equal a sum by chance, as a rare 1 among zeros does.
+    """
+    beyond = np.abs(values) > (_largest(rows) if len(rows) else 1)
+    present = ~np.isnan(values)
+    for equal in (_rounds_to(each, values) for each in sums):
+        if _most(equal & beyond, values) or (equal[present].all() and np.count_nonzero(values[present]) > 1):
+            return True
+    return False
+
+
+def _largest(rows: Floats) -> Floats:
+    return np.fmax.reduce(np.abs(rows), axis=0, initial=0)
+
+
+def _rounds_to(exact: Floats, values: Floats) -> np.ndarray:
+    """Which of a row's numbers are the exact ones, as far as they were rounded for display."""
     step = np.full(len(values), 1e-6)
     for digits in range(5, -1, -1):
         step[np.round(values, digits) == values] = 10.0**-digits
     tolerance = np.minimum(step / 2, 0.02 * np.abs(values)) + 1e-6 * np.abs(values)
-    return _most(np.abs(values - expected) <= tolerance, values)
+    return np.abs(values - exact) <= tolerance
 
 
 def _most(passed: np.ndarray, values: Floats) -> bool:
     """Whether at least half of the row's numbers, zeros aside, passed a test."""
     telling = np.isfinite(values) & (values != 0)
     return bool(2 * (passed & telling).sum() >= max(telling.sum(), 1))
+
+
+def _with_doubt(batch: Table) -> Table:
+    """The batch, with a note if its last row alone is called a total."""
+    for codes, levels in batch.words.values():
+        if (
+            len(batch) > 4
+            and codes[-1] >= 0
+            and _TOTAL.fullmatch(word := levels[codes[-1]])
+            and (codes == codes[-1]).sum() == 1
+        ):
+            note = f"{batch.place(len(batch) - 1)} holds {quote(word)}, but does not sum up the other rows"
+            return replace(batch, notes=(*batch.notes, f"{note}, so it is taken as data"))
+    return batch
 
 
 def _without(batch: Table, rows: list[int]) -> Table:
