@@ -39,6 +39,7 @@ class Scheduler:
     ) -> None:
         self.company = company or Company()
         self._transport = transport or Alone()
+        self.ranks = self._transport.size
         hosted = range(self._transport.rank, count, self._transport.size)
         self.sites = {index: site_type(index, count, self) for index in hosted}
         self.current = next(iter(self.sites.values()), None)

@@ -31,6 +31,7 @@ class Host(Protocol):
     ledger: Ledger
     on_warning: Callable[[str], None]
     memo: dict[Hashable, Any]
+    ranks: int
     company: Company
 
     @property
@@ -58,6 +59,11 @@ class Site:
     def hosted(self) -> int:
         """The sites that share this rank's memory. No result may depend on it."""
         return len(self._scheduler.sites)
+
+    @property
+    def ranks(self) -> int:
+        """The processes that host the sites. No result may depend on it."""
+        return self._scheduler.ranks
 
     @property
     def ledger(self) -> Ledger:
