@@ -16,8 +16,9 @@ from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.codes import padding
 from ppdm_mpi.data.header import TARGET, Header
 from ppdm_mpi.data.matching import ColumnPlan, find_column, locate, plan_columns
+from ppdm_mpi.data.numeric import read_at_limits
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.schema import Column, Schema, indicators
+from ppdm_mpi.data.schema import Column, Schema, ignore, indicators
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
@@ -136,11 +137,11 @@ async def encode_rows(
             cells.append(np.where(codes < 0, np.nan, codes))
         else:
             columns.append(Column(name, (0.0,)))
-            cells.append(table.numbers[:, places[name]])
+            cells.append(_numbers(table, places[name]))
 
     classes, codes, numbers = Vocabulary(), np.zeros(len(table), np.int64), None
     if label is not None and options.task == "regress":
-        numbers = table.numbers[:, places[label]]
+        numbers = _numbers(table, places[label])
         codes[~np.isfinite(numbers)] = -1
     elif label is not None and declared.classes:
         classes = declared.classes
@@ -156,6 +157,13 @@ async def encode_rows(
         column_missing=column_missing,
     )
     return PrivateRows(schema, np.column_stack(cells), codes, numbers, np.array(limits, np.float64))
+
+
+def _numbers(table: Table, j: int) -> Floats:
+    """Column j, with a cell such as <5 at its limit, as `predict` reads it."""
+    numbers = table.numbers[:, j].copy()
+    read_at_limits(table, j, numbers, ignore)
+    return numbers
 
 
 def _places(table: Table, plan: ColumnPlan, label: str | None) -> dict[str, int]:
