@@ -19,7 +19,7 @@ from unittest import mock
 from benchmarks import data
 from ppdm_mpi.cli import main
 from ppdm_mpi.network.site import Site
-from tests.brokers import Mosquitto, Study, Wiretap
+from tests.brokers import MOSQUITTO, Mosquitto, Study, Wiretap
 from tests.helpers import finish
 
 ROUND_TRIP = 0.05
@@ -35,6 +35,8 @@ def run(quick: bool = False) -> dict[str, Any]:
     files = [data.PUBLIC / "heart" / "flamby" / f"train-{name}.csv" for name in HOSPITALS]
     if not all(file.exists() for file in files):
         return {"skipped": "PPDM_DATA has no heart/flamby"}
+    if not MOSQUITTO:
+        return {"skipped": "mosquitto is not installed"}
     with tempfile.TemporaryDirectory() as name, Mosquitto(folder := Path(name)) as broker:
         study = Study(folder / "keys", HOSPITALS)
         return {

@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -26,14 +25,8 @@ from ppdm_mpi.maths.threads import use_threads
 from tests.helpers import start
 
 NAMES = ("cleveland", "budapest", "zurich")
+MOSQUITTO = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
 _PUBLISH = 3
-
-
-def find_mosquitto():
-    found = shutil.which("mosquitto", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a broker (Debian: mosquitto)")
-    return found
 
 
 def free_port():
@@ -79,9 +72,7 @@ class Mosquitto:
         self._configuration.write_text("\n".join(lines) + "\n")
 
     def start(self):
-        self._process = subprocess.Popen(
-            [find_mosquitto(), "-c", self._configuration], stderr=subprocess.DEVNULL
-        )
+        self._process = subprocess.Popen([MOSQUITTO, "-c", self._configuration], stderr=subprocess.DEVNULL)
         wait_until(self._listens)
         return self
 

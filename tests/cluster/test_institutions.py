@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.brokers import Study, find_mosquitto, write_certificate
+from tests.brokers import Study, write_certificate
 from tests.helpers import ROOT, finish, start
 from tests.interruptions import difference, write_sites
 
@@ -46,7 +46,7 @@ def site_script(site):
 @pytest.mark.cluster
 @pytest.mark.slow
 def test_sites_that_are_kept_apart_get_the_models_of_an_mpi_run(isolated, ppdm, tmp_path):
-    prefix = isolated("setpriv", find_mosquitto())
+    prefix = isolated("setpriv", "mosquitto")
     study, files = Study(tmp_path / "keys"), write_sites(tmp_path, rows=100, sites=3)
     lines = ["user root", "allow_anonymous true", "set_tcp_nodelay true", f"listener 8883 {BROKER}"]
     (tmp_path / "mosquitto.conf").write_text("\n".join([*lines, *write_certificate(tmp_path, BROKER), ""]))

@@ -19,10 +19,11 @@ from ppdm_mpi.network.mqtt.address import PASSWORD, PASSWORD_FILE, USER
 from ppdm_mpi.network.mqtt.transport import BrokerTransport
 from ppdm_mpi.storage.results import model_digest
 from tests.broker_site import add_up
-from tests.brokers import NAMES, Mosquitto, Study, Wiretap, in_threads, wait_until
+from tests.brokers import MOSQUITTO, NAMES, Mosquitto, Study, Wiretap, in_threads, wait_until
 from tests.helpers import declare, finish
 from tests.interruptions import difference, write_sites
 
+pytestmark = pytest.mark.skipif(not (MOSQUITTO or os.environ.get("CI")), reason="needs Debian's mosquitto")
 slow = pytest.mark.slow
 SCRIPT = ("-m", "tests.broker_site")
 FIXED = ("--sigma", 3, "--ridge", 0.01, "--basis-size", 12)
@@ -62,6 +63,7 @@ def test_a_certificate_must_be_trusted_and_for_this_host(tmp_path, study, scheme
             assert isinstance(error, InputError) and "certificate that cannot be verified" in str(error)
 
 
+@slow
 def test_a_password_comes_from_the_environment_or_a_file(tmp_path, study, monkeypatch):
     subprocess.run(["mosquitto_passwd", "-b", "-c", tmp_path / "users", "site", "open sesame"], check=True)
     (tmp_path / "password").write_text("open sesame\n")
@@ -299,7 +301,7 @@ def test_every_site_gets_the_figures_of_a_run_in_one_process(ppdm, tmp_path, stu
     [
         (["--policy", "POLICY"], "refuses the release"),
         (["--seed", 1], "the seed is"),
-        (FIXED[:2], "the sigma is"),
+        (["--ridge", 1], "the ridge is"),
     ],
 )
 def test_each_site_s_own_command_line_decides_and_all_are_told_of_a_difference(

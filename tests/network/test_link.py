@@ -76,7 +76,7 @@ def on_own_communicators():
     except PpdmError as error:
         first = str(error)
     second = run_sites(2, lambda fed: fed.sum_counts(declare("ranks"), everyone.rank), options)
-    assert "masked" in second.disclosure[0]
+    assert "Sums were masked" in " ".join(second.disclosure)
     return everyone.gather([first, int(*second.results.values())])
 
 
