@@ -39,13 +39,15 @@ class Block(NamedTuple):
     #: The number, in the file, of its first line.
     line: int
     notes: tuple[str, ...] = ()
+    #: How many lines it has, if they have been counted.
+    lines: int | None = None
 
     def from_line(self, line: int) -> Block:
         """What is left of this block from the given line of the file on."""
         if line <= self.line:
             return self
         rest = self.data.split(b"\n", min(line - self.line, len(self.data)))[-1]
-        return self._replace(data=rest, line=line)
+        return self._replace(data=rest, line=line, lines=None)
 
 
 @contextmanager
@@ -151,8 +153,9 @@ def _whole_lines(
                 cut = 0
             rest = data[cut:]
             if cut:
-                yield (block := Block(data[:cut], line))
-                line += count_lines(block.data)
+                lines = count_lines(whole := data[:cut])
+                yield Block(whole, line, lines=lines)
+                line += lines
     except UnicodeError:
         cause = f"this is not {decoder.encoding} text; if it is text at all, name its --encoding"
         raise InputError(cause.replace("_", "-"), file=file, line=line + count_lines(rest)) from None

@@ -24,7 +24,7 @@ class Decoder:
         """Raises UnicodeError after yielding the text before any that cannot be decoded."""
         decoder = None
         for chunk in chunks:
-            if self.encoding is None and chunk.isascii() and 0 not in chunk:
+            if self.encoding is None and chunk.isascii() and chunk.find(0, 0, 4096) < 0:
                 yield chunk
                 continue
             self.encoding = self.encoding or self._encoding_of(chunk)

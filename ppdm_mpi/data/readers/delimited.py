@@ -90,7 +90,7 @@ class _Parser:
             return self._cellwise(data, block)
         try:
             table = self._table(data, block, None)
-            if self._is_regular(table, data):
+            if self._is_regular(table, block.lines or count_lines(data)):
                 return table
         except pa.ArrowInvalid:
             pass
@@ -123,9 +123,9 @@ class _Parser:
         cells = next(csv.reader([line.decode() + "\n"], delimiter=self.delimiter))
         return len(cells) == self.layout.width and not cells[-1].endswith("\n")
 
-    def _is_regular(self, table: Table, data: bytes) -> bool:
+    def _is_regular(self, table: Table, lines: int) -> bool:
         """Whether each line is one row, and none is blank or a second header."""
-        if len(table) != count_lines(data):
+        if len(table) != lines:
             return False
         for j, (_, levels) in table.words.items():
             if self.headings and self.headings[0][self.layout.used[j]] in levels:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.data.limits import check_size
-from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.table import Table, row_tiles
 from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.maths.memory import available_bytes
 
@@ -41,7 +41,10 @@ def concatenate(batches: Iterable[Table], expected: float = 1) -> Table:
             # Training needs as much again, so refuse once the rows held exceed what is still free.
             check_size(stop, width, first.file)
             numbers.resize((stop, width), refcheck=False)  # in place, by realloc
-        numbers[start:stop] = batch.numbers
+        for rows in row_tiles(
+            len(batch), 2 * width
+        ):  # a batch lies column by column, so turn it in the cache
+            numbers[start:stop][rows] = batch.numbers[rows]
         words.add(start, batch.words)
         spellings.add(start, batch.spellings)
         if batch.lines is not None:
