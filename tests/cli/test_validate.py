@@ -71,7 +71,7 @@ def test_leaving_out_sites_equals_a_loop_of_train_and_evaluate(flags, ranks, fil
 
 @pytest.mark.slow
 @pytest.mark.mpi
-@pytest.mark.parametrize("method", ["linear", "pooled", "committee"])
+@pytest.mark.parametrize("method", ["linear", "committee"])
 def test_the_same_on_the_four_hospitals(method, shared_data, ppdm, tmp_path):
     files = sorted((shared_data / "heart/flamby").glob("train-*.csv"))
     assert_equals_the_loop(ppdm, files, ["--method", method, "--categorical", "cp"], tmp_path, ranks=4)

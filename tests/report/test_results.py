@@ -80,6 +80,7 @@ def test_uneven_classes_lead_with_auc_and_recall(study, tmp_path):
     assert study.page(tmp_path / "m.h5").within(None, "strong") == [f"{own['auc']:.3f}", *shares]
 
 
+@pytest.mark.slow
 def test_many_classes_and_several_results(study, tmp_path):
     study(lambda signal: np.clip(signal, -4, 4).round().astype(int), *LINEAR, "--ridge", 0.1)
     page = study.page(tmp_path / "m.h5", *["--results", tmp_path / "r.json"] * 2)
