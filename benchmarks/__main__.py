@@ -23,6 +23,7 @@ NAMES = (
     "consensus",
     "loading",
     "accuracy",
+    "tables",
     "privacy",
     "faults",
     "broker",
