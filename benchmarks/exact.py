@@ -14,6 +14,7 @@ from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.kernel import Kernel, KernelModel
 from ppdm_mpi.maths.rows import Rows
+from ppdm_mpi.maths.targets import Classes
 from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.maths.winners import winners
 
@@ -93,7 +94,7 @@ def fit(rows: int, reference: str, name: str, dtype: str) -> dict[str, Any]:
     if name == "ppdm":
         with use_threads(None):
             seconds, found = timed(
-                lambda: fit_exact(Rows(X, y, np.ones(data.CLASSES), np.arange(0)), SIGMA, RIDGE)
+                lambda: fit_exact(Rows(X, y, Classes(np.ones(data.CLASSES)), np.arange(0)), SIGMA, RIDGE)
             )
         weights = found[0].weights
     else:
