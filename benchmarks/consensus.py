@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from ppdm_mpi.federation.terms import GRAPHS, STEPS, Terms
 from ppdm_mpi.maths.graphs import Graph
 from ppdm_mpi.maths.schedule import Schedule
 from ppdm_mpi.network.scheduler import simulate
+from ppdm_mpi.network.site import Site
 
 SITES = (7, 13, 31, 61, 127, 251, 503, 1009)
 TOLERANCE = 1e-6
@@ -69,10 +71,11 @@ def observed_rounds(graph: Graph, schedule: Schedule) -> int:
 
 
 def hypercube_rounds(count: int) -> int:
-    """The most messages that one site sends or receives in turn during a short sum."""
+    """The most messages that one site sends or receives in turn during a short sum, with a rank for each site."""
     sent: list[Any] = []
     terms = Terms(privacy="none")
-    simulate(count, lambda site: Federation(site, terms).sum_counts(VALUES, [1]), on_send=sent.append)
+    with patch.object(Site, "ranks", count):
+        simulate(count, lambda site: Federation(site, terms).sum_counts(VALUES, [1]), on_send=sent.append)
     # Site 0 sends once a round, except in the round in which it takes a surplus site's part.
     return sum(message.sender == 0 for message in sent) + (count & count - 1 != 0)
 

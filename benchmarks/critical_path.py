@@ -57,6 +57,11 @@ class _RecordingSite(Site):
         self.events: list[Event] = []
         self._unnoted, self._since = 0.0, 0.0
 
+    @property
+    def ranks(self) -> int:
+        """The program must run as it would with a rank for each site."""
+        return self.count
+
     def start_clock(self) -> None:
         self._since = time.thread_time()
 
