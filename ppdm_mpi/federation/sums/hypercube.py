@@ -4,6 +4,9 @@ Round k is the Laplacian step c_i ← c_i + ½(c_j - c_i) on the matching j = i 
 it is c_i ← c_i + c_j, which is exact on integers. Sites beyond the largest power of two hand their words to
 a partner first, and are told the total last.
 
+Where a few ranks host many sites, time goes by the number of messages and not of rounds. So the cube then
+keeps only `FEWEST_CORNERS`, or a corner for each rank, and the other sites add their words up along a tree.
+
 A partner sees the sum of the words of a sub-cube, at first of one site. Only masks make that private.
 """
 
@@ -17,20 +20,26 @@ from ppdm_mpi.network.site import Site
 
 # From this length on, halving the vector each round saves more than its second pass costs.
 LONG = 1 << 17
+FEWEST_CORNERS = 32
 
 
 async def hypercube_sum(site: Site, topic: str, kind: str, words: Words) -> Words:
     """The sum of all sites' words. The caller gives `words` up."""
-    corners = 1 << site.count.bit_length() - 1
-    if site.index >= corners:
-        site.send(site.index - corners, topic, kind, words)
-        return (await site.receive(site.index - corners, topic)).arrays[0]
-    surplus = site.index + corners
-    if surplus < site.count:
-        words += part_like(words, await site.receive(surplus, topic))
-    words = await _sum_corners(site, topic, kind, words, corners)
-    if surplus < site.count:
-        site.send(surplus, topic, "public", words)
+    index, levels = site.index, site.count.bit_length()
+    corners = min(1 << levels - 1, max(FEWEST_CORNERS, 1 << (site.ranks - 1).bit_length()))
+    lowest = max(corners - 1, index).bit_length()
+    children = [child for bit in range(lowest, levels) if (child := index + (1 << bit)) < site.count]
+    for child in reversed(children):
+        words += part_like(words, await site.receive(child, topic))
+    if index < corners:
+        words = await _sum_corners(site, topic, kind, words, corners)
+    else:
+        parent = index - (1 << index.bit_length() - 1)
+        site.send(parent, topic, kind, words)
+        del words
+        words = (await site.receive(parent, topic)).arrays[0]
+    for child in children:
+        site.send(child, topic, "public", words)
     return words
 
 
