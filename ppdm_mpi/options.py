@@ -6,6 +6,7 @@ estimator parameter (`estimators/parameters.py`) and the check of its value all 
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from dataclasses import dataclass, field, fields, replace
@@ -151,6 +152,12 @@ class Options:
 
 def declared(options: Any) -> dict[str, Option]:
     """The declarations of an `Options` class, by field name."""
+    return dict(_declared(options if isinstance(options, type) else type(options)))
+
+
+@functools.cache
+def _declared(options: Any) -> dict[str, Option]:
+    """Cached, since each of a thousand sites checks its settings many times."""
     return {
         each.name: replace(found, name=each.name, section=found.section or options.section)
         for each in fields(options)
