@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 import secrets
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ppdm_mpi.errors import FederationError, PpdmError
 from ppdm_mpi.federation.budget import Charge, Guarantee, Spending
@@ -128,13 +128,14 @@ def _part_name(number: int) -> str:
     return f"noisy-sum{number}"
 
 
-def _common_account(positions: list[list]) -> str | None:
+def _common_account(positions: list[Any]) -> str | None:
     """The account for all sites, or None if any would have to draw again noise that it has already sent.
 
     No site begins a sum before all have saved the last one, so intact checkpoints are at most one apart.
     """
     accounts, saved, sent = zip(*positions, strict=True)
     known = set(accounts) - {None}
-    if len(known) > 1 or max(saved) - min(saved) > 1 or any(map(int.__lt__, saved, sent)):
+    lost = any(kept < logged for kept, logged in zip(saved, sent, strict=True))
+    if len(known) > 1 or max(saved) - min(saved) > 1 or lost:
         return None
     return known.pop() if known else secrets.token_hex(8)
