@@ -1,4 +1,5 @@
 from .data.options import ColumnOptions as ColumnOptions
+from .federation.budget import Guarantee as Guarantee
 from .federation.consent import DryRun as DryRun
 from .jobs.audit import audit as audit
 from .jobs.check import check as check
