@@ -46,7 +46,7 @@ def run(quick: bool = False) -> dict[str, Any]:
             sites = load(folder / name)
             if quick:
                 sites = [site._replace(train=site.train[-1200:]) for site in sites[:4]]
-            result[name] = compare(sites, time)
+            result[name] = compare(sites, time, with_alone=name == "skab")
         else:
             result[name] = {"skipped": f"PPDM_DATA does not name a folder that holds {name}/"}
     return result
@@ -75,17 +75,20 @@ def asd(folder: Path) -> list[Site]:
     return sites
 
 
-def compare(sites: Sequence[Site], time: str | None) -> dict[str, Any]:
-    ordered, plain = fitted(sites, ordered=True, time=time), fitted(sites, compare=False)
-    alone = {site.number: fitted([site], ordered=True, time=time, compare=False) for site in sites}
+def compare(sites: Sequence[Site], time: str | None, with_alone: bool) -> dict[str, Any]:
+    """`with_alone` adds each site's verdict, and what going alone would really have given it."""
+    ordered, plain = fitted(sites, ordered=True, time=time, compare=with_alone), fitted(sites, compare=False)
     found = {
         "time order": [alarms(ordered, site) for site in sites],
-        "time order, each site alone": [alarms(alone[site.number], site) for site in sites],
         "no order": [alarms(plain, site) for site in sites],
         **{name: [peer_alarms(peer, site) for site in sites] for name, peer in PEERS.items()},
     }
+    if with_alone:
+        found["time order, each site alone"] = [
+            alarms(fitted([site], ordered=True, time=time, compare=False), site) for site in sites
+        ]
     halves = {"all": (0, 1), "odd": (1,), "even": (0,)}
-    verdicts = [comparison.verdict for comparison in ordered.comparisons_.values()]
+    verdicts = [comparison.verdict for comparison in ordered.comparisons_.values() if comparison]
     return {
         "alarms": {
             method: {

@@ -39,7 +39,7 @@ def run(quick: bool = False) -> dict[str, Any]:
     folder = Path(os.environ.get("PPDM_DATA", "")) / "asd"
     if not folder.is_dir():
         return {**result, "asd": {"skipped": "PPDM_DATA does not name a folder that holds asd/"}}
-    seeds = range(1 if quick else 5)
+    seeds = range(1 if quick else 2)
     return {**result, "asd": {rows: on_servers(folder, rows, seeds) for rows in (20, 50, 1000)}}
 
 
@@ -160,7 +160,7 @@ def _fit(
 def on_servers(folder: Path, rows: int, seeds: range) -> dict[str, Any]:
     """Means over servers and seeds, with `rows` random training rows a server and 12 atoms.
 
-    Log-density is that of the normal test rows. False alarms are counted on the unused training rows.
+    Log-density and false alarms are those of the normal test rows, which come later.
     """
     from sklearn.metrics import roc_auc_score
 
@@ -175,7 +175,7 @@ def on_servers(folder: Path, rows: int, seeds: range) -> dict[str, Any]:
             alone = _fit([train[:rows]], DictionarySettings(12, compare=False), seed)[0][1].monitor
             for name, monitor in zip(figures, (*profile.monitors, alone), strict=True):
                 density, faulty = monitor.mixture.log_density(server["test"]), server["test_label"] > 0
-                alarms = monitor.score(train[rows:]).alarm.mean()
+                alarms = monitor.score(server["test"][~faulty]).alarm.mean()
                 figures[name].append([density[~faulty].mean(), roc_auc_score(faulty, -density), alarms])
             verdicts.append(profile.comparisons[0].verdict)
     summary = {

@@ -81,7 +81,8 @@ def _times(
 ) -> Floats | None:
     """Each row's time, if a column was named. If the rows only seem to have times, the user gets a hint."""
     if settings.time is None:
-        if not settings.ordered and (name := find_time_column(table)):
+        dropped = {find_column(table.header, column) for column in columns.drop}
+        if not settings.ordered and (name := find_time_column(table)) and name not in dropped:
             fed.site.announce(
                 f"column {quote(name)} looks like a time. If rows are in time order, --time {quote(name)} "
                 "gives fewer false alarms on later rows, and joins alarms into events"

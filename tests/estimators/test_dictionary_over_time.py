@@ -78,7 +78,6 @@ def test_evaluation_agrees_with_the_alarms(model):
 
 
 @pytest.mark.parametrize("settings", [{"time": "time"}, {"drop": ["time", "wear"]}])
-@pytest.mark.filterwarnings("ignore:.*looks like a time")
 def test_an_update_learns_a_new_normal_and_still_finds_faults(settings, tmp_path):
     fitted(**settings).save(tmp_path)
     model, warm = load(tmp_path), shifted(plant(900, start=500), slice(None), heat=6)

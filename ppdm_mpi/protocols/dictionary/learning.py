@@ -27,6 +27,7 @@ from ppdm_mpi.protocols.moments import RELEASES as MOMENTS
 from ppdm_mpi.protocols.moments import column_moments
 
 WEIGHT_TOLERANCE = 1e-8
+SHORT_HISTORY = 100  # rows in time order
 MOST_STATISTICS = 500_000  # for one atom; a full Gaussian on 1,000 columns has about as many
 
 ROWS = Release("rows", "All sites learned the federation's number of rows.")
@@ -156,6 +157,11 @@ def _hold_out(fed: Federation, last: LastStep, history: History) -> HeldOut:
     fed.site.enter("calibrating alarms")
     if history.restarts is not None:
         last = replace(last, shared_rows=SHARED_ROWS_IN_ORDER)
+        if len(history.X) < SHORT_HISTORY:
+            fed.site.warn(
+                f"{len(history.X)} rows are a short history, so false alarms may be well above the setting "
+                "until `ppdm dictionary update` has seen more"
+            )
     rng = np.random.default_rng([fed.seed, fed.site.index])
     return HeldOut.of(last, history, history.habits, rng, fed.site.progress)
 
