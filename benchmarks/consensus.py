@@ -71,7 +71,7 @@ def observed_rounds(graph: Graph, schedule: Schedule) -> int:
 
 
 def hypercube_rounds(count: int) -> int:
-    """The most messages that one site sends or receives in turn during a short sum, with a rank for each site."""
+    """The most messages that a site on its own rank sends or receives in turn during a short sum."""
     sent: list[Any] = []
     terms = Terms(privacy="none")
     with patch.object(Site, "ranks", count):
