@@ -20,6 +20,7 @@ NAMES = (
     "scaling",
     "replay",
     "dictionary",
+    "alarms",
     "consensus",
     "loading",
     "accuracy",
