@@ -12,7 +12,6 @@ import numpy as np
 
 from ppdm_mpi.data.dealing import deal
 from ppdm_mpi.data.header import Header
-from ppdm_mpi.data.labels import labelled_rows
 from ppdm_mpi.data.matching import find_column, locate, no_such_column
 from ppdm_mpi.data.numeric import Warn
 from ppdm_mpi.data.options import ColumnOptions
@@ -125,18 +124,6 @@ async def load_site(
     table = read_site(sources, fed.site, fed.seed)
     return await agree(
         fed, table, sources.columns, labelled, impute=impute, one_source=sources.simulated, consume=True
-    )
-
-
-def read_labelled(
-    sources: Sources, site: Site, schema: Schema, seed: int = 0, *, impute: bool = True
-) -> SiteData:
-    """The site's rows in a model's encoding. A class that the model does not know gets the code -1."""
-    table = read_site(sources, site, seed, [*schema.coded, *[str(schema.label)] * (not schema.numeric)])
-    # Several labels, none of them known, are another spelling. One may be this site's own class.
-    tolerated = None if sources.simulated else int(site.count > 1)
-    return labelled_rows(
-        table, schema, sources.columns, site.warn, impute=impute, unknown_tolerated=tolerated
     )
 
 

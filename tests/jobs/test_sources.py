@@ -5,10 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ppdm_mpi.data.labels import labelled_rows
 from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.readers import read_table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.jobs.sources import Sources, load_site, read_encoded, read_labelled, stream_encoded
+from ppdm_mpi.jobs.sources import Sources, load_site, read_encoded, stream_encoded
 from tests.data.forms import FORMS, NUMERIC_FORMS, sample
 
 QUICK = ("--sigma", 2, "--ridge", 0.01, "--basis-size", 16)
@@ -102,12 +104,10 @@ def test_new_rows_may_lack_the_label_and_hold_unseen_categories(tmp_path, schema
 
 
 def test_a_label_that_the_model_does_not_know_is_marked(tmp_path, schema):
-    sources = Sources([save(sample(9).assign(outcome=["well", "SICK", "cured"] * 3), tmp_path / "test.csv")])
-
-    async def program(fed):
-        return read_labelled(sources, fed.site, schema)
-
-    assert run_sites(1, program).results[0].y.tolist() == [1, 0, -1] * 3
+    table = read_table(save(sample(9).assign(outcome=["well", "SICK", "cured"] * 3), tmp_path / "test.csv"))
+    warnings = []
+    assert labelled_rows(table, schema, ColumnOptions(), warnings.append).y.tolist() == [1, 0, -1] * 3
+    assert "does not know the label 'cured'" in warnings[0]
 
 
 def test_loading_needs_under_twice_the_data_and_streaming_far_less(tmp_path, monkeypatch):
