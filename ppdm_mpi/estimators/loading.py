@@ -42,6 +42,6 @@ def load(path: PathLike, site: int | None = None) -> Any:
     if site is not None:
         raise InputError("a model is the same at all sites, so site does not apply", file=path)
     settings = model.trained.settings
-    # `epsilon` selects the private method, whichever estimator has it.
+    # The private method is what the pooled estimators use when they are given `epsilon`.
     method = "pooled" if settings.method == "private" else settings.method
     return _ESTIMATORS[settings.task, method]._from_model(model)

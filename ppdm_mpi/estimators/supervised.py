@@ -30,6 +30,7 @@ from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.options import Option
 from ppdm_mpi.programs.train import train
 from ppdm_mpi.protocols.label_types import LabelType
+from ppdm_mpi.protocols.private.settings import COMMITTEE
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.atomic import PathLike
@@ -58,6 +59,9 @@ class SupervisedEstimator(FederatedEstimator):
         basis = getattr(self, "basis", None)
         with preparing(comm):
             settings = Settings(method=self._method, task=self._task, **given_options(self, Settings))
+            if self._method == "committee" and settings.epsilon is not None:
+                pooled = type(self).__name__.replace("Committee", "PooledRidge")
+                raise InputError(f"a committee cannot be used with epsilon: {COMMITTEE}. Use {pooled}")
             if basis is not None and settings.exact:
                 raise InputError("basis does not apply to modules='exact', whose centres are the rows")
             table = table_of(X, fewest=2 if comm is None else 1)

@@ -43,7 +43,6 @@ class Ledger:
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.messages: Counter[str] = Counter()
         self.bytes: Counter[str] = Counter()
-        self.disclosure: dict[int, list[str]] = {}
         #: Each site's releases and warnings, in order and as they are written.
         self.entries: dict[int, list[Mapping[str, Any]]] = defaultdict(list)
         self._run = secrets.token_hex(4)
@@ -82,12 +81,6 @@ class Ledger:
         self._write(site, {**entry, "shared": shared})
         if shared:
             self.entries[site].append(entry)
-
-    def disclose(self, site: int, text: str) -> None:
-        said = self.disclosure.setdefault(site, [])
-        if text not in said:
-            said.append(text)
-            self._write(site, {"disclosure": text})
 
     def end(self, status: int) -> None:
         for site in self._begun:

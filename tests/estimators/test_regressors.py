@@ -77,5 +77,10 @@ def test_bad_targets_are_refused(y, cause):
         PooledRidgeRegressor().fit(stays(20)[0], y)
 
 
+def test_a_committee_cannot_be_private():
+    with pytest.raises(InputError, match=r"each would need all the noise\. Use PooledRidgeRegressor"):
+        CommitteeRegressor(epsilon=1).fit(*stays(20))
+
+
 def test_options_for_classes_are_no_parameters():
     assert not {"class_weight", "divisor", "task", "method"} & CommitteeRegressor().get_params().keys()
