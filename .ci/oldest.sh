@@ -11,7 +11,7 @@ unset PYTHONPATH
 # The oldest supported Python if the machine has it, also through pyenv, and otherwise the checkout's.
 PYENV_VERSION=3.10 python3.10 -m venv --clear venv 2>/dev/null || "$checkout/.venv/bin/python" -m venv --clear venv
 sed -En 's/^ +([[:alnum:]_.-]+)>=([0-9.]+).*/\1==\2/p' "$checkout/setup.cfg" | sort -u >oldest.txt
-venv/bin/pip install --quiet --constraint oldest.txt "${checkout}[broker,mpich,privacy,stats,xlsx]"
+venv/bin/pip install --quiet --no-compile --constraint oldest.txt "${checkout}[broker,mpich,privacy,stats,xlsx]"
 venv/bin/python --version
 venv/bin/pip freeze --exclude ppdm-mpi | xargs
 
