@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ppdm_mpi import CommitteeClassifier, PooledRidgeRegressor, load
+from ppdm_mpi import PooledRidgeRegressor, load
 from ppdm_mpi.data.readers import read_table
 from ppdm_mpi.maths.privacy import sampler
 from ppdm_mpi.storage.model import load_model
@@ -145,7 +145,7 @@ def test_warnings_come_from_the_noisy_totals(ppdm, make_study):
 def test_estimators(study):
     rows, test = pd.concat(map(pd.read_csv, study.files)), pd.read_csv(study.test)
     X, y = rows.drop(columns="outcome"), rows["outcome"]
-    fitted = CommitteeClassifier(epsilon=4, schema=study.schema).fit(X, y, sites=4)
+    fitted = PooledRidgeClassifier(epsilon=4, schema=study.schema).fit(X, y, sites=4)
     assert fitted.score(test[X.columns], test["outcome"]) > 0.85 and fitted.summary_["epsilon"] == 4
     fitted.save(study.model)
     assert np.array_equal(load(study.model).predict_proba(X), fitted.predict_proba(X))
