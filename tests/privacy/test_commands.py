@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ppdm_mpi import PooledRidgeRegressor, load
+from ppdm_mpi import PooledRidgeClassifier, PooledRidgeRegressor, load
 from ppdm_mpi.data.readers import read_table
 from ppdm_mpi.maths.privacy import sampler
 from ppdm_mpi.storage.model import load_model
