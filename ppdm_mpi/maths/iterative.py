@@ -21,7 +21,7 @@ import numpy as np
 
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.basis import Basis, Progress, SumForm, normal_sums
+from ppdm_mpi.maths.basis import Basis, SumForm
 from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.targets import Classes
@@ -38,25 +38,16 @@ _SAFETY = 1.4
 _PROBES = 64
 
 
-def sample_sums(
-    basis: Basis,
-    rows: Rows,
-    share: float,
-    form: SumForm,
-    rng: np.random.Generator,
-    progress: Progress | None = None,
-) -> Floats:
-    """An unbiased estimate of `normal_sums` from about `share` of the rows, drawn in proportion to weight."""
+def weighted_sample(rows: Rows, share: float, rng: np.random.Generator) -> tuple[Rows, float]:
+    """About `share` of the rows, drawn in proportion to weight, and the weight that each then stands for."""
     if not len(rows):
-        return normal_sums(basis, rows, form)
+        return rows, 0.0
     order, size = rng.permutation(len(rows)), math.ceil(share * len(rows))
     running = np.cumsum(rows.weights(order))
     weight = running[-1] / size
     drawn = np.sort(order[np.searchsorted(running[:-1], (np.arange(size) + rng.random()) * weight)])
     target = Classes(np.ones(rows.outputs)) if rows.weighted else rows.target
-    return weight * normal_sums(
-        basis, Rows(rows.X[drawn], rows.y[drawn], target, np.arange(0)), form, progress
-    )
+    return Rows(rows.X[drawn], rows.y[drawn], target, np.arange(0)), weight
 
 
 @dataclass(frozen=True)

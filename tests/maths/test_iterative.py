@@ -11,9 +11,13 @@ from ppdm_mpi.maths.targets import Number
 from tests.classifiers import all_rows, blobs
 
 
+def sample_sums(basis, rows, form):
+    sample, weight = iterative.weighted_sample(rows, 0.2, np.random.default_rng(0))
+    return weight * normal_sums(basis, sample, form)
+
+
 def started(basis, rows, form, penalty):
-    sums = iterative.sample_sums(basis, rows, 0.2, form, np.random.default_rng(0))
-    rough = ridge.solve(basis, sums, form, len(rows), penalty)
+    rough = ridge.solve(basis, sample_sums(basis, rows, form), form, len(rows), penalty)
     return iterative.Preconditioner(basis, rough.factor, form is SumForm.WHITENED), rough.network.weights
 
 
@@ -40,7 +44,7 @@ def test_the_estimated_error_follows_the_true_one_at_every_step(family, form):
 def test_a_sample_in_proportion_to_weight_estimates_the_sums():
     X, y = blobs(6000, classes=30)
     rows, basis = all_rows(X, (y == 0).astype(int), [15 / 29, 15]), Basis(X[:5], 2)
-    found = iterative.sample_sums(basis, rows, 0.2, SumForm.WHITENED, np.random.default_rng(0))
+    found = sample_sums(basis, rows, SumForm.WHITENED)
     np.testing.assert_allclose(found, normal_sums(basis, rows, SumForm.WHITENED), atol=0.02 * 6000)
 
 

@@ -9,7 +9,7 @@ bits however their processors round. A large module runs the same steps within i
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import costs
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.basis import Basis, SumForm, residual_sums
-from ppdm_mpi.maths.iterative import Iterate, Preconditioner, estimated_leave_one_out, sample_sums
+from ppdm_mpi.maths.basis import Basis, SumForm, normal_sums, residual_sums
+from ppdm_mpi.maths.iterative import Iterate, Preconditioner, estimated_leave_one_out, weighted_sample
 from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.ridge import Solution, fit_on_basis, forms_for, solve
 from ppdm_mpi.protocols.supervised.results import Fit, Problem
@@ -107,15 +107,26 @@ class Iterative:
             names = [
                 form.name for form in forms_for(basis, self.rows, ridge, problem.settings.mixed, rough=True)
             ]
-        for name in await party.tell(names):
-            form, rng = SumForm[name], np.random.default_rng([party.fed.seed, 5, site.index])
-            own = sample_sums(basis, problem.rows, self.share, form, rng, site.progress)
+        rng = np.random.default_rng([party.fed.seed, 5, site.index])
+        sample, weight = weighted_sample(problem.rows, self.share, rng)
+        if not party.alone and self._exposes_a_class(problem):
+            # The code -1 is no class, so all targets are 0, and the search starts from 0.
+            sample = replace(sample, y=np.full(len(sample), -1))
+        for form in (SumForm[name] for name in await party.tell(names)):
+            own = weight * normal_sums(basis, sample, form, site.progress)
             total = await party.sum(SAMPLE_EQUATIONS, own, bound_on_products(problem))
             del own
             solution = solve(basis, total, form, self.rows, ridge) if party.leads else None
             if await party.tell(solution is not None and solution.error <= _USABLE_ERROR):
                 return solution
         return None
+
+    def _exposes_a_class(self, problem: Problem) -> bool:
+        """Whether the sample may hold so few rows of a class that their M sums would determine them."""
+        fewest = self.share * problem.class_counts[problem.class_counts > 0].min()
+        return not problem.rows.target.numeric and fewest * problem.rows.X.shape[1] < 2 * len(
+            problem.landmarks
+        )
 
 
 async def fit_module(fed: Federation, problem: Problem, basis: Basis) -> tuple[KernelModel, Floats]:
