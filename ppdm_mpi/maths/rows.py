@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ class Rows:
     X: Floats
     y: Labels
     target: Target
-    sample: Ints
+    sample: Ints = field(default_factory=lambda: np.arange(0))
 
     def __post_init__(self) -> None:
         if isinstance(self.target, np.ndarray):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +17,14 @@ from ppdm_mpi.maths.additive import Ramps
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
 from ppdm_mpi.maths.hashing import scrambled
 from ppdm_mpi.maths.kernel import GAUSSIAN, KernelSpec
+from ppdm_mpi.maths.landmarks import Gaussians
 from ppdm_mpi.maths.representation import Representation
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.maths.targets import Classes
+from ppdm_mpi.protocols.supervised.census import Census
 from ppdm_mpi.protocols.supervised.folds import Folds
+from ppdm_mpi.protocols.supervised.settings import Settings
 
 SAMPLE_SIZES = Release("sample sizes", "All sites learned a sample's rows of each class.")
 
@@ -64,29 +68,44 @@ class Design:
         )
 
 
-class Designer(Protocol):
-    """Makes the shared choices for one kernel."""
+@dataclass(frozen=True)
+class Designer(ABC):
+    """Makes the shared choices for one kind of kernel."""
 
+    fed: Federation
+    settings: Settings
+    census: Census
     #: This site's rows, scaled as far as that needs no labels.
     rows: Rows
+    folds: Folds
+    #: The landmarks of the final design; none for exact modules.
+    size: int
+    #: At site 0, a dictionary's atoms in the features' own units.
+    mixture: Gaussians | None
 
+    @abstractmethod
     async def without(self, fold: int) -> Design:
         """A design in which this fold's rows have no part."""
 
+    @abstractmethod
     async def final(self, of_folds: Sequence[Design]) -> Design:
         """The design for all rows."""
 
+    @abstractmethod
     def encoder(self, design: Design) -> Scaler | Representation:
         """The map from encoded rows to the space that the design's kernel works in."""
 
+    @abstractmethod
     def mapped(self, design: Design, X: Floats) -> Floats:
         """Some of `rows`, in that space."""
 
     def landmarks(self, design: Design) -> Floats:
         """The landmarks, in that space."""
+        return design.landmarks
 
     def importance(self, design: Design) -> Floats | None:
-        """Each encoded feature's share of the influence on the scores."""
+        """Each encoded feature's share of the influence on the scores, if this kernel can tell."""
+        return None
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from ppdm_mpi.federation.releases import Release
-from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.landmarks import Gaussians, draw_landmarks
-from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.protocols.supervised import tuning
-from ppdm_mpi.protocols.supervised.census import Census, size_for_part
-from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Part
-from ppdm_mpi.protocols.supervised.folds import Folds
+from ppdm_mpi.protocols.supervised.census import size_for_part
+from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Designer, Part
 from ppdm_mpi.protocols.supervised.landmarks import LANDMARKS, class_gaussians, has_mixture
 from ppdm_mpi.protocols.supervised.landmarks import RELEASES as OF_LANDMARKS
 from ppdm_mpi.protocols.supervised.settings import Settings
@@ -26,19 +23,7 @@ def releases(settings: Settings) -> list[Release]:
     return [*(() if settings.exact else OF_LANDMARKS), SAMPLE_SIZES, *tuning.releases(settings)]
 
 
-@dataclass(frozen=True)
-class GaussianDesigner:
-    fed: Federation
-    settings: Settings
-    census: Census
-    #: Standardised.
-    rows: Rows
-    folds: Folds
-    #: The landmarks of the final design; none for exact modules.
-    size: int
-    #: At site 0, a dictionary's atoms in the features' own units.
-    mixture: Gaussians | None
-
+class GaussianDesigner(Designer):
     async def without(self, fold: int) -> Design:
         part = Part.of(self.rows, self.folds, self.folds.without(fold))
         size = size_for_part(self.settings, self.size, part.size, self.census.rows)
@@ -55,9 +40,6 @@ class GaussianDesigner:
 
     def landmarks(self, design: Design) -> Floats:
         return self.mapped(design, design.landmarks)
-
-    def importance(self, design: Design) -> None:
-        return None
 
     async def _design(self, part: Part, size: int, draw: int) -> Design:
         fed, centres = self.fed, np.empty((0, self.rows.X.shape[1]))

@@ -20,7 +20,6 @@ from ppdm_mpi.maths.ridge import fit_on_basis
 from ppdm_mpi.protocols.supervised.assessment import SITE_ACCURACIES
 from ppdm_mpi.protocols.supervised.committee import held_out_committee
 from ppdm_mpi.protocols.supervised.designs import Design, Designer, Part
-from ppdm_mpi.protocols.supervised.folds import Folds
 from ppdm_mpi.protocols.supervised.own_work import OwnWork
 from ppdm_mpi.protocols.supervised.pooled import fit_pooled
 from ppdm_mpi.protocols.supervised.results import Problem
@@ -39,15 +38,11 @@ class LeftOut:
 
 
 async def held_out_scores(
-    fed: Federation,
-    final: Problem,
-    rule: Rule | None,
-    designer: Designer,
-    folds: Folds,
-    designs: Mapping[int, Design],
+    designer: Designer, designs: Mapping[int, Design], final: Problem, rule: Rule | None
 ) -> LeftOut:
-    """The scores in the folds that `designs` leave out. `rule` is the committee's."""
-    rows, compared = designer.rows, compares_alone(fed, final, len(designs))
+    """The scores in the folds that `designs` leave out. `rule` is the final committee's."""
+    fed, rows, folds = designer.fed, designer.rows, designer.folds
+    compared = compares_alone(fed, final, len(designs))
     state = await resume(fed, "held_out") or {"done": 0, "scores": np.zeros((2, len(rows), rows.outputs))}
     together, alone = scores = state["scores"]
     for done, (fold, design) in list(enumerate(designs.items(), 1))[state["done"] :]:

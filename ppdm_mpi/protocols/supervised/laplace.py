@@ -18,23 +18,20 @@ import numpy as np
 
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
-from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.additive import Ramps
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.kernel import KernelSpec
-from ppdm_mpi.maths.landmarks import Gaussians, draw_landmarks
+from ppdm_mpi.maths.landmarks import draw_landmarks
 from ppdm_mpi.maths.metric import diagonal, normalised, square_root
 from ppdm_mpi.maths.representation import Representation
-from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.protocols.supervised import columns, landmarks, metric, wide
-from ppdm_mpi.protocols.supervised.census import Census, size_for_part
+from ppdm_mpi.protocols.supervised.census import size_for_part
 from ppdm_mpi.protocols.supervised.columns import Columns
-from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Part
-from ppdm_mpi.protocols.supervised.folds import FOLD_COUNTS, Folds
+from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Designer, Part
+from ppdm_mpi.protocols.supervised.folds import FOLD_COUNTS
 from ppdm_mpi.protocols.supervised.landmarks import LANDMARKS, class_gaussians, has_mixture
 from ppdm_mpi.protocols.supervised.metric import MetricSearch
 from ppdm_mpi.protocols.supervised.scoring import best
-from ppdm_mpi.protocols.supervised.settings import Settings
 
 #: The kernel's width, in a metric that gives the rows a total variance of 1.
 SIGMA = 1.5
@@ -64,17 +61,7 @@ RELEASES: tuple[Release, ...] = (
 
 
 @dataclass(frozen=True)
-class LaplaceDesigner:
-    fed: Federation
-    settings: Settings
-    census: Census
-    #: In the columns' representation.
-    rows: Rows
-    folds: Folds
-    #: The landmarks of the final design; none for exact modules.
-    size: int
-    #: At site 0, a dictionary's atoms in the features' own units.
-    mixture: Gaussians | None
+class LaplaceDesigner(Designer):
     columns: Columns
 
     def __post_init__(self) -> None:
@@ -112,9 +99,6 @@ class LaplaceDesigner:
 
     def mapped(self, design: Design, X: Floats) -> Floats:
         return X if design.projection is None else X @ design.projection
-
-    def landmarks(self, design: Design) -> Floats:
-        return design.landmarks
 
     def importance(self, design: Design) -> Floats | None:
         """The columns' shares of the squared gradients, each times its variance; or of the directions."""

@@ -29,12 +29,14 @@ from ppdm_mpi.protocols.supervised import (
     scoring,
     width,
 )
-from ppdm_mpi.protocols.supervised.census import Census, basis_size, check_memory, take_census
+from ppdm_mpi.protocols.supervised.census import basis_size, check_memory, take_census
 from ppdm_mpi.protocols.supervised.columns import learn_columns
 from ppdm_mpi.protocols.supervised.combiners import check_combiner
 from ppdm_mpi.protocols.supervised.designs import Design, Designer
 from ppdm_mpi.protocols.supervised.folds import Folds, deal_rows, has_copies
+from ppdm_mpi.protocols.supervised.gaussian import GaussianDesigner
 from ppdm_mpi.protocols.supervised.held_out import held_out_scores
+from ppdm_mpi.protocols.supervised.laplace import LaplaceDesigner
 from ppdm_mpi.protocols.supervised.own_work import OwnWork
 from ppdm_mpi.protocols.supervised.results import Problem, Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
@@ -46,15 +48,12 @@ LARGE_GAUSSIAN_ROWS = 10_000
 
 def releases(settings: Settings) -> list[Release]:
     """All that `train_classifier` may release."""
+    learned = settings.family == "laplace"
     return [
         *census.RELEASES,
         *folds.RELEASES,
         *scoring.RELEASES,
-        *(
-            (*width.RELEASES, *laplace.RELEASES)
-            if settings.family == "laplace"
-            else gaussian.releases(settings)
-        ),
+        *((*width.RELEASES, *laplace.RELEASES) if learned else gaussian.releases(settings)),
         *(pooled.RELEASES if settings.method == "pooled" else committee.releases(settings)),
         *finishing.releases(settings),
     ]
@@ -106,52 +105,47 @@ async def train_classifier(
     if settings.kernel == "laplace":
         columns = await learn_columns(fed, X, counted, order, sources)
         X = columns.representation.apply(X, overwrite)
-        rows = Rows(X, y, counted.target, np.arange(0))
-        designer = laplace.LaplaceDesigner(fed, settings, counted, rows, dealt, size, mixture, columns)
-    else:
-        rows = Rows(
-            counted.scaler("standard").apply(X, out=X if overwrite else None), y, counted.target, np.arange(0)
+        designer = LaplaceDesigner(
+            fed, settings, counted, Rows(X, y, counted.target), dealt, size, mixture, columns
         )
-        designer = gaussian.GaussianDesigner(fed, settings, counted, rows, dealt, size, mixture)
+    else:
+        X = counted.scaler("standard").apply(X, out=X if overwrite else None)
+        designer = GaussianDesigner(fed, settings, counted, Rows(X, y, counted.target), dealt, size, mixture)
+    may_refit = assess or settings.kernel == "laplace"
+    return await _train(designer, may_refit and await _needs_second_fit(designer), everywhere)
 
-    refit = (assess or settings.kernel == "laplace") and await _needs_second_fit(
-        fed, settings, counted, dealt
-    )
+
+async def _train(designer: Designer, refit: bool, everywhere: bool) -> Trained:
+    """With `refit`, further fits without whole folds give the figure, and else leave-one-out does."""
+    fed, settings, dealt = designer.fed, designer.settings, designer.folds
     designs = {}
     for fold in dealt.assessed() if refit else ():
-        designs[fold] = await _saved(fed, f"design_{'abcde'[fold]}", partial(designer.without, fold))
+        designs[fold] = await _saved(fed, f"design_{fold}", partial(designer.without, fold))
     # Spared the second fit, a learned design leaves out the first fold, whose rows then give the figure.
     spared = settings.kernel == "laplace" and len(dealt) > 1 and not refit
-    design = await _saved(
-        fed,
-        "tuning",
-        partial(designer.without, 0) if spared else partial(designer.final, [*designs.values()]),
-    )
+    final = partial(designer.without, 0) if spared else partial(designer.final, [*designs.values()])
+    design = await _saved(fed, "tuning", final)
 
-    problem = _problem(fed, settings, counted, designer, design, everywhere)
+    problem = _problem(designer, design, everywhere)
     if settings.kernel == "gaussian" or settings.method == "committee" or not refit:
         problem = replace(problem, rows=_with_sample(fed, problem, dealt if spared else None))
     fit = await (pooled.fit_pooled if settings.method == "pooled" else committee.fit_committee)(fed, problem)
-    held_out = await held_out_scores(fed, problem, fit.rule, designer, dealt, designs) if refit else None
-    label = counted.target if isinstance(counted.target, Number) else None
-    model = Classifier(
-        designer.encoder(design),
-        fit.network,
-        fit.rule,
-        fit.modules,
-        label=label,
-        shares=designer.importance(design),
-    )
+    held_out = await held_out_scores(designer, designs, problem, fit.rule) if refit else None
+
+    label = problem.rows.target if isinstance(problem.rows.target, Number) else None
+    encoder, shares = designer.encoder(design), designer.importance(design)
+    model = Classifier(encoder, fit.network, fit.rule, fit.modules, label=label, shares=shares)
     return await finishing.finish(fed, problem, fit, model, held_out, dealt)
 
 
-async def _needs_second_fit(fed: Federation, settings: Settings, census: Census, dealt: Folds) -> bool:
+async def _needs_second_fit(designer: Designer) -> bool:
     """Whether the figure needs fits without whole folds, and cannot come from leaving out single rows.
 
     Leave-one-out is flattered by copies, by groups, and by all that was learned from the labels before the
     fit. For a Gaussian model that is σ, γ and the classes' moments, which tell little once the rows far
     outnumber the covariances.
     """
+    settings, census, dealt = designer.settings, designer.census, designer.folds
     if len(dealt) == 1:
         return False
     if settings.kernel == "laplace":
@@ -160,7 +154,7 @@ async def _needs_second_fit(fed: Federation, settings: Settings, census: Census,
         large = census.rows > LARGE_GAUSSIAN_ROWS or bool(settings.sigma and settings.ridge)
     else:
         large = census.rows > max(LARGE_GAUSSIAN_ROWS, 10 * census.varying**2)
-    return not large or dealt.grouped or await has_copies(fed, dealt)
+    return not large or dealt.grouped or await has_copies(designer.fed, dealt)
 
 
 async def _saved(fed: Federation, name: str, make: Callable[[], Awaitable[Design]]) -> Design:
@@ -172,34 +166,22 @@ async def _saved(fed: Federation, name: str, make: Callable[[], Awaitable[Design
     return design
 
 
-def _problem(
-    fed: Federation, settings: Settings, census: Census, designer: Designer, design: Design, everywhere: bool
-) -> Problem:
-    sigma, ridge, landmarks, encoder = (
-        design.sigma,
-        design.ridge,
-        designer.landmarks(design),
-        designer.encoder(design),
-    )
-    settings = replace(
-        settings, sigma=sigma, ridge=ridge, scaling=design.scaling, basis_size=len(landmarks) or None
-    )
-    scales = (
-        (encoder.shift, encoder.scale) if isinstance(encoder, Scaler) else (encoder.knots, design.spec.metric)
-    )
-    saved = OwnWork(fed.checkpoint, sigma, ridge, landmarks, *scales, census.class_counts)
+def _problem(designer: Designer, design: Design, everywhere: bool) -> Problem:
+    sigma, ridge, counts = design.sigma, design.ridge, designer.census.class_counts
+    landmarks, encoder = designer.landmarks(design), designer.encoder(design)
+    size = len(landmarks) or None
+    settings = replace(designer.settings, sigma=sigma, ridge=ridge, scaling=design.scaling, basis_size=size)
+    scales = (encoder.shift, encoder.scale) if isinstance(encoder, Scaler) else (design.spec.metric,)
+    saved = OwnWork(designer.fed.checkpoint, sigma, ridge, landmarks, *scales, counts)
     rows = replace(designer.rows, X=designer.mapped(design, designer.rows.X))
-    return Problem(
-        settings, sigma, ridge, census.class_counts, landmarks, rows, saved, everywhere, design.spec
-    )
+    return Problem(settings, sigma, ridge, counts, landmarks, rows, saved, everywhere, design.spec)
 
 
 def _with_sample(fed: Federation, problem: Problem, first_of: Folds | None) -> Rows:
     """The rows, with a sample to get leave-one-out scores: from the first of these folds, if given."""
-    rows, counts, committee = problem.rows, problem.class_counts, problem.settings.method == "committee"
-    wanted = _sample_size(
-        len(problem.landmarks) or 1000, fed.site.count * rows.outputs * committee, counts, bool(first_of)
-    )
+    rows, counts = problem.rows, problem.class_counts
+    outputs = fed.site.count * rows.outputs * (problem.settings.method == "committee")
+    wanted = _sample_size(len(problem.landmarks) or 1000, outputs, counts, first_of is not None)
     share = wanted / counts.sum() * (len(first_of) if first_of else 1)
     rows = rows.resampled(share, np.random.default_rng([fed.seed, 4, fed.site.index]))
     return replace(rows, sample=rows.sample[first_of.index[rows.sample] == 0]) if first_of else rows
