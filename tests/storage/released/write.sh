@@ -27,5 +27,6 @@ dictionary() {
 }
 dictionary gaussian --label class
 dictionary diagonal --label class
+dictionary sparse --label class --ordered
 dictionary poisson --label class --drop level --drop colour
 dictionary categorical --drop level --drop events
