@@ -24,7 +24,7 @@ from ppdm_mpi.maths.kernel import KernelSpec
 from ppdm_mpi.maths.landmarks import draw_landmarks
 from ppdm_mpi.maths.metric import diagonal, normalised, square_root
 from ppdm_mpi.maths.representation import Representation
-from ppdm_mpi.protocols.supervised import columns, landmarks, metric, wide
+from ppdm_mpi.protocols.supervised import columns, landmarks, metric, reach, wide
 from ppdm_mpi.protocols.supervised.census import size_for_part
 from ppdm_mpi.protocols.supervised.columns import Columns
 from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Designer, Part
@@ -35,6 +35,9 @@ from ppdm_mpi.protocols.supervised.scoring import best
 
 #: The kernel's width, in a metric that gives the rows a total variance of 1.
 SIGMA = 1.5
+#: A committee of unlike sites takes this width instead, if that gains this share of the loss.
+NARROW_SIGMA = 0.4
+NARROW_GAIN = 0.02
 #: The values of N·γ, and the factors on the ramps, to choose from.
 PENALTIES = 10.0 ** np.arange(-2.25, 2.3, 0.75)
 HEIGHTS = (0.1, 0.33, 1.0)
@@ -51,13 +54,10 @@ MOMENT_ROWS = 50_000
 #: A class with fewer rows for each column shares a Gaussian.
 ROWS_PER_FEATURE = 2
 
-RELEASES: tuple[Release, ...] = (
-    *columns.RELEASES,
-    SAMPLE_SIZES,
-    *landmarks.RELEASES,
-    *metric.RELEASES,
-    *wide.RELEASES,
-)
+
+def releases(settings: Settings) -> list[Release]:
+    of_committees = reach.RELEASES if settings.method == "committee" else ()
+    return [*columns.RELEASES, SAMPLE_SIZES, *landmarks.RELEASES, *metric.RELEASES, *wide.RELEASES, *of_committees]
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,12 @@ class LaplaceDesigner(Designer):
         slopes = diagonal(trial.gradients) / (diagonal(trial.gradients).sum() or 1)
         ramps = fed.site.once(partial(self._ramps, slopes))
         losses = await search.losses(trial.metric, ramps, self._heights, self._penalties)
-        return {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
+        found = {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
+        if self.settings.method == "committee" and fed.site.count > 1 and not self.settings.sigma:
+            variant, penalty = _chosen(losses)
+            spec = KernelSpec("laplace", fed.site.once(partial(square_root, trial.metric)), ramps.scaled(self._heights[variant]))
+            found["by_sigma"] = await reach.committee_losses(search, spec, (SIGMA, NARROW_SIGMA), self._penalties[penalty])
+        return found
 
     async def _search(
         self, held_out: int, training: Part, validating: Part, projection: Floats | None = None
@@ -192,9 +197,11 @@ class LaplaceDesigner(Designer):
         centres = await self._drawn(part, size or TRIAL_LANDMARKS, draw, projection)
         W = fed.site.once(lambda: square_root(normalised(A, centres)))
         spec = KernelSpec("laplace", W, None if settings.exact else ramps)
+        usual, narrow = findings.get("by_sigma", (0, 0))
+        sigma = settings.sigma or (NARROW_SIGMA if narrow < (1 - NARROW_GAIN) * usual else SIGMA)
         ridge = settings.ridge or float(self._penalties[penalty] / n)
         return Design(
-            centres[:size], settings.sigma or SIGMA, ridge, spec, projection=projection, findings=findings
+            centres[:size], sigma, ridge, spec, projection=projection, findings=findings
         )
 
     def _ramps(self, slopes: Floats) -> Ramps:

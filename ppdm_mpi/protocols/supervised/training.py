@@ -53,7 +53,7 @@ def releases(settings: Settings) -> list[Release]:
         *census.RELEASES,
         *folds.RELEASES,
         *scoring.RELEASES,
-        *((*width.RELEASES, *laplace.RELEASES) if learned else gaussian.releases(settings)),
+        *((*width.RELEASES, *laplace.releases(settings)) if learned else gaussian.releases(settings)),
         *(pooled.RELEASES if settings.method == "pooled" else committee.releases(settings)),
         *finishing.releases(settings),
     ]

@@ -87,6 +87,16 @@ def test_faults_of_real_tables_cost_little(fault):
     assert set(trained.classifier.importance().argsort()[-4:]) == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
+def test_sites_in_different_regions_get_modules_of_short_reach():
+    X = np.random.default_rng(0).uniform(0, 4, (1600, 2))
+    y = X.astype(int).sum(axis=1) % 2
+    sites = dealt(X[:600], y[:600], 5, "clusters")
+    tuned, far = (train(sites, kernel="laplace", sigma=sigma, basis_size=100) for sigma in (None, laplace.SIGMA))
+    assert tuned.settings.sigma == laplace.NARROW_SIGMA
+    assert error(tuned, X[600:], y[600:]) < error(far, X[600:], y[600:]) - 0.03
+
+
 def test_a_gap_that_tells_the_class_is_used():
     X, y = blobs(400, classes=2, spread=0)
     X[y == 1, 0] = np.nan
