@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.targets import Classes, Labels, Target
+from ppdm_mpi.maths.targets import Labels, Target
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,6 @@ class Rows:
     y: Labels
     target: Target
     sample: Ints = field(default_factory=lambda: np.arange(0))
-
-    def __post_init__(self) -> None:
-        if isinstance(self.target, np.ndarray):
-            object.__setattr__(self, "target", Classes(self.target))
 
     def __len__(self) -> int:
         return len(self.y)

@@ -32,6 +32,7 @@ from ppdm_mpi.protocols.supervised.folds import FOLD_COUNTS
 from ppdm_mpi.protocols.supervised.landmarks import LANDMARKS, class_gaussians, has_mixture
 from ppdm_mpi.protocols.supervised.metric import MetricSearch
 from ppdm_mpi.protocols.supervised.scoring import best
+from ppdm_mpi.protocols.supervised.settings import Settings
 
 #: The kernel's width, in a metric that gives the rows a total variance of 1.
 SIGMA = 1.5
@@ -57,7 +58,14 @@ ROWS_PER_FEATURE = 2
 
 def releases(settings: Settings) -> list[Release]:
     of_committees = reach.RELEASES if settings.method == "committee" else ()
-    return [*columns.RELEASES, SAMPLE_SIZES, *landmarks.RELEASES, *metric.RELEASES, *wide.RELEASES, *of_committees]
+    return [
+        *columns.RELEASES,
+        SAMPLE_SIZES,
+        *landmarks.RELEASES,
+        *metric.RELEASES,
+        *wide.RELEASES,
+        *of_committees,
+    ]
 
 
 @dataclass(frozen=True)
@@ -156,8 +164,14 @@ class LaplaceDesigner(Designer):
         found = {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
         if self.settings.method == "committee" and fed.site.count > 1 and not self.settings.sigma:
             variant, penalty = _chosen(losses)
-            spec = KernelSpec("laplace", fed.site.once(partial(square_root, trial.metric)), ramps.scaled(self._heights[variant]))
-            found["by_sigma"] = await reach.committee_losses(search, spec, (SIGMA, NARROW_SIGMA), self._penalties[penalty])
+            spec = KernelSpec(
+                "laplace",
+                fed.site.once(partial(square_root, trial.metric)),
+                ramps.scaled(self._heights[variant]),
+            )
+            found["by_sigma"] = await reach.committee_losses(
+                search, spec, (SIGMA, NARROW_SIGMA), self._penalties[penalty]
+            )
         return found
 
     async def _search(
@@ -200,9 +214,7 @@ class LaplaceDesigner(Designer):
         usual, narrow = findings.get("by_sigma", (0, 0))
         sigma = settings.sigma or (NARROW_SIGMA if narrow < (1 - NARROW_GAIN) * usual else SIGMA)
         ridge = settings.ridge or float(self._penalties[penalty] / n)
-        return Design(
-            centres[:size], sigma, ridge, spec, projection=projection, findings=findings
-        )
+        return Design(centres[:size], sigma, ridge, spec, projection=projection, findings=findings)
 
     def _ramps(self, slopes: Floats) -> Ramps:
         """Totals of as many features as rows would give the rows away, so together they keep to 3/4."""

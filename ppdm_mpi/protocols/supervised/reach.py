@@ -25,7 +25,8 @@ from ppdm_mpi.protocols.supervised.trials import COMMITTEE_TRIAL
 ALIKE = 0.05
 
 SITE_SPREAD = Release(
-    "spread between sites", "All sites learned the columns' means, and one total of how far the sites' own lie apart."
+    "spread between sites",
+    "All sites learned the columns' means, and one total of how far the sites' own lie apart.",
 )
 RELEASES = (SITE_SPREAD, COMMITTEE_TRIAL)
 

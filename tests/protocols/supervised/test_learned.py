@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.protocols.supervised import laplace, training
 from tests import reference
-from tests.classifiers import EXACT, blobs, curved, dealt, error, train, train_all
+from tests.classifiers import EXACT, blobs, bundled, curved, dealt, error, train, train_all
 
 SMALL = {"basis_size": 40}
 
@@ -89,12 +89,12 @@ def test_faults_of_real_tables_cost_little(fault):
 
 @pytest.mark.slow
 def test_sites_in_different_regions_get_modules_of_short_reach():
-    X = np.random.default_rng(0).uniform(0, 4, (1600, 2))
-    y = X.astype(int).sum(axis=1) % 2
-    sites = dealt(X[:600], y[:600], 5, "clusters")
-    tuned, far = (train(sites, kernel="laplace", sigma=sigma, basis_size=100) for sigma in (None, laplace.SIGMA))
+    X, y = bundled("vehicle")
+    test = np.random.default_rng(0).random(len(y)) < 0.3
+    sites = dealt(X[~test], y[~test], 5, "clusters")
+    tuned, far = (train(sites, kernel="laplace", sigma=sigma) for sigma in (None, laplace.SIGMA))
     assert tuned.settings.sigma == laplace.NARROW_SIGMA
-    assert error(tuned, X[600:], y[600:]) < error(far, X[600:], y[600:]) - 0.03
+    assert error(tuned, X[test], y[test]) < error(far, X[test], y[test]) - 0.02
 
 
 def test_a_gap_that_tells_the_class_is_used():
