@@ -13,8 +13,10 @@ from ppdm_mpi.maths.targets import Labels, Target
 #: Offsets are fitted for at most so many classes, with at least so many rows for each on average.
 MOST_CLASSES = 32
 ROWS_PER_CLASS = 20
-#: The prior deviation of an offset, in log-odds; and that of a number's slope from 1.
+#: The prior deviation of an offset, in log-odds. Uneven classes need large ones.
 OFFSET_PRIOR = 2.0
+UNEVEN_OFFSET_PRIOR = 30.0
+#: That of a number's slope from 1.
 SLOPE_PRIOR = 0.5
 MOST_STEPS = 30
 
@@ -44,7 +46,9 @@ async def fit_sharpness(fed: Federation, target: Target, y: Labels, scores: Floa
     return float(sharpnesses[losses.argmin()]), total
 
 
-async def fit_offsets(fed: Federation, target: Target, y: Labels, scores: Floats) -> tuple[float, Floats]:
+async def fit_offsets(
+    fed: Federation, target: Target, y: Labels, scores: Floats, uneven: bool
+) -> tuple[float, Floats]:
     """The sharpness s and offsets b for softmax(s·(scores + b)), by Newton's method.
 
     With offsets, each class's mean probability is its share of the rows, which a rare outcome needs.
@@ -52,21 +56,22 @@ async def fit_offsets(fed: Federation, target: Target, y: Labels, scores: Floats
     (first, total), C = await fit_sharpness(fed, target, y, scores), target.outputs
     if not offsets_fit(total, C):
         return first, np.zeros(C)
+    prior = UNEVEN_OFFSET_PRIOR if uneven else OFFSET_PRIOR
     scaled, targets, weights = first * scores, _soft(target, y, total), target.weights(y)
     # The point is the scaled scores' factor, then the offsets in log-odds. A prior keeps the factor positive.
     point, step, least = np.r_[1.0, np.zeros(C)], np.zeros(C + 1), np.inf
     for _ in range(MOST_STEPS):
         trial = point + step
         terms = await fed.sum(LOSSES, log_loss_terms(scaled, targets, weights, trial[0], trial[1:]))
-        loss = terms[0] + np.square(trial[1:] / OFFSET_PRIOR).sum() / 2 - np.log(trial[0])
+        loss = terms[0] + np.square(trial[1:] / prior).sum() / 2 - np.log(trial[0])
         if loss > least:
             step /= 2
             continue
         point, gain, least = trial, least - loss, loss
         if gain < 1e-3:
             break
-        gradient = terms[1 : C + 2] + np.r_[-1 / point[0], point[1:] / OFFSET_PRIOR**2]
-        hessian = terms[C + 2 :].reshape(C + 1, C + 1) + np.diag([point[0] ** -2] + [OFFSET_PRIOR**-2] * C)
+        gradient = terms[1 : C + 2] + np.r_[-1 / point[0], point[1:] / prior**2]
+        hessian = terms[C + 2 :].reshape(C + 1, C + 1) + np.diag([point[0] ** -2] + [prior**-2] * C)
         # Sites branch on the losses, so all must try the same point to the bit.
         step = await fed.broadcast(STEP, -np.linalg.solve(hessian, gradient))
         step = step * min(1.0, 0.9 * point[0] / max(-step[0], 1e-300))

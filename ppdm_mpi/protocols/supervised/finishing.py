@@ -10,7 +10,7 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.classifier import Classifier
-from ppdm_mpi.maths.targets import Classes, Number
+from ppdm_mpi.maths.targets import Classes, Number, are_uneven
 from ppdm_mpi.protocols.supervised import assessment, calibration
 from ppdm_mpi.protocols.supervised.assessment import SITE_ACCURACIES
 from ppdm_mpi.protocols.supervised.folds import Folds
@@ -80,7 +80,9 @@ async def _adjusted(
     else:
         # Unless the user asked for balance, probabilities are for the classes' own shares.
         target = target if problem.settings.class_weight else Classes(np.ones(target.outputs))
-        sharpness, offsets = await calibration.fit_offsets(fed, target, y, left_out.scores)
+        sharpness, offsets = await calibration.fit_offsets(
+            fed, target, y, left_out.scores, are_uneven(problem.class_counts)
+        )
         # The last additive feature is the constant 1.
         weights, scores = np.vstack([weights[:-1], weights[-1] + offsets]), left_out.scores + offsets
         model = replace(model, sharpness=sharpness)

@@ -24,6 +24,7 @@ from ppdm_mpi.maths.kernel import KernelSpec
 from ppdm_mpi.maths.landmarks import draw_landmarks
 from ppdm_mpi.maths.metric import diagonal, normalised, square_root
 from ppdm_mpi.maths.representation import Representation
+from ppdm_mpi.maths.targets import are_uneven
 from ppdm_mpi.protocols.supervised import columns, landmarks, metric, reach, wide
 from ppdm_mpi.protocols.supervised.census import size_for_part
 from ppdm_mpi.protocols.supervised.columns import Columns
@@ -152,7 +153,8 @@ class LaplaceDesigner(Designer):
             for variant in wide.VARIANTS:
                 directions = await wide.directions(fed, training, variant)
                 search = await self._search(held_out, training, validating, directions)
-                losses.append(await search.rescaled_losses(self._penalties))
+                A = normalised(np.ones(directions.shape[1]), search.landmarks)
+                losses.append(await search.losses(A, Ramps.constant(), [1.0], self._penalties, rescaled=True))
             return self._untuned() | {"losses": np.vstack(losses)}
         search = await self._search(held_out, training, validating)
         trial = await search.best_metric(np.flatnonzero([len(knots) for knots in self.columns.ramp_knots]))
@@ -160,7 +162,8 @@ class LaplaceDesigner(Designer):
         importance = importance / (importance.sum() or 1)
         slopes = diagonal(trial.gradients) / (diagonal(trial.gradients).sum() or 1)
         ramps = fed.site.once(partial(self._ramps, slopes))
-        losses = await search.losses(trial.metric, ramps, self._heights, self._penalties)
+        rescaled = are_uneven(self.census.class_counts) and self.settings.has_offsets
+        losses = await search.losses(trial.metric, ramps, self._heights, self._penalties, rescaled)
         found = {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
         if self.settings.method == "committee" and fed.site.count > 1 and not self.settings.sigma:
             variant, penalty = _chosen(losses)

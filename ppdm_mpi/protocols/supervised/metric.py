@@ -89,28 +89,14 @@ class MetricSearch:
                 break
         return min(trials, key=lambda trial: round(trial.loss, 7))
 
-    async def losses(self, A: Floats, ramps: Ramps, heights: Sequence[float], penalties: Floats) -> Floats:
-        """The loss for each factor on the ramps and each λ."""
+    async def losses(
+        self, A: Floats, ramps: Ramps, heights: Sequence[float], penalties: Floats, rescaled: bool
+    ) -> Floats:
+        """The loss for each factor on the ramps and each λ; with `rescaled`, as if calibrated."""
         basis = self.fed.site.once(partial(self._basis, A, ramps))
         weights = await self._fits(basis, basis.kernel.matrix(self.training.rows.X), heights, penalties)
-        return (await self._losses(basis, weights)).reshape(len(heights), len(penalties))
-
-    async def rescaled_losses(self, penalties: Floats) -> Floats:
-        """For each λ in the plain metric, the loss at the best factor on the outputs, less that at factor 0.
-
-        Directions that were learned from the training rows spread those rows further than new ones, whose
-        outputs then come out too small. Calibration mends that, so it must not count here.
-        """
-        A, rows = metric.normalised(np.ones(self.landmarks.shape[1]), self.landmarks), self.validating.rows
-        basis = self.fed.site.once(partial(self._basis, A, Ramps.constant()))
-        weights = await self._fits(basis, basis.kernel.matrix(self.training.rows.X), [1.0], penalties)
-        w, targets = rows.weights()[:, None], rows.targets()
-        outputs = np.concatenate([basis.kernel.matrix(rows.X) @ weights, targets[None]])
-        means = await self.fed.sum(LOSSES, np.append((w * outputs).sum(axis=1), w.sum()))
-        outputs -= (means[:-1] / means[-1]).reshape(len(outputs), 1, -1)
-        own = [(w * outputs[:-1] * other).sum(axis=(1, 2)) for other in (outputs[-1], outputs[:-1])]
-        products, squares = await self.fed.sum(LOSSES, own) / self.validating.size
-        return -np.square(np.maximum(products, 0)) / np.maximum(squares, 1e-12)
+        losses = await (self._rescaled_losses if rescaled else self._losses)(basis, weights)
+        return losses.reshape(len(heights), len(penalties))
 
     async def _try(self, A: Floats, paired: Ints | None = None) -> Trial:
         """Fit in this metric. Products of the `paired` columns that the fit misses join its gradients."""
@@ -150,6 +136,23 @@ class MetricSearch:
             own.append(rows.weights() @ np.square((K @ candidate).clip(*limits) - targets).sum(axis=1))
         bound = (4e6 if rows.target.numeric else 2 * rows.outputs) * self.all_rows
         return await self.fed.sum(LOSSES, own, bound) / self.validating.size
+
+    async def _rescaled_losses(self, basis: Basis, weights: Floats) -> Floats:
+        """The squared error at the best factor on the centred outputs, less that at the factor 0.
+
+        This forgives outputs that rank well but are too small: those of a strong penalty, or of directions
+        that spread the rows they were learned from further than new ones. All classes count equally.
+        """
+        rows = self.validating.rows
+        codes = np.zeros(len(rows), np.int64) if rows.target.numeric else rows.y
+        w, K = 1 / self.validating.counts[codes], basis.kernel.matrix(rows.X)
+        own = np.zeros((len(weights), 5, rows.outputs))
+        for sums, candidate in zip(own, weights, strict=True):
+            f, y = K @ candidate, rows.targets()
+            sums[:] = [w @ terms for terms in (np.ones_like(f), f, y, f * y, f * f)]
+        total, f, y, fy, ff = (await self.fed.sum(LOSSES, own)).transpose(1, 0, 2)
+        products, squares = (fy - f * y / total).sum(axis=1), (ff - f * f / total).sum(axis=1)
+        return -np.square(np.maximum(products, 0)) / np.maximum(squares, 1e-12)
 
 
 def _solutions(basis: Basis, total: Floats, heights: Sequence[float], penalties: Floats) -> Floats:
