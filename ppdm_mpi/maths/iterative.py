@@ -113,7 +113,7 @@ class Iterate:
     def best(self) -> tuple[Floats, float]:
         """The best weights so far, and their estimated error.
 
-        While the errors fall quickly and steadily, the trial point is better still, and needs no pass to say so.
+        While errors fall quickly and steadily, the trial point is better still, and needs no pass to say so.
         """
         recent = self.errors[-3:]
         contraction = (recent[1:] / recent[:-1]).max() if len(recent) > 1 and recent.all() else math.inf
