@@ -88,8 +88,8 @@ def missing_code(ordered: Floats) -> float | None:
             suspect = True  # the only negative value of a measurement
         elif abs(end) < 10:
             suspect = abs(end) > 1 and apart > 3 and uses >= max(5, len(ordered) / 20)
-        elif abs(end) < 99 and uses < 3:
-            suspect = False
+        elif -99 < end <= 99 and uses < 3:
+            suspect = False  # a real value reaches such a number too easily
         else:
             suspect = apart > (2 if uses > 1 else 3) or (apart > 1.2 and uses >= max(4, 2 * repeats.max()))
         if suspect:
@@ -115,6 +115,9 @@ def _stands_apart(sound: Floats, distance: float, reach: float) -> bool:
         return False
     if sound[len(sound) // 4] == sound[3 * len(sound) // 4]:
         return distance > 1000 * reach
+    # Short of a very wide gap, a value must be about as far out as a lost decimal point would put it.
+    if distance < min(30 * reach, 7 * abs(sound[len(sound) // 2])):
+        return False
     if sound[0] < 0:
         return True
     logs = np.log(sound[sound > 0])

@@ -98,6 +98,10 @@ def test_a_label_that_is_a_number(files):
     assert re.match("site 1: .*model fails", found)
 
 
+def test_one_high_value_of_two_digits_is_no_code(files):
+    assert warnings_of(files(cells("crp", 99, [4]))) == []
+
+
 def test_a_schemas_range(files):
     columns = {"age": {"min": 0, "max": 110}, "crp": "number"}
     (found,) = warnings_of(files(cells("age", 130, [4])), schema={"columns": columns})
