@@ -29,7 +29,7 @@ fixed = {"sigma": 2.0, "ridge": 1e-3}
 
 pending = world.irecv(source=MPI.ANY_SOURCE, tag=MPI.ANY_TAG)
 for name, model in {
-    "committee": CommitteeClassifier(ledger=folder / "ledger"),
+    "committee": CommitteeClassifier(kernel="gaussian", basis_size=32, ledger=folder / "ledger"),
     "exact": CommitteeClassifier(modules="exact", allow_row_sharing=True, **fixed),
     "pooled": PooledRidgeClassifier(graph="cycle", **fixed),
 }.items():

@@ -30,9 +30,9 @@ def ranks(folder):
 
 def test_every_rank_gets_the_classifier_of_one_process(ranks, folder, ppdm):
     models = {
-        "committee": CommitteeClassifier(),
+        "committee": CommitteeClassifier(kernel="gaussian", basis_size=32),
         "exact": CommitteeClassifier(modules="exact", allow_row_sharing=True, sigma=2, ridge=1e-3),
-        "pooled": PooledRidgeClassifier(sigma=2, ridge=1e-3),
+        "pooled": PooledRidgeClassifier(graph="cycle", sigma=2, ridge=1e-3),
     }
     for name, model in models.items():
         expected = model.fit(X, Y, sites=SITES).decision_function(X)
