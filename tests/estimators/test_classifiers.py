@@ -84,7 +84,7 @@ def test_an_estimator_and_the_commands_give_one_model_and_read_each_others_files
         assert_allclose(loaded.predict_proba(X), model.predict_proba(X), atol=1e-6)
         assert ppdm("evaluate", file, data, "--json").json["accuracy"] == pytest.approx(model.score(X, y))
     refitted = clone(load(tmp_path / "python.h5")).fit(X, y, sites=4)
-    # The learned model's held-out fits tune their own numbers, so giving those moves its weights a little.
+    # With its tuned numbers given, the learned model comes out nearly, but not exactly, the same.
     close = 1e-5 if model.sigma else 1e-3
     assert_allclose(refitted.decision_function(X), model.decision_function(X), atol=close)
 
