@@ -119,6 +119,7 @@ def test_the_model_file_predicts_what_its_coefficients_say(sites, ppdm, tmp_path
     assert 0.3 < trained["validation_error"] < 0.55
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["binary", "three"])
 def test_a_ridge_gives_scikit_learns_fit(kind, sites, ppdm):
     from sklearn.linear_model import LogisticRegression

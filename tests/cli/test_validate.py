@@ -102,12 +102,14 @@ def test_k_folds_keep_a_patients_visits_together(write, ppdm):
     assert grouped["auc"] < 0.6 < 0.65 < ppdm("validate", *flags, "--drop", "patient").json["auc"]
 
 
+@pytest.mark.slow
 def test_a_site_with_no_rows_left_sits_a_fold_out(write, ppdm):
     frames = [patients(1, 9), *(patients(60, site) for site in range(3))]
     found = ppdm("validate", *write(frames), *LINEAR, "--folds", 3, "--json").json
     assert (found["rows"], found["per_site"][0]["withheld"]) == (181, True)
 
 
+@pytest.mark.slow
 def test_a_class_that_only_the_site_left_out_has_counts_as_errors(write, ppdm):
     frames = [patients(60, site) for site in range(3)]
     frames[2].loc[:9, "y"] = "dead"

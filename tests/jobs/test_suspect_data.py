@@ -108,8 +108,9 @@ def test_a_schemas_range(files):
     assert "2.csv, line 6: column 'age' holds 130, outside the schema file's range of 0 to 110" in found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["iris", "wine", "wisconsin", "vehicle", "glass"])
-@pytest.mark.parametrize("sites", [3, pytest.param(8, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sites", [3, 8])
 def test_clean_sets_split_at_random_raise_no_warning(name, sites):
     assert warnings_of([bundled_path(name)], sites, seed=sites) == []
 

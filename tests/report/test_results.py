@@ -87,6 +87,7 @@ def test_many_classes_and_several_results(study, tmp_path):
     assert len(page.within("roc", "bdi")) == len(page.within("roc-2", "bdi")) == 6
 
 
+@pytest.mark.slow
 def test_results_that_do_not_fit_are_refused(study, ppdm, tmp_path):
     _, found, _ = study(two_classes, *LINEAR)
     for text, words in [
