@@ -10,7 +10,6 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.harness import compare, isolated, plot_seconds, timed
-from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.kernel import Kernel, KernelModel
 from ppdm_mpi.maths.rows import Rows
@@ -104,10 +103,12 @@ def fit(rows: int, reference: str, name: str, dtype: str) -> dict[str, Any]:
 
 
 def bare_cholesky(rows: int, dtype: str) -> dict[str, Any]:
+    from scipy.linalg import get_lapack_funcs
+
     K = Kernel(data.generated(rows, FEATURES)[0], SIGMA, dtype).matrix(data.generated(rows, FEATURES)[0])
     np.fill_diagonal(K, 1 + rows * RIDGE)
-    with use_threads(None):
-        return {"seconds": timed(lambda: lapack.cholesky(K))[0]}
+    potrf = get_lapack_funcs("potrf", [K])
+    return {"seconds": timed(lambda: potrf(K.T, overwrite_a=True, clean=False))[0]}
 
 
 def predict(rows: int, queries: int, reference: str, name: str, dtype: str) -> dict[str, Any]:

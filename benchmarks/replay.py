@@ -26,7 +26,7 @@ _MIXED = {"precision": "mixed", "basis_size": 1152}
 JOBS: dict[str, tuple[str, dict[str, Any]]] = {
     "pooled": ("pooled", {**_MIXED, "solver": "iterative"}),
     "pooled-direct": ("pooled", _MIXED),
-    "dictionary": ("dictionary", {"steps": 5}),
+    "dictionary": ("dictionary", {"steps": 3}),
     "committee": ("committee", {**_MIXED, "solver": "auto"}),
 }
 SITES, ROWS, RECORDINGS = (1, 4, 16, 64, 256), 80_000, 2

@@ -53,7 +53,7 @@ GROUP_RATES = replace(
     sentence="Each site learned its module's hit rate at every site, and so did the site that led its group.",
 )
 #: Basis modules that share one pass over the kernel, unless they would hold more than BATCH_VALUES numbers.
-BATCH = 64
+BATCH = 128
 BATCH_VALUES = 1 << 21
 #: A site with at most so many kernel values keeps them for all batches.
 KEPT_VALUES = 1 << 16
@@ -86,10 +86,10 @@ def module_in(message: Message, own: KernelModel) -> KernelModel:
 
 
 def group_count(sites: int, batch: int) -> int:
-    """About √sites/2, so that no leader has much to send; or more, so that a group fits in a batch."""
+    """About √sites/4, so that no leader has much to send; or more, so that a group fits in a batch."""
     if sites <= MOST_UNGROUPED:
         return sites
-    return min(sites, 2 ** math.ceil(math.log2(max(math.sqrt(sites) / 2, sites / batch))))
+    return min(sites, 2 ** math.ceil(math.log2(max(math.sqrt(sites) / 4, sites / batch))))
 
 
 async def validate(fed: Federation, problem: Problem, module: KernelModel) -> Validation:
