@@ -1,10 +1,11 @@
 import numpy as np
+import pandas
 import pytest
 
 from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.maths import memory
 from ppdm_mpi.storage.model import load_model
-from tests.classifiers import blobs, bundled, columns, dealt, write_csv, write_sites
+from tests.classifiers import blobs, bundled, columns, curved, dealt, write_csv, write_sites
 
 FIXED = ("--sigma", 2, "--ridge", 1e-3)
 EXACT = ("--modules", "exact", "--allow-row-sharing")
@@ -74,6 +75,32 @@ def test_the_summary_and_inspection(ppdm, files, tmp_path):
     inspected = ppdm("inspect", model, "--json").json
     assert inspected.items() >= found.items() and np.shape([inspected["S"], inspected["G"]]) == (2, 3, 3)
     assert f"{inspected['S'][0][1]:.2f}" in ppdm("inspect", model).stdout
+
+
+def test_the_summary_says_what_matters_and_how_it_was_measured(ppdm, tmp_path):
+    X, y = curved(150, "regress")
+    table = pandas.DataFrame(X).add_prefix("x").assign(patient=np.arange(150) // 2, dose=100 + 10 * y)
+    table.to_csv(path := tmp_path / "doses.csv", index=False)
+    flags = ("--sites", 3, "--task", "regress", "--label", "dose", "--group", "patient", "--basis-size", 20)
+    text = ppdm("train", path, *flags, "-o", tmp_path / "m.h5").stdout
+    assert all(
+        words in text for words in ("RMSE", "95% interval", "On all 150", "its patient", "important: x0")
+    )
+    found = ppdm("inspect", tmp_path / "m.h5", "--json").json
+    assert (
+        found["validation_error"] == pytest.approx(1 - found["validation"]["r2"])
+        and found["format_version"] == 2
+    )
+    assert 3 < found["validation"]["rmse"] < 10 and sum(found["importance"].values()) == pytest.approx(1)
+    assert "importance" in ppdm("inspect", tmp_path / "m.h5").stdout
+
+
+def test_uneven_classes_lead_with_auc_and_recall(ppdm, tmp_path):
+    X, y = curved(200, "regress")
+    path = write_csv(tmp_path / "rare.csv", X, (y > np.quantile(y, 0.9)).astype(int))
+    text = ppdm("train", path, "--basis-size", 10, "-o", tmp_path / "m.h5").stdout
+    assert text.index("AUC 0.") < text.index("recall c1") < text.index("largest class gives 90.0%")
+    assert text.index("90.0%") < text.index("Validation error")
 
 
 @pytest.mark.parametrize(

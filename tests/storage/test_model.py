@@ -5,15 +5,18 @@ import numpy as np
 import pytest
 
 from ppdm_mpi import api
+from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.protocols.supervised.combiners import COMBINERS
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage.hdf5 import read_file, write_file
 from ppdm_mpi.storage.model import VERSION, load_model
-from tests.classifiers import EXACT, blobs, dealt, write_sites
+from tests.classifiers import EXACT, blobs, dealt, write_csv, write_sites
 
 X, Y = blobs(60)
-KINDS = [{}, {"method": "pooled"}, EXACT, {"combiner": "nearest", **EXACT}]
+LAPLACE = {"kernel": "laplace"}
+KINDS = [{}, {"method": "pooled"} | LAPLACE, EXACT, {"combiner": "nearest", **EXACT}]
+KINDS += [EXACT | LAPLACE, {"keep_modules": True} | LAPLACE]
 KINDS += [{"combiner": name, "keep_modules": True} for name in COMBINERS]
 
 
@@ -58,6 +61,16 @@ def test_changed_bytes_never_change_a_model_silently(tmp_path):
         except InputError:
             refused += 1
     assert refused > 20
+
+
+def test_a_model_of_wide_data_for_a_number_comes_back_whole(tmp_path):
+    X = blobs(60, features=70)[0]
+    path = write_csv(tmp_path / "wide.csv", X, Y)
+    sources = api.Sources([path], columns=ColumnOptions(label="x0", drop=["class"]))
+    model = api.train(sources, tmp_path / "model.h5", Settings(task="regress", ridge=1e-2, basis_size=8))
+    loaded = load_model(tmp_path / "model.h5")
+    assert loaded.predictor.scaler.projection is not None and api.summarise(loaded) == api.summarise(model)
+    np.testing.assert_array_equal(loaded.predictions(X[:, 1:]), model.predictions(X[:, 1:]))
 
 
 def virtual(file):

@@ -10,14 +10,16 @@ from tests.helpers import ROOT
 
 RELEASED = ROOT / "tests/storage/released"
 NEW = RELEASED / "new.csv"
-VERSIONS = ["1"]
-MODELS = ["committee", "pooled", "exact", "stacking", "vote", "nearest"]
-FAMILIES = ["gaussian", "diagonal", "poisson", "categorical"]
+VERSIONS = ["1", "2"]
 
 
-@pytest.fixture(params=VERSIONS)
-def folder(request, tmp_path):
-    return shutil.copytree(RELEASED / request.param, tmp_path / "released")
+def stored(pattern):
+    return [(path.parent.name, path.stem) for path in sorted(RELEASED.glob(f"*/{pattern}.csv"))]
+
+
+@pytest.fixture
+def folder(version, tmp_path):
+    return shutil.copytree(RELEASED / version, tmp_path / "released")
 
 
 def assert_same_results(found, wanted):
@@ -26,20 +28,21 @@ def assert_same_results(found, wanted):
     pandas.testing.assert_frame_equal(pandas.read_csv(found)[wanted.columns], wanted, rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize("kind", MODELS)
-def test_models(ppdm, folder, kind):
-    ppdm("predict", folder / f"model-{kind}.h5", NEW, "-o", folder / "found.csv")
-    assert_same_results(folder / "found.csv", folder / f"model-{kind}.csv")
-    ppdm("report", folder / f"model-{kind}.h5", "-o", folder / "report.html")
+@pytest.mark.parametrize(("version", "name"), stored("model-*"))
+def test_models(ppdm, folder, name):
+    ppdm("predict", folder / f"{name}.h5", NEW, "-o", folder / "found.csv")
+    assert_same_results(folder / "found.csv", folder / f"{name}.csv")
+    ppdm("report", folder / f"{name}.h5", "-o", folder / "report.html")
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_dictionaries(ppdm, folder, family):
-    ppdm("dictionary", "score", folder / f"dictionary-{family}", NEW, "--site", 0, "-o", folder / "found.csv")
-    assert_same_results(folder / "found.csv", folder / f"dictionary-{family}.csv")
-    ppdm("report", folder / f"dictionary-{family}", "-o", folder / "report.html")
+@pytest.mark.parametrize(("version", "name"), stored("dictionary-*"))
+def test_dictionaries(ppdm, folder, name):
+    ppdm("dictionary", "score", folder / name, NEW, "--site", 0, "-o", folder / "found.csv")
+    assert_same_results(folder / "found.csv", folder / f"{name}.csv")
+    ppdm("report", folder / name, "-o", folder / "report.html")
 
 
+@pytest.mark.parametrize("version", VERSIONS)
 def test_checkpoints(ppdm, folder):
     sites, model = sorted(RELEASED.glob("site-?.csv")), folder / "resumed.h5"
     done = ppdm("train", *sites, "--basis-size", 12, "--checkpoint", folder / "checkpoint", "-o", model)
@@ -48,6 +51,7 @@ def test_checkpoints(ppdm, folder):
     assert_same_results(folder / "found.csv", folder / "model-committee.csv")
 
 
+@pytest.mark.parametrize("version", VERSIONS)
 def test_ledgers(ppdm, folder):
     wanted = json.loads((folder / "ledger.json").read_text())
     found = ppdm("audit", folder / "ledger", "--json").json

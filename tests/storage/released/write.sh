@@ -18,6 +18,17 @@ model exact --modules exact --allow-row-sharing
 for combiner in stacking vote nearest; do
     model $combiner --basis-size 12 --combiner $combiner --keep-modules
 done
+model gaussian --basis-size 12 --kernel gaussian
+model number --basis-size 12 --task regress --label level
+model linear --method linear --ridge 0.01
+cat >schema.json <<'END'
+{
+  "label": "class",
+  "classes": ["high", "low"],
+  "columns": {"level": "number", "events": "number", "colour": ["blue", "red"]}
+}
+END
+model private --epsilon 8 --schema schema.json
 ppdm audit ledger --json >ledger.json
 
 dictionary() {
