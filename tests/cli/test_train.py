@@ -108,10 +108,10 @@ def test_uneven_classes_lead_with_auc_and_recall(ppdm, tmp_path):
     [
         (("--modules", "exact"), "--allow-row-sharing"),
         (("--combiner", "vote"), "--keep-modules"),
-        (("--method", "pooled", "--keep-modules"), "has no modules"),
+        (("--method", "pooled", "--keep-modules"), "does not apply to --method pooled"),
         (("--combiner", "average", "--meta-ridge", 1), "does not apply"),
-        (("--sigma", "nan"), "above zero"),
-        (("--ridge", 1e300), "from 1e-30"),
+        (("--sigma", "nan"), "above 1e-31"),
+        (("--ridge", 1e300), "below 1e+31"),
         (("--basis-size", 10**7), "Lower --basis-size"),
         (("--basis", "nowhere"), "nowhere"),
         (("-o", "nowhere/m.h5"), "there is no folder"),
