@@ -51,6 +51,9 @@ TOLERANCE = 0.01
 TRIAL_LANDMARKS = 400
 TRAINING_ROWS = 4000
 VALIDATING_ROWS = 4000
+#: A committee of more sites than this, with fewer rows each, gets no ramps. Its modules would spend their few
+#: rows on them, and the average of many modules does not undo that.
+MANY_SITES, FEW_SITE_ROWS = 32, 100
 #: The final landmarks' Gaussians are those of at most so many rows.
 MOMENT_ROWS = 50_000
 #: A class with fewer rows for each column shares a Gaussian.
@@ -222,6 +225,9 @@ class LaplaceDesigner(Designer):
     def _ramps(self, slopes: Floats) -> Ramps:
         """Totals of as many features as rows would give the rows away, so together they keep to 3/4."""
         N = self.census.rows
+        sites = self.fed.site.count
+        if self.settings.method == "committee" and sites > MANY_SITES and sites * FEW_SITE_ROWS > N:
+            return Ramps.constant()
         room = 3 * N // 4 - self.size - 1 if self.settings.method == "pooled" else N // 4
         return Ramps.between(
             self.columns.ramp_knots, slopes, max(0, min(MOST_RAMPS, self._affordable, N // 4, room))
