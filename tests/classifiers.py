@@ -50,14 +50,19 @@ def dealt(X, y, count, scheme="paper", seed=0):
     ]
 
 
-def train_all(sites, run=None, everywhere=False, groups=None, **settings):
-    """What each site holds after training on its (X, y). `groups` has each site's keys."""
+def train_all(sites, run=None, everywhere=False, groups=None, assess=False, **settings):
+    """What each site holds after training on its (X, y). `groups` has each site's keys.
+
+    Only with `assess` does a Gaussian model get the further fits behind a held-out figure.
+    """
     classes = 0 if settings.get("task") == "regress" else 1 + max(y.max() for _, y in sites)
 
     def program(fed):
         X, y = sites[fed.site.index]
         keys = groups and groups[fed.site.index].astype(np.uint64)
-        return train_classifier(fed, X, y, classes, Settings(**settings), groups=keys, everywhere=everywhere)
+        return train_classifier(
+            fed, X, y, classes, Settings(**settings), groups=keys, everywhere=everywhere, assess=assess
+        )
 
     return federate(len(sites), program, **(run or {}))
 

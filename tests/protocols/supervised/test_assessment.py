@@ -1,5 +1,7 @@
 """The figure that training prints must hold on new rows."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.metrics import mean_absolute_error, r2_score, roc_auc_score
@@ -10,10 +12,12 @@ from ppdm_mpi.maths.targets import Classes, Number
 from ppdm_mpi.protocols.supervised import finishing
 from ppdm_mpi.protocols.supervised.assessment import assess_classes, assess_numbers
 from ppdm_mpi.protocols.supervised.folds import clustered_square, deal_rows
-from tests.classifiers import EXACT, GAUSSIAN, blobs, curved, dealt, error, train
+from tests.classifiers import EXACT, GAUSSIAN, blobs, curved, dealt, error
+from tests.classifiers import train as train_unassessed
 from tests.helpers import federate
 
 POOLED = {"method": "pooled"}
+train = partial(train_unassessed, assess=True)
 
 
 def thirds(*arrays):
