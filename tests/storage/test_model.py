@@ -41,7 +41,9 @@ def test_any_missing_or_misshapen_part_is_reported(tmp_path, chosen):
     file, path = read_file(tmp_path / "model.h5", "model", VERSION), tmp_path / "changed.h5"
     needed = [key for key in file.meta if key not in ("holds_rows", "holds_modules")]
     versions = [({k: v for k, v in file.meta.items() if k != key}, file.arrays) for key in needed]
-    versions += [(file.meta, file.arrays | {name: array[1:]}) for name, array in file.arrays.items()]
+    versions += [
+        (file.meta, file.arrays | {name: array[1:]}) for name, array in file.arrays.items() if array.size
+    ]
     versions += [
         (file.meta | {"predictor": file.meta["predictor"] | {"sigma": s}}, file.arrays) for s in (-1, None)
     ]

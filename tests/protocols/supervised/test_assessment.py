@@ -41,6 +41,7 @@ def test_rows_doubled_at_other_sites_do_not_flatter(chosen):
 
 
 @pytest.mark.parametrize("chosen", [POOLED, GAUSSIAN | POOLED])
+@pytest.mark.slow
 def test_a_group_is_left_out_together(chosen):
     (X, y), visits = blobs(60, classes=2, spread=0), np.repeat(np.arange(60), 4)
     sites = thirds(X[visits] + 0.01 * np.random.default_rng(1).normal(size=(240, 4)), y[visits])

@@ -125,6 +125,7 @@ def test_a_singular_meta_system_names_the_remedy():
         train(dealt(*blobs(80, spread=30), 4, "iid"), sigma=1, ridge=1e-3, meta_ridge=1e-20)
 
 
+@pytest.mark.slow
 def test_defaults_beat_the_paper_and_voting_on_vehicle():
     (X, y), errors = bundled("vehicle"), []
     for seed in range(4):

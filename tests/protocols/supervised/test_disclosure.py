@@ -31,7 +31,13 @@ def rows_found(X, blobs_of_bytes):
 
 
 @pytest.mark.parametrize(
-    ("chosen", "expected"), [({}, 0), ({"method": "pooled"}, 0), ({"keep_modules": True}, 0), (EXACT, 61)]
+    ("chosen", "expected"),
+    [
+        ({}, 0),
+        ({"method": "pooled"}, 0),
+        ({"keep_modules": True}, 0),
+        (EXACT | {"sigma": 2, "ridge": 0.1}, 61),
+    ],
 )
 def test_rows_are_in_messages_and_the_model_only_with_exact_modules(tmp_path, chosen, expected):
     X, y = blobs(61, features=5)

@@ -117,6 +117,7 @@ def test_risks_of_a_rare_outcome_rank_well_and_have_the_right_mean(method):
 
 
 @pytest.mark.parametrize(("telling", "shift"), [(300, 0.5), (6, 2.0)])
+@pytest.mark.slow
 def test_wide_data_gets_a_few_directions(telling, shift):
     X, y = blobs(400, 1500, classes=2, spread=0)
     X[:, :telling] += shift * y[:, None]
@@ -125,6 +126,7 @@ def test_wide_data_gets_a_few_directions(telling, shift):
     assert trained.classifier.importance()[:telling].sum() > 0.4
 
 
+@pytest.mark.slow
 def test_a_number_is_predicted_from_wide_data_at_its_own_scale():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 300))
@@ -134,6 +136,7 @@ def test_a_number_is_predicted_from_wide_data_at_its_own_scale():
 
 
 @pytest.mark.parametrize("chosen", [{"combiner": "nearest", "keep_modules": True}, EXACT])
+@pytest.mark.slow
 def test_the_laplace_kernel_serves_models_that_consist_of_modules(chosen):
     X, y = blobs(300, spread=3)
     trained = train(dealt(X[:120], y[:120], 2, "iid"), kernel="laplace", basis_size=20, **chosen)
