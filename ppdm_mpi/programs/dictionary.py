@@ -129,7 +129,10 @@ async def _without_markers(
     asked = {find_column(schema.layout, name) for name in (*options.categorical, *options.declared.columns)}
     names_site, counts, idle_flag = (np.bincount(schema.variables, ~marks) == 0 for marks in markers)
 
-    counters, site_names, site_numbers, flags = [], [], [], []
+    counters: list[str] = []
+    site_names: list[str] = []
+    site_numbers: list[str] = []
+    flags: list[str] = []
     for j, column in enumerate(schema.columns):
         text = column.categories is not None and not all(map(is_number, column.categories.levels))
         if counts[j] and column.name not in asked:

@@ -85,7 +85,7 @@ def fault_labels(table: Table, j: int) -> Floats:
         cause = f"the label {name} holds {numbers[negative][0]:g}; use 0 for normal rows and 1 for faults"
         raise table.error(cause, int(negative.argmax()))
     labels = np.sign(numbers)
-    codes, words = table.words.get(j, (None, ()))
+    codes, words = table.words[j][:2] if j in table.words else (np.empty(0), [])
     for code, word in enumerate(words):
         if (rows := codes == code).any() and word.casefold() not in _FAULT_WORDS:
             cause = f"the label {name} holds {quote(word)}; use 0 for normal rows and 1 for faults"

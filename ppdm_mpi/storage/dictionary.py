@@ -272,11 +272,13 @@ def _read_trace(file: FileContents, columns: Columns) -> Trace:
         return Cause(variable, str(state), *np.array(values, np.float64).reshape(2, size))
 
     def event(saved: dict[str, Any]) -> Event:
-        moments = (Moment(int(saved[name][0]), None) for name in ("start", "end", "peak"))
+        start, end, peak = (Moment(int(saved[name][0]), None) for name in ("start", "end", "peak"))
         causes = [cause(*each) for each in saved["causes"]]
-        return Event(int(saved["number"]), *moments, float(saved["peak_score"]), int(saved["alarms"]), causes)
+        return Event(
+            int(saved["number"]), start, end, peak, float(saved["peak_score"]), int(saved["alarms"]), causes
+        )
 
     saved = file.meta["site"]["trace"]
-    counts = {name: int(saved[name]) for name in ("rows", "width", "alarms", "event_count")}
+    rows, alarms, width, count = (int(saved[name]) for name in ("rows", "alarms", "width", "event_count"))
     events, scores = list(map(event, saved["events"])), file.array("site/trace", [None])
-    return Trace(float(saved["false_alarms"]), scores=scores, events=events, **counts)
+    return Trace(float(saved["false_alarms"]), rows, alarms, width, scores, [], events, count)

@@ -44,7 +44,7 @@ def test_an_event_names_its_times_and_each_variable_s_value_and_expected_value(m
     (event,) = [event for event in model.events(faulty, 0) if event["alarms"] > 20]
     assert (
         event["start"] == faulty.time[200]
-        and 239 <= event["end_row"] < 252
+        and 239 <= event["end_row"] <= 241
         and 200 <= event["peak_row"] < 240
     )
     causes = {cause["variable"]: cause for cause in event["blame"]}
@@ -126,3 +126,21 @@ def test_times_are_read_in_their_usual_forms(spell):
 def test_bad_times_are_refused(frame, cause):
     with pytest.raises(InputError, match=cause):
         CollaborativeDictionary(time="time").fit(frame)
+
+
+@pytest.mark.filterwarnings("ignore:.*short history", "ignore:.*empty at some sites")
+def test_tiny_sites_absent_sensors_and_categories_work_in_time_order():
+    def with_mode(frame):
+        return frame.assign(mode=np.where(frame.speed > 1000, "fast", "slow"))
+
+    frame = with_mode(plant(304))
+    frame.loc[200:, "heat"] = np.nan
+    model = CollaborativeDictionary(atoms=1, time="time")
+    model.fit(frame, sites=np.repeat([0, 1, 2, 3], [200, 100, 3, 1])).update(frame[:2], 3)
+    later = with_mode(LATER[:100]).assign(heat=np.nan)
+    assert not model.monitor(later, 1).sensors.any()
+    assert all(np.isfinite(model.monitor(later, site).score).all() for site in range(4))
+    later.loc[50:, "mode"] = None
+    causes = {cause["variable"]: cause for cause in model.events(later, 0)[0]["blame"]}
+    assert causes["heat"]["direction"] == causes["mode"]["direction"] == "dead"
+    assert causes["mode"]["value"] is None and causes["mode"]["expected"] in ("fast", "slow")

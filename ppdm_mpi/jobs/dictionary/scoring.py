@@ -183,11 +183,9 @@ def _event_line(event: Event, schema: Schema) -> str:
         f"{cell:.6g}" if name == "peak_score" else cell for name, cell in found.items() if name != "blame"
     ]
     for cause in found["blame"]:
-        expected = cause["expected"]
-        cells += {
-            **cause,
-            "expected": f"{expected:.7g}" if isinstance(expected, float) else expected,
-        }.values()
+        if isinstance(cause["expected"], float):
+            cause["expected"] = f"{cause['expected']:.7g}"
+        cells += cause.values()
     return csv_line([*cells, *[None] * (len(_EVENT_COLUMNS) + len(_CAUSE_COLUMNS) - len(cells))])
 
 

@@ -2,7 +2,7 @@
 
 An event opens at the third alarm in 5 rows, or at an alarm while the trend too is rarer than the false-alarm
 rate. It closes after 30 rows without an alarm, or at a restart. It starts at the first alarm of those 5 rows,
-and ends at its last alarm.
+and ends at its last alarm that is more than the trend's echo of earlier rows.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.mixture.blame import MOST_CULPRITS, culprits
-from ppdm_mpi.maths.mixture.health import SOUND, STATES
+from ppdm_mpi.maths.mixture.health import STATES
 from ppdm_mpi.maths.mixture.model import Mixture
 from ppdm_mpi.maths.mixture.runs import Flags, run_lengths
 from ppdm_mpi.maths.mixture.series import CALM_ROWS
@@ -56,6 +56,7 @@ class Rows(NamedTuple):
     restarts: Flags
     alarm: Flags
     lasting: Flags  # the rows whose trend is rare
+    echo: Flags  # the rows that are far less unusual than their trend
     score: Floats
     blame: Floats  # (n, variables): each row's own, without smoothing
     states: NDArray[np.int8]  # (n, variables)
@@ -70,6 +71,7 @@ class _Open:
     start: Moment
     end: Moment
     peak: Moment
+    last_alarm: int
     blame: Floats  # (variables,), summed over its alarms
     peak_score: float = -np.inf
     alarms: int = 0
@@ -91,11 +93,14 @@ class EventFinder:
         """For each row, the number of the event that is open there, or 0."""
         kept = 0 if self.recent is None else len(self.recent.X)
         rows = (
-            batch if self.recent is None else Rows(*map(np.concatenate, zip(self.recent, batch, strict=True)))
+            batch
+            if self.recent is None
+            else Rows._make(map(np.concatenate, zip(self.recent, batch, strict=True)))
         )
         first, size = self.rows - kept, len(rows.X)
         ages, numbers = run_lengths(~rows.restarts), np.zeros(size, np.int64)
         alarms, restarts = np.flatnonzero(rows.alarm), np.flatnonzero(rows.restarts)
+        # For each alarm, the earliest one in the few rows up to it, but not across a restart.
         earliest = np.searchsorted(alarms, alarms - np.minimum(ages[alarms], OPENING_ROWS - 1))
         opens = (np.arange(len(alarms)) - earliest >= OPENING_ALARMS - 1) | rows.lasting[alarms]
         starts, openings = alarms[earliest[opens]], alarms[opens]
@@ -110,7 +115,8 @@ class EventFinder:
                 start, at = int(starts[which]), int(openings[which])
                 self._begin(rows, first, start)
             assert self.open is not None
-            stop = self.open.end.row - first + CALM_ROWS + 1
+            # The event stays open until enough calm rows follow an alarm, or until the next restart.
+            stop = self.open.last_alarm - first + CALM_ROWS + 1
             if _next(alarms, at, stop) < stop:
                 stop = _next(last_alarms, at, size) + CALM_ROWS + 1
             stop = min(stop, _next(restarts, max(at, self.open.start.row - first + 1), stop))
@@ -120,7 +126,7 @@ class EventFinder:
                 self.close()
             at = stop
         self.rows += len(batch.X)
-        self.recent = Rows(*(part[-OPENING_ROWS:].copy() for part in rows))
+        self.recent = Rows._make(part[-OPENING_ROWS:].copy() for part in rows)
         return numbers[kept:]
 
     def close(self) -> None:
@@ -143,23 +149,25 @@ class EventFinder:
     def _begin(self, rows: Rows, first: int, start: int) -> None:
         self.count += 1
         moment = Moment(first + start, rows.times[start])
-        self.open = _Open(self.count, moment, moment, moment, np.zeros(rows.blame.shape[1]))
+        self.open = _Open(self.count, moment, moment, moment, moment.row, np.zeros(rows.blame.shape[1]))
 
     def _absorb(self, rows: Rows, first: int, alarms: Ints) -> None:
         event = self.open
         if event is None or not len(alarms):
             return
-        peak, last = int(alarms[rows.score[alarms].argmax()]), int(alarms[-1])
+        peak = int(alarms[rows.score[alarms].argmax()])
         if rows.score[peak] > event.peak_score:
             event.peak, event.peak_score = Moment(first + peak, rows.times[peak]), float(rows.score[peak])
-        event.end, event.alarms = Moment(first + last, rows.times[last]), event.alarms + len(alarms)
+        own = [Moment(first + row, rows.times[row]) for row in alarms[~rows.echo[alarms]][-1:].tolist()]
+        event.end = max([event.end, event.peak, *own], key=lambda moment: moment.row)
+        event.last_alarm, event.alarms = first + int(alarms[-1]), event.alarms + len(alarms)
         blame = rows.blame[alarms]
         event.blame += blame.sum(axis=0)
         ranked = np.argsort(-blame, axis=1, kind="stable")[:, :MOST_CULPRITS]
         for j in np.unique(ranked).tolist():
             among = alarms[(ranked == j).any(axis=1)]
             row = among[rows.blame[among, j].argmax()]
-            if rows.blame[row, j] > event.worst.get(j, (-1.0, SOUND))[0]:
+            if rows.blame[row, j] > event.worst.get(j, (-1.0,))[0]:
                 event.worst[j] = (
                     rows.blame[row, j],
                     rows.states[row, j],

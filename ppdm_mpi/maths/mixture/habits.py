@@ -49,11 +49,12 @@ class Habits:
             frozen &= still | missing
             longest, distinct = run_lengths(still).max() + 1, len(np.unique(values[:2000]))
             varied |= distinct >= 20
-            if restarts is None:  # in time order, such a column's repeats might all come together
+            # Only a lively column can be stuck. Shuffled rows hide long pauses, so it must seldom repeat.
+            if restarts is None:
                 lively = longest <= 3 and distinct >= max(min(len(values), 2000) / 2, 20)
             else:
                 lively = len(known) >= 20 and still.sum() < 0.7 * len(known)
-            step = np.mean(known**2) if len(known) and restarts is not None else 0.0
+            step = float(np.mean(known**2)) if len(known) and restarts is not None else 0.0
             variance = values.var() if distinct > 1 or np.ptp(values) else 0.0
             drift = _drift(values, step) if step else 0.0
             found[:, j] = (
@@ -65,6 +66,7 @@ class Habits:
                 run_lengths(missing).max() + 1,
             )
         longest = run_lengths(frozen).max() + 1
+        # Coarse rows repeat by chance, so whole rows can freeze only if some column is varied.
         watched = varied and (restarts is not None or longest <= 3)
         return cls(found[0], found[1], found[2], found[3], found[4], found[5], float(longest * watched))
 

@@ -14,7 +14,7 @@ from ppdm_mpi.maths.mixture.habits import Habits
 from ppdm_mpi.maths.mixture.runs import Flags, run_lengths
 
 STATES = ("", "dead", "stuck")
-SOUND, DEAD, STUCK = range(3)
+DEAD, STUCK = 1, 2
 SHORTEST_PAUSE = 10  # rows; a single sensor that pauses for fewer is never reported
 # A pause is reported at this many times the longest in the normal rows:
 STILL, GAP, FROZEN = 6, 3, 3
@@ -32,7 +32,7 @@ class Health:
     def check(self, X: Floats, steps: Floats, restarts: Flags) -> tuple[NDArray[np.int8], Flags]:
         """Each value's state (n, d), and the rows (n,) in which no sensor is alive."""
         habits, missing, same = self.habits, np.isnan(X), steps == 0
-        empty = missing.all(axis=1)
+        empty = np.asarray(missing.all(axis=1))
         still = run_lengths(same, self.still)
         gaps = run_lengths(missing & ~restarts[:, None], self.gaps)
         frozen = run_lengths((same | missing).all(axis=1) & ~empty, self.frozen)

@@ -126,7 +126,10 @@ class Watch:
             shown = np.maximum(own, self._recent_blame(own, restarts))
         least = BROKEN * (broken[:, None] & (sensors > 0))
         own, shown = np.maximum(own, least), np.maximum(shown, least)
-        event = self._finder.feed(Rows(X, anchors, restarts, alarm, lasting, score, own, sensors, times))
+        echo = (signals[0] < signals[-1] / 2) & ~broken
+        event = self._finder.feed(
+            Rows(X, anchors, restarts, alarm, lasting, echo, score, own, sensors, times)
+        )
         return Scores(log_density, regime, p_value, alarm, shown, score, event, sensors)
 
     def _sensors(self, X: Floats, steps: Floats, restarts: Flags) -> tuple[NDArray[np.int8], Flags]:
@@ -135,7 +138,7 @@ class Watch:
         if self._health is None:
             return np.zeros((len(X), len(starts)), np.int8), np.zeros(len(X), bool)
         states, none_alive = self._health.check(X, steps, restarts)
-        return states[:, starts], states.any(axis=1) if self.monitor.ordered else none_alive
+        return states[:, starts], np.asarray(states.any(axis=1)) if self.monitor.ordered else none_alive
 
     def _tile(self, Z: Floats) -> tuple[Floats, Floats, Ints, Floats]:
         """Log-density, surprise, regime, and each variable's gain unless a better blame will follow."""

@@ -67,7 +67,9 @@ def test_events_follow_their_rule_however_the_rows_are_cut(seed, cuts, rate, gap
     rng = np.random.default_rng(seed)
     alarm, lasting, score = rng.random(200) < rate, rng.random(200) < 0.3, rng.random(200)
     restarts, X = first_only(200) | (rng.random(200) < gaps), plant(200)[SENSORS].to_numpy()
-    rows = Rows(X, X, restarts, alarm, lasting, score, rng.random(X.shape), np.zeros(X.shape, int), X[:, 0])
+    rows = Rows(
+        X, X, restarts, alarm, lasting, ~alarm, score, rng.random(X.shape), np.zeros(X.shape, int), X[:, 0]
+    )
     finder = EventFinder(monitor().mixture, np.zeros(4, bool))
     numbers = np.concatenate([finder.feed(Rows(*(part[a:b] for part in rows))) for a, b in pairwise(cuts)])
     finder.close()
