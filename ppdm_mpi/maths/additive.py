@@ -44,7 +44,7 @@ class Ramps:
         """
         capacity = _capacity(knots)
         dealt = in_turn(np.sqrt(importance) + 1e-6, min(most, int(capacity.sum())), capacity)
-        ramps = []
+        ramps: list[tuple[float, ...]] = []
         for column, count in enumerate(np.bincount(dealt, minlength=len(knots)).tolist()):
             own = knots[column]
             if count:

@@ -72,8 +72,9 @@ async def _adjusted(
     fed: Federation, problem: Problem, model: Classifier, left_out: LeftOut
 ) -> tuple[Classifier, Floats]:
     """The model and the scores, with a number's slope or the classes' offsets taken into the network."""
-    assert model.network
-    target, y, weights = problem.rows.target, problem.rows.y[left_out.which], model.network.weights
+    network = model.network
+    assert network
+    target, y, weights = problem.rows.target, problem.rows.y[left_out.which], network.weights
     if target.numeric:
         slope = await calibration.fit_slope(fed, target, y, left_out.scores)
         weights, scores = slope * weights, slope * left_out.scores
@@ -86,4 +87,4 @@ async def _adjusted(
         # The last additive feature is the constant 1.
         weights, scores = np.vstack([weights[:-1], weights[-1] + offsets]), left_out.scores + offsets
         model = replace(model, sharpness=sharpness)
-    return replace(model, network=replace(model.network, weights=weights)), scores
+    return replace(model, network=replace(network, weights=weights)), scores

@@ -165,7 +165,7 @@ async def clustered_square(fed: Federation, keys: Words, values: Floats) -> floa
     "The space complexity of approximating the frequency moments").
     """
     own = np.bincount(np.unique(keys, return_inverse=True)[1], values)
-    distinct, within_sites = (await fed.sum(KEY_TOTALS, [len(own), own @ own])).tolist()
+    distinct, within_sites = (await fed.sum(KEY_TOTALS, np.array([len(own), own @ own]))).tolist()
     count = min(MOST_SIGNED_SUMS, round(distinct) // KEYS_PER_SIGNED_SUM)
     if count < 2 or fed.site.count == 1:
         return float(within_sites)

@@ -119,8 +119,8 @@ class LaplaceDesigner(Designer):
         shares = design.findings["importance"]
         if design.projection is not None:
             shares = np.square(design.projection[:, : max(1, self.rows.outputs - 1)]).sum(axis=1)
-        shares = np.bincount(self.columns.representation.sources, shares, len(self.census.moments.mean))
-        return shares / shares.sum() if shares.any() else None
+        totals = np.bincount(self.columns.representation.sources, shares, len(self.census.moments.mean))
+        return totals / totals.sum() if totals.any() else None
 
     @cached_property
     def _wide(self) -> bool:
@@ -152,13 +152,7 @@ class LaplaceDesigner(Designer):
         )
         validating = await Part.sampled(fed, rows, folds, [validating_fold], VALIDATING_ROWS)
         if self._wide:
-            losses = []
-            for variant in wide.VARIANTS:
-                directions = await wide.directions(fed, training, variant)
-                search = await self._search(held_out, training, validating, directions)
-                A = normalised(np.ones(directions.shape[1]), search.landmarks)
-                losses.append(await search.losses(A, Ramps.constant(), [1.0], self._penalties, rescaled=True))
-            return self._untuned() | {"losses": np.vstack(losses)}
+            return await self._tune_directions(held_out, training, validating)
         search = await self._search(held_out, training, validating)
         trial = await search.best_metric(np.flatnonzero([len(knots) for knots in self.columns.ramp_knots]))
         importance = diagonal(trial.gradients) * search.landmarks.var(axis=0)
@@ -179,6 +173,15 @@ class LaplaceDesigner(Designer):
                 search, spec, (SIGMA, NARROW_SIGMA), self._penalties[penalty]
             )
         return found
+
+    async def _tune_directions(self, held_out: int, training: Part, validating: Part) -> dict[str, Floats]:
+        losses = []
+        for variant in wide.VARIANTS:
+            directions = await wide.directions(self.fed, training, variant)
+            search = await self._search(held_out, training, validating, directions)
+            A = normalised(np.ones(directions.shape[1]), search.landmarks)
+            losses.append(await search.losses(A, Ramps.constant(), [1.0], self._penalties, rescaled=True))
+        return self._untuned() | {"losses": np.vstack(losses)}
 
     async def _search(
         self, held_out: int, training: Part, validating: Part, projection: Floats | None = None

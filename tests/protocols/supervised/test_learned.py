@@ -153,6 +153,30 @@ def test_a_large_run_assesses_a_sample_of_the_fold_that_its_design_left_out(monk
     assert found.interval[0] < error(trained, X[2000:], y[2000:]) < found.interval[1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(30))
+def test_any_small_odd_table_gives_finite_scores_and_a_figure(seed):
+    rng = np.random.default_rng(seed)
+    n, d, task = rng.choice([9, 17, 26, 45, 90]), rng.choice([1, 3, 40]), rng.choice(["classify", "regress"])
+    X = rng.choice([-1e12, 1e-9, 1.0], d) * rng.lognormal(size=(n, d)).round(rng.choice([-1, 0, 6]))
+    y = (
+        X[:, 0] + np.arange(n)
+        if task == "regress"
+        else np.r_[0, 3, rng.choice(4, n - 2, p=[0.85, 0, 0.1, 0.05])]
+    )
+    methods = [{}, {"method": "pooled"}, EXACT, {"combiner": "stacking"}, {"combiner": "constrained"}]
+    chosen = methods[seed % 5] | {"task": task, "kernel": "gaussian" if seed % 3 == 0 else "laplace"}
+    if chosen["kernel"] == "laplace":
+        X[rng.random(X.shape) < rng.choice([0, 0.1, 0.8])] = np.nan
+    parts = np.split(np.arange(n), [1, 3][: seed % 4])
+    groups = [part // 2 for part in parts] if n > 30 and seed % 2 else None
+    trained = train([(X[part], y[part]) for part in parts], groups=groups, assess=True, **chosen)
+    low, high = trained.assessment.interval
+    assert (
+        np.isfinite(trained.classifier.scores(X)).all() and 0 <= low <= trained.assessment.error <= high <= 1
+    )
+
+
 def test_a_handful_of_rows_trains_without_folds():
     X, y = blobs(12, classes=2, spread=5)
     trained = train(dealt(X, y, 2, "iid"))
