@@ -140,7 +140,7 @@ def test_tiny_sites_absent_sensors_and_categories_work_in_time_order():
     later = with_mode(LATER[:100]).assign(heat=np.nan)
     assert not model.monitor(later, 1).sensors.any()
     assert all(np.isfinite(model.monitor(later, site).score).all() for site in range(4))
-    later.loc[50:, "mode"] = None
+    later.loc[20:, "mode"] = None
     causes = {cause["variable"]: cause for cause in model.events(later, 0)[0]["blame"]}
     assert causes["heat"]["direction"] == causes["mode"]["direction"] == "dead"
     assert causes["mode"]["value"] is None and causes["mode"]["expected"] in ("fast", "slow")
