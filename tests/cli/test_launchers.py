@@ -42,11 +42,16 @@ def test_a_command_without_a_federation_ignores_inherited_variables(ppdm, monkey
 
 
 @pytest.mark.mpi
-def test_one_command_on_all_ranks_is_done_once(ppdm, tmp_path):
+def test_one_command_on_all_ranks_is_done_once(ppdm):
     expected = ppdm(*SOLO["predict"]).stdout
     assert ppdm(*SOLO["predict"], ranks=3).stdout == expected
+
+
+@pytest.mark.mpi
+@pytest.mark.slow
+def test_one_output_of_all_ranks_is_one_whole_file(ppdm, tmp_path):
     ppdm(*SOLO["predict"], "-o", tmp_path / "out.csv", ranks=4)
-    assert [path.read_text() for path in tmp_path.iterdir()] == [expected]
+    assert [path.read_text() for path in tmp_path.iterdir()] == [ppdm(*SOLO["predict"]).stdout]
     assert ppdm("--version", ranks=3).stdout.count("version") == 1
 
 
