@@ -174,4 +174,5 @@ def changed(options: Any) -> dict[str, Any]:
 
 def all_declared(base: type = Options) -> list[Option]:
     """The declarations of every `Options` class that has been imported."""
-    return [each for cls in base.__subclasses__() for each in (*declared(cls).values(), *all_declared(cls))]
+    classes: list[type] = base.__subclasses__()
+    return [each for cls in classes for each in (*declared(cls).values(), *all_declared(cls))]
