@@ -36,9 +36,7 @@ class Blame:
     def __init__(self, mixture: Mixture, habits: Habits) -> None:
         family, variance = mixture.family, habits.variance
         within = mixture.weights @ family.variances(mixture.atoms) * family.scale**2
-        # Shared atoms may all lie to one side of the site's rows, for which no variable is to blame.
-        offset = family.scaled(habits.mean[None])[:, 0] - mixture.weights @ mixture.atoms.means
-        atoms = replace(mixture.atoms, means=mixture.atoms.means + offset * (habits.longest_gap > 0))
+        atoms = replace(mixture.atoms, means=_own_means(mixture, habits))
         self.habits = habits
         self.blurred = replace(mixture, atoms=atoms).widened(np.sqrt(variance * np.minimum(within, variance)))
         self.spreads = family.variances(self.blurred.atoms)[:, :, None]
@@ -71,6 +69,21 @@ class Blame:
         gain = np.einsum("kn,kjn->nj", r, family.gains(mixture.atoms, Z))
         distances = np.nan_to_num((Z - means.T @ r) ** 2 / self.variance)
         return GAIN * np.log1p(gain / GAIN) + DISTANCE * family.columns.per_variable(distances.T)
+
+
+def _own_means(mixture: Mixture, habits: Habits) -> Floats:
+    """The atoms' means, moved to the site's own mean and drawn within its own spread.
+
+    Shared atoms may lie to one side of a site's rows, or differ in a column that hardly moves there. No
+    variable is to blame for that.
+    """
+    family, weights, means = mixture.family, mixture.weights, mixture.atoms.means
+    centre, std = family.scaled(habits.mean[None])[:, 0], np.sqrt(habits.variance) / family.scale
+    reach = std / np.sqrt(weights)[:, None]  # a regime further out would exceed the site's variance
+    offsets = np.clip(means - weights @ means, -reach, reach)
+    between = np.sqrt(weights @ offsets**2)
+    offsets *= np.minimum(std / np.where(between > 0, between, 1.0), 1.0)
+    return np.where(habits.longest_gap > 0, centre + offsets, means)
 
 
 def culprits(blame: Floats) -> list[list[int]]:
