@@ -39,8 +39,8 @@ def run(quick: bool = False) -> dict[str, Any]:
     folder = Path(os.environ.get("PPDM_DATA", "")) / "asd"
     if not folder.is_dir():
         return {**result, "asd": {"skipped": "PPDM_DATA does not name a folder that holds asd/"}}
-    seeds = range(1 if quick else 2)
-    return {**result, "asd": {rows: on_servers(folder, rows, seeds) for rows in (20, 50, 1000)}}
+    sizes = (20,) if quick else (20, 50, 1000)
+    return {**result, "asd": {rows: on_servers(folder, rows, range(1)) for rows in sizes}}
 
 
 def blobs(rows: int, total: int | None = None) -> tuple[Floats, Mixture]:

@@ -125,3 +125,13 @@ def test_blame_finds_several_faulty_variables_among_tightly_tied_ones():
     model, faulty = fit(rows(500, 0), atoms=1), rows(200, 2)
     faulty[:, :4] += 6
     assert (model.monitor(faulty).blame.argsort(axis=1)[:, 2:] < 4).mean() > 0.99
+
+
+def test_a_column_that_hardly_moves_at_a_site_is_not_blamed_for_the_atoms_differences():
+    regime, site = np.arange(900) // 3 % 2, np.arange(900) % 3
+    X = np.c_[
+        noise(900) + 10 * regime, noise(900, seed=1) * 0.01 + 5 * regime * (site > 0), noise(900, seed=2)
+    ]
+    X[site > 0, 1] += 3 * noise(600, seed=3)
+    faulty = X[site == 0] + np.array([0, 0, 7])
+    assert (fit(X, site, atoms=2).monitor(faulty, 0).blame.argmax(axis=1) == 2).mean() > 0.98
