@@ -10,7 +10,7 @@ from ppdm_mpi import api
 from ppdm_mpi.cli.options import json_option, run_options
 from ppdm_mpi.cli.output import emit, percent, statement, table
 
-_NO_PRIVATE_MODEL = "A private model needs masked sums, and OpenDP: pip install 'ppdm-mpi[privacy]'"
+_NO_PRIVATE_MODEL = "A private model needs masked sums, and the `privacy` extra: run `pip install opendp`."
 
 
 @click.command()

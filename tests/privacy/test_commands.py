@@ -118,7 +118,7 @@ def test_a_first_row_is_never_sent_as_the_header(ppdm, study):
 def test_without_opendp_the_extra_is_named(ppdm, study, monkeypatch):
     monkeypatch.setattr(sampler, "installed", lambda: False)
     done = ppdm(*study.command("train", 1), check=False)
-    assert done.returncode == 2 and "ppdm-mpi[privacy]" in done.stderr
+    assert done.returncode == 2 and "`privacy` extra" in done.stderr
 
 
 @pytest.mark.slow

@@ -22,7 +22,9 @@ def installed() -> bool:
 
 def check_installed() -> None:
     if not installed():
-        raise InputError("--epsilon draws its noise with OpenDP; pip install 'ppdm-mpi[privacy]'")
+        raise InputError(
+            "--epsilon draws its noise with OpenDP, the `privacy` extra: run `pip install opendp`"
+        )
 
 
 def discrete_gaussian(scale: int, size: int) -> Ints:
