@@ -53,14 +53,6 @@ class RunOptions(Terms):
     threads: int | None = option(
         None, "Threads for each rank (default: its share of the cores)", Whole(), "N", section="Running"
     )
-    site_names: Sequence[str] | str | None = option(
-        None,
-        "The sites' names in site order, for messages and reports",
-        Names(),
-        "A,B,C",
-        section="Running",
-        flag="--names",
-    )
     #: On by default in Python, and off for the command.
     quiet: bool = True
     #: An mpi4py communicator. By default, the launcher's world, if a launcher started the process.
@@ -69,6 +61,14 @@ class RunOptions(Terms):
     alone: bool = False
     on_warning: Callable[[str], None] = print_warning
     on_send: Callable[[Message], None] | None = None
+    site_names: Sequence[str] | str | None = option(
+        None,
+        "The sites' names in site order, for messages and reports",
+        Names(),
+        "A,B,C",
+        section="Running",
+        flag="--names",
+    )
     policy_file: PathLike | None = option(
         None,
         "This site's limits on what it releases, as JSON. {site} in the name stands for the site's number",
