@@ -28,7 +28,7 @@ def run(quick: bool = False) -> dict[str, Any]:
         twins = {"NumPy": Tiles(Z, family == "laplace")}
         twins |= {name: fused.FusedTiles(Z, family == "laplace", name) for name in fused.INSTRUCTION_SETS}
         works = {name: partial(twin.times, X, weights) for name, twin in twins.items()}
-        seconds = _quickest({**works, "peak": partial(np.matmul, square, square)}, 2 if quick else 30)
+        seconds = _quickest({**works, "peak": partial(np.matmul, square, square)}, 2 if quick else 8)
         peak = 2 * len(square) ** 3 / seconds.pop("peak")
         operations = ROWS * CENTRES * (2 * FEATURES + 1 + EXPONENTIAL[dtype] + 2 * OUTPUTS)
         result[f"{family}, {dtype}"] = {"peak_gflops": peak / 1e9} | {

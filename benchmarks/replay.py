@@ -29,7 +29,7 @@ JOBS: dict[str, tuple[str, dict[str, Any]]] = {
     "dictionary": ("dictionary", {"steps": 3}),
     "committee": ("committee", {**_MIXED, "solver": "auto"}),
 }
-SITES, ROWS, RECORDINGS = (1, 4, 16, 64, 256), 80_000, 2
+SITES, ROWS, RECORDINGS = (1, 4, 16, 64, 256), 80_000, 3
 #: Sites' programs differ only in their rows, of which this many sets are made.
 _DATA_SETS = 16
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ppdm_mpi.maths import lapack
+from ppdm_mpi.maths.threads import use_threads
 
 
 @given(st.integers(1, 150), st.integers(1, 9), st.sampled_from([7, 50, lapack.BLOCK]))
@@ -48,6 +49,15 @@ def test_the_routines_that_crash_never_get_more_than_a_block(monkeypatch):
     lapack.add_gram(A, np.ones((3, 600)))
     assert lapack.cholesky(A)
     assert max(sides["potrf"]) <= max(sides["syrk"]) == 128
+
+
+def test_the_factor_is_right_on_two_threads():
+    A = np.random.default_rng(0).random((1300, 1300))
+    A += A.T + 100 * np.eye(1300)
+    wanted = np.linalg.cholesky(A)
+    with use_threads(2):
+        assert lapack.cholesky(A)
+    np.testing.assert_allclose(np.tril(A), wanted, atol=1e-12)
 
 
 def test_an_ill_conditioned_factor_is_as_accurate_as_lapack_s():
