@@ -16,7 +16,7 @@ from ppdm_mpi import __main__
 from ppdm_mpi.cli import main
 from ppdm_mpi.cli.options import run_options
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.federation.checkpoints import resume
+from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.jobs.run import run_sites
 from ppdm_mpi.maths.lapack import cholesky
 from ppdm_mpi.network.mpi import deadline, meeting
