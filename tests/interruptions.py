@@ -75,7 +75,7 @@ class Job:
     def kill_and_resume(self, rng: np.random.Generator, once_saved: bool = False) -> dict[str, Any]:
         """With `once_saved`, the kill comes as soon as all sites hold a state, and not at a random moment.
 
-        "saved" says whether all sites held one. "messages" are those of the resumed run, as a share of a whole
+        "saved" says whether all sites held one. "messages" are the resumed run's, as a share of a whole
         run's, so it is 1 if the run started from scratch.
         """
         case, _ = self._interrupt(rng, once_saved, lambda pid: os.kill(pid, signal.SIGKILL))

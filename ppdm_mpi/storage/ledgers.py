@@ -173,9 +173,7 @@ class _Reader:
         if sort == "format":
             ledger.site = ledger.site if ledger.runs else entry["site"]
             if entry["site"] != ledger.site or entry["site"] >= entry["sites"]:
-                cause = (
-                    f"a run of site {entry['site']} of {entry['sites']} in site {ledger.site}'s ledger"
-                )
+                cause = f"a run of site {entry['site']} of {entry['sites']} in site {ledger.site}'s ledger"
                 raise self._error(f"the ledger is damaged: {cause}")
             ledger.runs.append(Run(entry["started"], entry["sites"], entry["settings"]))
             running.append(ledger.runs[-1])

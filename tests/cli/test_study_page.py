@@ -16,7 +16,9 @@ SITES = ("cleveland", "hungarian", "switzerland", "va")
 
 
 def blocks(language):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs/study.md").read_text(encoding="utf-8"), re.DOTALL)
+    return re.findall(
+        f"```{language}\n(.*?)```", (ROOT / "docs/study.md").read_text(encoding="utf-8"), re.DOTALL
+    )
 
 
 def make_up_files(folder):
@@ -39,7 +41,9 @@ def test_the_page_goes_from_the_raw_files_to_a_report(tmp_path):
             shutil.copy(Path(real, "heart", f"processed.{site}.data"), tmp_path)
     else:
         make_up_files(tmp_path)
-    path = os.pathsep.join([str(Path(find_mpiexec()).parent), str(Path(sys.executable).parent), os.environ["PATH"]])
+    path = os.pathsep.join(
+        [str(Path(find_mpiexec()).parent), str(Path(sys.executable).parent), os.environ["PATH"]]
+    )
     done = finish(start(["bash", "-ec", "".join(blocks("sh"))], {"PATH": path}, tmp_path), 230)
     assert done.returncode == 0, done.stderr
 

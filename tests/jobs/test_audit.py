@@ -110,9 +110,7 @@ def test_a_write_cut_short_at_any_byte_costs_only_that_record(ledger, version):
                 own = found.ledgers[1]
                 assert own.messages.total() == before + sum("to" in entry for entry in whole) * bool(later)
                 assert own.gaps == [number + 1]
-                assert f"cut short at line {number + 1}." in str(
-                    found.findings()
-                )
+                assert f"cut short at line {number + 1}." in str(found.findings())
 
 
 def test_a_run_after_a_torn_write_starts_a_new_line(ledger):
