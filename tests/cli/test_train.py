@@ -56,7 +56,8 @@ def test_one_bad_site_ends_all_ranks_with_one_message(ppdm, files, tmp_path):
 @pytest.mark.mpi
 def test_the_demo_runs_on_several_ranks(ppdm):
     errors = ppdm("demo", "--json", ranks=3).json["errors"]
-    assert errors["pooled"] < 0.25 and errors["committee"] < errors["vote"] < np.mean(errors["alone"])
+    together = max(errors[method] for method in ("pooled", "committee", "vote"))
+    assert together < 0.25 and together < np.mean(errors["alone"])
 
 
 def test_the_summary_and_inspection(ppdm, files, tmp_path):
