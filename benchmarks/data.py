@@ -14,7 +14,7 @@ from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_classifier
+from ppdm_mpi.protocols.supervised.training import train_kernel_model
 
 CLASSES = 4
 #: Where Debian's `dataset-fashion-mnist` puts its files, unless PPDM_FASHION names another folder.
@@ -66,7 +66,7 @@ def train(sites: list[tuple[Floats, Ints]], **settings: Any) -> Trained:
     classes, chosen = 1 + max(int(y.max()) for _, y in sites), Settings(**settings)
     outcome = run_sites(
         len(sites),
-        lambda fed: train_classifier(fed, *sites[fed.site.index], classes, chosen, overwrite=True),
+        lambda fed: train_kernel_model(fed, *sites[fed.site.index], classes, chosen, overwrite=True),
         RunOptions(alone=True, on_warning=lambda text: None),
     )
     return outcome.results[0]

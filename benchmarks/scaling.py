@@ -35,7 +35,7 @@ from ppdm_mpi.maths.threads import core_share
 from ppdm_mpi.network.mpi import world
 from ppdm_mpi.protocols.dictionary.em import em_step
 from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_classifier
+from ppdm_mpi.protocols.supervised.training import train_kernel_model
 
 JOBS = ("committee", "pooled", "dictionary")
 #: Rows in all for strong scaling, and otherwise for each site.
@@ -90,7 +90,7 @@ def program_for(job: str, rows: int, total: int, seed: int, steps: int = EM_STEP
     X, y = data.generated(rows, FEATURES, seed)
     chosen = {"basis_size": LANDMARKS, "precision": "double", "solver": "direct", **chosen}
     settings = Settings(job, sigma=3, ridge=1e-6, **chosen)
-    return lambda fed: train_classifier(fed, X, y, data.CLASSES, settings)
+    return lambda fed: train_kernel_model(fed, X, y, data.CLASSES, settings)
 
 
 def em_steps(X: Floats, start: Mixture, steps: int) -> Program:

@@ -10,7 +10,7 @@ from ppdm_mpi.data.splitting import partition
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.targets import Classes
 from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_classifier
+from ppdm_mpi.protocols.supervised.training import train_kernel_model
 from tests.helpers import federate
 
 EXACT = {"modules": "exact", "allow_row_sharing": True}
@@ -60,7 +60,7 @@ def train_all(sites, run=None, everywhere=False, groups=None, assess=False, **se
     def program(fed):
         X, y = sites[fed.site.index]
         keys = groups and groups[fed.site.index].astype(np.uint64)
-        return train_classifier(
+        return train_kernel_model(
             fed, X, y, classes, Settings(**settings), groups=keys, everywhere=everywhere, assess=assess
         )
 

@@ -14,8 +14,8 @@ from ppdm_mpi.estimators.messages import python_errors
 from ppdm_mpi.estimators.parameters import with_parameters
 from ppdm_mpi.estimators.supervised import SupervisedEstimator, with_method
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import Weighted
 from ppdm_mpi.maths.decision import Decision
+from ppdm_mpi.maths.kernel_predictor import Weighted
 from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.protocols.label_types import LabelType
 from ppdm_mpi.storage.atomic import PathLike

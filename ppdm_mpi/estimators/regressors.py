@@ -15,7 +15,7 @@ from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.supervised import SupervisedEstimator, with_method
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import Weighted
+from ppdm_mpi.maths.kernel_predictor import Weighted
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.model import Model
 

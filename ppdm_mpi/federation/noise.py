@@ -14,6 +14,8 @@ import math
 import secrets
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ppdm_mpi.errors import FederationError, PpdmError
 from ppdm_mpi.federation.budget import Charge, Guarantee, Spending
 from ppdm_mpi.federation.releases import Release
@@ -64,7 +66,7 @@ def colluders_for(fed: Federation, guarantee: Guarantee) -> int:
 def saved_account(fed: Federation) -> str | None:
     """The account of the run that this one would resume."""
     saved = fed.checkpoint.load("account") if fed.checkpoint.exists and fed.checkpoint.complete else None
-    return saved and saved["account"]
+    return saved["account"] if saved else None
 
 
 class NoisySums:
@@ -108,7 +110,8 @@ class NoisySums:
         part = self._noisy_part(terms, release.sensitivity, charge)
         self._made, self.left = self._made + 1, self.left - share
         total = await self.fed.sum_charged(release, part, charge)
-        return Noisy(total * (release.sensitivity / GRID_BOUND), release.sensitivity * self.deviation(share))
+        values = total.astype(np.float64) * (release.sensitivity / GRID_BOUND)
+        return Noisy(values, release.sensitivity * self.deviation(share))
 
     def _noisy_part(self, terms: BoundedSum, sensitivity: float, charge: Charge) -> Ints:
         checkpoint, name = self.fed.checkpoint, _part_name(charge.number)

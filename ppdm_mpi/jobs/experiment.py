@@ -11,15 +11,15 @@ from ppdm_mpi.data.splitting import partition, stratified_split
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.classifier import Classifier, Weighted
 from ppdm_mpi.maths.exact import fit_exact
+from ppdm_mpi.maths.kernel_predictor import KernelPredictor, Weighted
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.targets import Classes
 from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_classifier
+from ppdm_mpi.protocols.supervised.training import train_kernel_model
 
 TEST_FRACTION = 0.3
 OTHER_COMBINERS = ("per-class", "constrained", "stacking", "average")
@@ -41,15 +41,15 @@ class Experiment:
         parts = [training[part] for part in partition(X[training], None, sites, "paper", rng)]
         terms, classes = replace(terms, seed=int(rng.integers(2**31))), int(y.max()) + 1
 
-        def fit(settings: Settings, parts: Sequence[Ints] = parts) -> tuple[Classifier, Settings]:
+        def fit(settings: Settings, parts: Sequence[Ints] = parts) -> tuple[KernelPredictor, Settings]:
             async def program(site: Site) -> Trained:
                 rows = parts[site.index]
-                return await train_classifier(
+                return await train_kernel_model(
                     Federation(site, terms), X[rows], y[rows], classes, settings, assess=False
                 )
 
             trained = simulate(len(parts), program)[0]
-            assert isinstance(trained.classifier, Classifier)
+            assert isinstance(trained.classifier, KernelPredictor)
             return trained.classifier, trained.settings
 
         public = Settings(kernel="gaussian", scaling=self.scaling, keep_modules=True, allow_row_sharing=True)
@@ -74,12 +74,14 @@ class Experiment:
 
 
 def _bagged(
-    single: Classifier, settings: Settings, X: Floats, y: Ints, count: int, rng: np.random.Generator
-) -> Classifier:
+    single: KernelPredictor, settings: Settings, X: Floats, y: Ints, count: int, rng: np.random.Generator
+) -> KernelPredictor:
     """The mean of networks on bootstrap samples of all the rows, with the single network's settings."""
     assert settings.sigma and settings.ridge
     scaled, modules = single.scaler.apply(X), []
     for drawn in rng.integers(len(y), size=(count, len(y))):
         rows = Rows(scaled[drawn], y[drawn], Classes(np.ones(single.classes)), np.arange(0))
         modules.append(fit_exact(rows, settings.sigma, settings.ridge)[0])
-    return Classifier(single.scaler, Weighted(np.full((count, single.classes), 1 / count)).merged(modules))
+    return KernelPredictor(
+        single.scaler, Weighted(np.full((count, single.classes), 1 / count)).merged(modules)
+    )

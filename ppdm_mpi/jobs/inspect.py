@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from ppdm_mpi.maths.classifier import Classifier, Weighted
+from ppdm_mpi.maths.kernel_predictor import KernelPredictor, Weighted
 from ppdm_mpi.maths.metrics import measures
 from ppdm_mpi.maths.targets import are_uneven
 from ppdm_mpi.storage.atomic import PathLike
@@ -19,7 +19,7 @@ def summarise(model: Model) -> dict[str, Any]:
     """A predictor's own summary may add keys, a `title` of its own, and `notes`: lines for a person."""
     trained, classes, assessment = model.trained, model.schema.classes, model.trained.assessment
     settings, rows = asdict(trained.settings), int(trained.class_counts.sum())
-    settings["kernel"] = trained.settings.family if isinstance(model.predictor, Classifier) else None
+    settings["kernel"] = trained.settings.family if isinstance(model.predictor, KernelPredictor) else None
     if trained.settings.method != "committee":
         settings |= dict.fromkeys(_OF_COMMITTEES)
     return {

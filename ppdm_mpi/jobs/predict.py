@@ -15,8 +15,8 @@ from ppdm_mpi.jobs.console import print_warning
 from ppdm_mpi.jobs.outputs import Guard, writing_text
 from ppdm_mpi.jobs.sources import stream_encoded
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import Classifier, row_chunks
 from ppdm_mpi.maths.decision import Decision
+from ppdm_mpi.maths.kernel_predictor import KernelPredictor, row_chunks
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.storage.atomic import PathLike
@@ -78,7 +78,7 @@ def familiar_to(model: Model) -> Familiar:
     """What the model's file tells of its training data."""
     predictor, spreads = model.predictor, None
     unrecorded = any(column.spread is None and column.categories is None for column in model.schema.columns)
-    if unrecorded and isinstance(predictor, Classifier) and isinstance(predictor.scaler, Scaler):
+    if unrecorded and isinstance(predictor, KernelPredictor) and isinstance(predictor.scaler, Scaler):
         # A file of version 1 has the deviations as its scales, or else one scale that its centres refine.
         spreads = predictor.scaler.scale
         if model.trained.settings.scaling != "standard":

@@ -97,7 +97,7 @@ def run_sites(
             raise
         failure = explained(error, whereabouts()[1])
     failure = transport.finish(failure, whereabouts()[1])
-    if failure and names and failure.site in range(place.count):
+    if failure and names and failure.site is not None and failure.site < len(names):
         failure.site_name = names[failure.site]
     ledger.end(failure.status if failure else 0)
     if failure:

@@ -13,7 +13,7 @@ from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import Classifier
+from ppdm_mpi.maths.kernel_predictor import KernelPredictor
 from ppdm_mpi.maths.predictor import Predictor
 from ppdm_mpi.maths.sketch import alike, sketch
 from ppdm_mpi.protocols.evaluation import evaluating
@@ -69,7 +69,7 @@ def predict(schema: Schema, predictor: Predictor, X: Floats, measuring: Measurin
 
 async def _module_rates(fed: Federation, committee: Predictor, data: SiteData) -> tuple[Figures, Figures]:
     """The accuracy of each kept module and of their vote: over all rows, and on this site's own."""
-    assert isinstance(committee, Classifier) and data.y is not None
+    assert isinstance(committee, KernelPredictor) and data.y is not None
     hits = committee.module_hits(data.X, data.y)
     *total, rows = await fed.sum_counts(MODULE_HITS, [*hits, len(data.y)])
     *alone, vote = (np.array(total) / rows).tolist()

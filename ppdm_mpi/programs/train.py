@@ -90,7 +90,7 @@ async def train(
     if resolved.kernel == "gaussian":
         schema.impute(X)
     mixture = mixture_for(schema) if mixture_for and fed.site.index == 0 else None
-    return schema, await training.train_classifier(
+    return schema, await training.train_kernel_model(
         fed,
         X,
         y,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppdm_mpi.maths.classifier import Weighted
+from ppdm_mpi.maths.kernel_predictor import Weighted
 from ppdm_mpi.report import charts
 from ppdm_mpi.report.coefficients import coefficient_table
 from ppdm_mpi.report.figures import MEASURES, Figures

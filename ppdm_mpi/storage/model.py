@@ -10,7 +10,7 @@ import numpy as np
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import Classifier, Weighted
+from ppdm_mpi.maths.kernel_predictor import KernelPredictor, Weighted
 from ppdm_mpi.maths.linear import LinearModel
 from ppdm_mpi.maths.predictor import Predictor
 from ppdm_mpi.maths.privacy.predictor import PrivatePredictor
@@ -25,7 +25,7 @@ KIND = "model"
 VERSION = 2
 
 #: Every kind of predictor that a model file can hold.
-PREDICTORS: tuple[type[Predictor], ...] = (Classifier, LinearModel, PrivatePredictor)
+PREDICTORS: tuple[type[Predictor], ...] = (KernelPredictor, LinearModel, PrivatePredictor)
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def _from_version_1(file: FileContents) -> dict[str, Any]:
     combiner, kept = settings["combiner"], settings["modules"] == "exact" or settings["keep_modules"]
     rule = combiner if combiner in ("vote", "nearest") else "weighted"
     predictor = {
-        "kind": Classifier.kind,
+        "kind": KernelPredictor.kind,
         "family": "gaussian",
         "sigma": settings["sigma"],
         "label": None,

@@ -43,10 +43,10 @@ def test_a_wrong_diabetes_file_is_refused(ppdm, tmp_path):
 
 
 def test_test_rows_take_no_part_in_training(monkeypatch):
-    (X, y), seen, train = blobs(100), set(), experiment.train_classifier
+    (X, y), seen, train = blobs(100), set(), experiment.train_kernel_model
     monkeypatch.setattr(
         experiment,
-        "train_classifier",
+        "train_kernel_model",
         lambda fed, X, *rest, **more: seen.update(X[:, 0]) or train(fed, X, *rest, **more),
     )
     experiment.Experiment().errors(X, y, 4, Terms(), np.random.default_rng(0))

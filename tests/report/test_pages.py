@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.jobs.inspect import summarise
-from ppdm_mpi.maths.classifier import Weighted
+from ppdm_mpi.maths.kernel_predictor import Weighted
 from ppdm_mpi.report.axes import Scale
 from ppdm_mpi.report.classifier import classifier_page
 from ppdm_mpi.report.heatmap import heat_map

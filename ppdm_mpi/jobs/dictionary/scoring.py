@@ -60,7 +60,7 @@ class Scored:
         self.blamed.update(names[culprits[0]] for culprits in scores.culprits.values())
         for state, counter in ((DEAD, self.dead), (STUCK, self.stuck)):
             rows = (scores.sensors == state).sum(axis=0)
-            counter.update({names[j]: int(rows[j]) for j in np.flatnonzero(rows)})
+            counter.update({names[j]: int(rows[j]) for j in np.flatnonzero(rows).tolist()})
 
 
 def score_file(

@@ -43,7 +43,7 @@ async def find_scales(
         total, noise = await sums.sum(MOMENTS, terms, share / 2 / recipe.refinements)
         rounds.append(scales.Moments.of(total * length, noise * length, recipe.rows))
         found = scales.refined(found, rounds[-1])
-    bounded = np.isfinite(bounds).all(axis=1)
+    bounded = np.isfinite(bounds[:, 0]) & np.isfinite(bounds[:, 1])
     for hidden, cause in (
         (~found.found, "it has too few numbers other than zero for this ε"),
         (
@@ -51,7 +51,7 @@ async def find_scales(
             "it is constant, or varies little beside its distance from zero",
         ),
     ):
-        if columns := [names[j] for j in np.flatnonzero(hidden)]:
+        if columns := [names[j] for j in np.flatnonzero(hidden).tolist()]:
             sums.fed.site.announce(
                 f"the scale could not be found for column{'s' * (len(columns) > 1)} {listing(columns)}. A "
                 f"column is of little use when {cause}. Give it close bounds in the schema file, as "
@@ -61,7 +61,7 @@ async def find_scales(
 
 
 async def _first_guess(sums: NoisySums, X: Floats, bounds: Floats, share: float) -> Scales:
-    bounded = np.isfinite(bounds).all(axis=1)
+    bounded = np.isfinite(bounds[:, 0]) & np.isfinite(bounds[:, 1])
     low, high = np.where(bounded[:, None], bounds, [-2.0, 2.0]).T
     guess = Scales(low / 2 + high / 2, np.maximum(high / 4 - low / 4, 1e-100), bounded)
     # Bounds can be very loose. Where histograms are cheap, they are taken of bounded columns too.

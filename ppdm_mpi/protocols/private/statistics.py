@@ -59,7 +59,7 @@ async def private_statistics(sums: NoisySums, rows: PrivateRows) -> PrivateStati
         names.append(str(schema.label))
         X, bounds = np.column_stack([X, rows.numbers]), np.vstack([bounds, rows.bounds[-1]])
 
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     if coded := [j for j, column in enumerate(schema.columns) if column.categories]:
         share = sums.left * len(coded) / (len(coded) + 3 * len(names))
         found |= await _categories(sums, rows.cells[:, coded], [schema.columns[j] for j in coded], share)

@@ -1,1 +1,1 @@
-"""Training a classifier, from one site's point of view. `training.train_classifier` runs the steps."""
+"""Training a classifier, from one site's point of view. `training.train_kernel_model` runs the steps."""

@@ -11,7 +11,7 @@ from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import Nearest, Rule, Vote, Weighted
+from ppdm_mpi.maths.kernel_predictor import Nearest, Rule, Vote, Weighted
 from ppdm_mpi.maths.meta import completed, convex_weights, meta_network
 from ppdm_mpi.maths.paths import PrimalPath
 from ppdm_mpi.maths.rows import Rows

@@ -20,9 +20,9 @@ from ppdm_mpi.federation.releases import MODEL_FILE, SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.sharing import for_every_user
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import Rule, Vote, Weighted, module_outputs
 from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.kernel import KernelModel
+from ppdm_mpi.maths.kernel_predictor import Rule, Vote, Weighted, module_outputs
 from ppdm_mpi.protocols.supervised import census, combiners, validation
 from ppdm_mpi.protocols.supervised.combiners import COMBINERS, Evidence
 from ppdm_mpi.protocols.supervised.iterative import fit_module

@@ -9,7 +9,7 @@ import numpy as np
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import Classifier
+from ppdm_mpi.maths.kernel_predictor import KernelPredictor
 from ppdm_mpi.maths.targets import Classes, Number, are_uneven
 from ppdm_mpi.protocols.supervised import assessment, calibration
 from ppdm_mpi.protocols.supervised.assessment import SITE_ACCURACIES
@@ -24,7 +24,12 @@ def releases(settings: Settings) -> list[Release]:
 
 
 async def finish(
-    fed: Federation, problem: Problem, fit: Fit, model: Classifier, held_out: LeftOut | None, folds: Folds
+    fed: Federation,
+    problem: Problem,
+    fit: Fit,
+    model: KernelPredictor,
+    held_out: LeftOut | None,
+    folds: Folds,
 ) -> Trained:
     """Without `held_out`, the figures rest on the fit's own leave-one-out scores."""
     fed.site.enter("assessing the model")
@@ -69,8 +74,8 @@ def _leave_one_out(fed: Federation, problem: Problem, fit: Fit) -> LeftOut:
 
 
 async def _adjusted(
-    fed: Federation, problem: Problem, model: Classifier, left_out: LeftOut
-) -> tuple[Classifier, Floats]:
+    fed: Federation, problem: Problem, model: KernelPredictor, left_out: LeftOut
+) -> tuple[KernelPredictor, Floats]:
     """The model and the scores, with a number's slope or the classes' offsets taken into the network."""
     network = model.network
     assert network

@@ -18,7 +18,7 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import hashing
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
-from ppdm_mpi.maths.classifier import row_chunks
+from ppdm_mpi.maths.kernel_predictor import row_chunks
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.maths.targets import Labels, Target
 

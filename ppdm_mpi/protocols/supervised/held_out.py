@@ -15,7 +15,7 @@ from ppdm_mpi.federation.checkpoints import Checkpoint
 from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.classifier import Rule
+from ppdm_mpi.maths.kernel_predictor import Rule
 from ppdm_mpi.maths.ridge import fit_on_basis
 from ppdm_mpi.protocols.supervised.assessment import SITE_ACCURACIES
 from ppdm_mpi.protocols.supervised.committee import held_out_committee

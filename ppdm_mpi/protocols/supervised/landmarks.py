@@ -22,7 +22,7 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import lapack
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.classifier import row_chunks
+from ppdm_mpi.maths.kernel_predictor import row_chunks
 from ppdm_mpi.maths.landmarks import Gaussians, group_classes
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.targets import Classes

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.basis import Basis
-from ppdm_mpi.maths.classifier import Rule
 from ppdm_mpi.maths.kernel import GAUSSIAN, KernelModel, KernelSpec
+from ppdm_mpi.maths.kernel_predictor import Rule
 from ppdm_mpi.maths.predictor import Predictor
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.protocols.supervised.assessment import Assessment

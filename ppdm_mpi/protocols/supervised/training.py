@@ -13,7 +13,7 @@ from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import memory
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
-from ppdm_mpi.maths.classifier import Classifier
+from ppdm_mpi.maths.kernel_predictor import KernelPredictor
 from ppdm_mpi.maths.landmarks import Gaussians
 from ppdm_mpi.maths.rows import Rows
 from ppdm_mpi.maths.scaling import Scaler
@@ -47,7 +47,7 @@ LARGE_GAUSSIAN_ROWS = 10_000
 
 
 def releases(settings: Settings) -> list[Release]:
-    """All that `train_classifier` may release."""
+    """All that `train_kernel_model` may release."""
     learned = settings.family == "laplace"
     return [
         *census.RELEASES,
@@ -65,7 +65,7 @@ def as_resumed(fed: Federation, settings: Settings) -> Settings:
     return replace(settings, kernel="gaussian" if earlier else settings.family)
 
 
-async def train_classifier(
+async def train_kernel_model(
     fed: Federation,
     X: Floats,
     y: Labels,
@@ -134,7 +134,7 @@ async def _train(designer: Designer, refit: bool, everywhere: bool) -> Trained:
 
     label = problem.rows.target if isinstance(problem.rows.target, Number) else None
     encoder, shares = designer.encoder(design), designer.importance(design)
-    model = Classifier(encoder, fit.network, fit.rule, fit.modules, label=label, shares=shares)
+    model = KernelPredictor(encoder, fit.network, fit.rule, fit.modules, label=label, shares=shares)
     return await finishing.finish(fed, problem, fit, model, held_out, dealt)
 
 

@@ -22,8 +22,8 @@ import numpy as np
 from ppdm_mpi.federation.releases import ONE_SITE, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.classifier import row_chunks
 from ppdm_mpi.maths.kernel import KernelModel
+from ppdm_mpi.maths.kernel_predictor import row_chunks
 from ppdm_mpi.maths.winners import MIXED_FROM, winners
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.protocols.supervised.results import Problem

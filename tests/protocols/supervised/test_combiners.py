@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.maths.classifier import module_outputs
+from ppdm_mpi.maths.kernel_predictor import module_outputs
 from ppdm_mpi.options import declared
 from ppdm_mpi.protocols.supervised.combiners import COMBINERS, check_combiner
 from ppdm_mpi.protocols.supervised.settings import Settings

@@ -99,7 +99,7 @@ def row_chunks(rows: int, width: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class Classifier(Predictor):
+class KernelPredictor(Predictor):
     """Scores for encoded rows, from one `network` where there is one, and else from `modules` by `rule`."""
 
     kind: ClassVar[str] = "kernel"
@@ -195,7 +195,9 @@ class Classifier(Predictor):
         return meta, arrays
 
     @classmethod
-    def restored(cls, meta: Mapping[str, Any], array: ReadArray, features: int, outputs: int) -> Classifier:
+    def restored(
+        cls, meta: Mapping[str, Any], array: ReadArray, features: int, outputs: int
+    ) -> KernelPredictor:
         scaler, spec, width = _stored_features(meta, array, features)
         label = meta["label"] and Number(*map(float, meta["label"]))
         shares = array("importance", (features,)) if "importance" in meta["parts"] else None
