@@ -22,8 +22,8 @@ def centralised(trained, X, y, weights=None):
 def test_any_split_gives_the_centralised_model_and_the_same_tuning(count, scheme, seed):
     X, y = bundled("glass")
     whole, split = (
-        train([(X, y)], method="pooled"),
-        train_all(dealt(X, y, count, scheme, seed), method="pooled"),
+        train([(X, y)], method="pooled", kernel="gaussian"),
+        train_all(dealt(X, y, count, scheme, seed), method="pooled", kernel="gaussian"),
     )
     assert split[-1].settings == whole.settings
     np.testing.assert_allclose(split[-1].classifier.scores(X), centralised(whole, X, y), atol=1e-6)
