@@ -107,7 +107,7 @@ def test_shapes_are_kept_and_inputs_left_alone(method, count):
     grid = np.arange(12).reshape(3, 4)
     for values in (grid.T, grid[:, ::2], grid[:0], np.array(7), grid.astype(np.uint8), grid > 5):
         before = values.copy()
-        for total in federate(count, lambda fed, values=values: getattr(fed, method)("x", values)):
+        for total in federate(count, lambda fed, values=values: getattr(fed, method)(declare("x"), values)):
             assert total.shape == values.shape and np.array_equal(total, count * before)
             assert total.flags.writeable and not np.shares_memory(total, values)
         assert values.flags.writeable and np.array_equal(values, before)
@@ -146,7 +146,7 @@ def test_exact_sums_are_correctly_rounded(terms):
 def test_bad_values_are_refused_at_their_site(method, arguments, cause, count):
     def program(fed):
         values = arguments[0] if fed.site.index == count - 1 else [0, 0]
-        return getattr(fed, method)("doses", values, *arguments[1:])
+        return getattr(fed, method)(declare("doses"), values, *arguments[1:])
 
     with pytest.raises(InputError, match=f"site {count - 1}: cannot sum doses: .*{cause}"):
         federate(count, program)
@@ -155,7 +155,7 @@ def test_bad_values_are_refused_at_their_site(method, arguments, cause, count):
 @pytest.mark.parametrize("method", ["sum", "sum_exact"])
 def test_a_total_beyond_float64_is_refused(method):
     with pytest.raises(FederationError, match="too large"):
-        federate(3, lambda fed: getattr(fed, method)("x", [sys.float_info.max]))
+        federate(3, lambda fed: getattr(fed, method)(declare("x"), [sys.float_info.max]))
 
 
 def test_fractions_are_not_counts():

@@ -7,6 +7,7 @@ from ppdm_mpi.errors import FederationError
 from ppdm_mpi.maths.basis import SumForm
 from ppdm_mpi.protocols.supervised import pooled
 from ppdm_mpi.protocols.supervised.census import default_basis_size
+from ppdm_mpi.protocols.supervised.settings import Settings
 from tests import reference
 from tests.classifiers import blobs, bundled, dealt, train, train_all
 
@@ -56,7 +57,9 @@ def test_balanced_weights_equal_the_reference_and_raise_the_rare_recall():
     rng = np.random.default_rng(0)
     y = (rng.random(600) < 0.08).astype(int)
     X = rng.normal(size=(600, 3)) + 0.7 * y[:, None]
-    plain, balanced = (train(dealt(X, y, 4), method="pooled", class_weight=w) for w in (None, "balanced"))
+    plain, balanced = (
+        train(dealt(X, y, 4), method="pooled", class_weight=w, kernel="gaussian") for w in (None, "balanced")
+    )
     np.testing.assert_allclose(
         balanced.classifier.scores(X), centralised(balanced, X, y, 300 / np.bincount(y)[y]), atol=1e-6
     )
@@ -66,7 +69,7 @@ def test_balanced_weights_equal_the_reference_and_raise_the_rare_recall():
 
 @given(st.integers(2, 10**7), st.integers(1, 5000))
 def test_the_default_basis_is_at_most_half_the_rows(rows, sites):
-    assert 1 <= default_basis_size(rows, 900, sites, "pooled") <= rows / 2
+    assert 1 <= default_basis_size(Settings("pooled"), rows, 900, sites) <= rows / 2
 
 
 def test_a_large_basis_is_warned_of_and_then_refused():
