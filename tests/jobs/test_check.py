@@ -82,4 +82,4 @@ def test_ranks_with_different_versions_are_found(mpiexec, sound):
     )
     done = mpiexec(1, *first, ":", "-n", 1, *second, check=False)
     assert done.returncode != 0
-    assert "0.0.1 on rank 1" in done.stderr
+    assert "site 1: the version of ppdm is '0.0.1' here" in done.stderr
