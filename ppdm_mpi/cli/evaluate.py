@@ -49,7 +49,7 @@ def evaluate(model: str, sources: Any, run: Any, per_site: bool, as_json: bool, 
 @click.command(cls=Sectioned)
 @results_option
 @with_flags(Folding)
-@with_flags(Measuring)
+@with_flags(Measuring, "by")
 @bundle("settings", Settings, flags(Settings))
 @click.option(
     "--basis", cls=Flag, section="Model", metavar="DIR", help="Draw the landmarks from this dictionary."

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from ppdm_mpi.cli.output import percent, statement, table
-from ppdm_mpi.report.figures import MEASURES, WITHHELD, Breakdown, Figures, by_site, by_subgroup
+from ppdm_mpi.report.figures import (
+    MEASURES,
+    WITHHELD,
+    Breakdown,
+    Figures,
+    by_site,
+    by_subgroup,
+    decision_text,
+)
 
 #: Larger matrices are left to --json.
 MOST_SHOWN = 30
@@ -27,9 +35,7 @@ def _overall(found: Figures) -> str:
         if each.value(found)
     ]
     text = table([f"on all {found['rows']:,} rows", "estimate", "95% interval"], rows)
-    if "positive" in found:
-        text += f"\nClass {found['positive']!r} is positive, from a probability of {found['threshold']:g} up."
-    return text
+    return "\n".join(filter(None, [text, decision_text(found)]))
 
 
 def _breakdown(breakdown: Breakdown) -> str:

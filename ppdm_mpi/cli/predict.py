@@ -11,6 +11,7 @@ from ppdm_mpi.cli.columns import fixed_by_the_model, reading_options
 from ppdm_mpi.cli.options import Sectioned, json_option, model_argument, with_flags
 from ppdm_mpi.cli.output import emit
 from ppdm_mpi.maths.decision import Decision
+from ppdm_mpi.report.figures import decision_text
 
 
 @click.command(cls=Sectioned)
@@ -46,9 +47,10 @@ def predict(
     output = None if output in ("-", "/dev/stdout") else output
     if as_json and output is None:
         raise click.UsageError("--json needs -o, since the predictions would share standard output with it")
-    tally = write_predictions(model, file, output, columns, keep, threads, Decision(threshold, positive))
+    asked = Decision(threshold=threshold, positive=positive)
+    tally, decided = write_predictions(model, file, output, columns, keep, threads, asked)
     if output is not None and (as_json or not quiet):
         counts = {"unfamiliar": tally.unfamiliar, "unfamiliar_columns": dict(tally.columns.most_common())}
         marked = f", {tally.unfamiliar:,} of them marked as unfamiliar" if tally.unfamiliar else ""
-        text = f"Wrote {tally.rows:,} predictions to {output}{marked}."
-        emit({"rows": tally.rows, "output": output, **counts}, text, as_json)
+        text = f"Wrote {tally.rows:,} predictions to {output}{marked}. {decision_text(decided)}".rstrip()
+        emit({"rows": tally.rows, "output": output, **counts, **decided}, text, as_json)

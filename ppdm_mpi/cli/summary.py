@@ -8,6 +8,7 @@ from typing import Any
 from ppdm_mpi.cli.coefficients import coefficients_text
 from ppdm_mpi.cli.output import percent
 from ppdm_mpi.cli.private import private_summary
+from ppdm_mpi.report.figures import decision_text
 
 #: The summary names at most so many variables, and gives the recall of at most so many classes.
 MOST_NAMED = 5
@@ -15,7 +16,7 @@ MOST_NAMED = 5
 
 def summary(found: Mapping[str, Any]) -> str:
     if found["method"] == "private":
-        return private_summary(found)
+        return "\n".join(filter(None, [private_summary(found), decision_text(found)]))
     sites = found["sites"]
     label = (
         f"a number ({found['label']})" if found["task"] == "regress" else f"{len(found['classes'])} classes"
@@ -26,6 +27,8 @@ def summary(found: Mapping[str, Any]) -> str:
     ]
     if found["kernel"]:
         lines.append(f"Settings: {', '.join(_kernel_settings(found))}")
+    if found["positive"] is not None:
+        lines.append(decision_text(found))
     if found["validation"]:
         lines += _for_numbers(found) if found["task"] == "regress" else _for_classes(found)
         lines.append(f"  {found['validation_method']}")
@@ -54,7 +57,9 @@ def _for_classes(found: Mapping[str, Any]) -> list[str]:
     if found["uneven_classes"]:
         # Accuracy says little here: always naming the largest class would score nearly as well.
         rarest = sorted(found["classes"], key=found["classes"].get)[:MOST_NAMED]
-        recalls = ", ".join(f"{name} {percent(figures['recall'][name]) or '-'}" for name in rarest)
+        recalls = ", ".join(
+            f"{name} {percent(figures['recall'][name]) or 'unknown (too few rows)'}" for name in rarest
+        )
         area = (
             f"AUC {figures['auc']:.3f}{_interval(figures.get('auc_interval'), '.3f')}; "
             if figures.get("auc")
@@ -63,7 +68,9 @@ def _for_classes(found: Mapping[str, Any]) -> list[str]:
         lines.append(f"Validation: {area}recall {recalls}")
         lines.append(
             f"  Accuracy is {percent(figures['accuracy'])}, where always naming the largest class gives "
-            f"{percent(figures['majority_accuracy'])}. Choose a threshold on the probabilities."
+            f"{percent(figures['majority_accuracy'])}."
+            + " Use --threshold to find more of the rare class."
+            * (found["threshold"] == 0.5)
         )
     error = f"{percent(found['validation_error'])}{_interval(found['validation_interval'], '.1%')}"
     voting = "" if found["vote_error"] is None else f", majority voting {percent(found['vote_error'])}"

@@ -30,14 +30,9 @@ class FederatedClassifier(ClassifierMixin, SupervisedEstimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The class of each row, (n,), in the type that the labels had."""
-        rows, model = self._rows(X), self._model
+        rows = self._rows(X)
         with use_threads(self.threads), python_errors():
-            if self.threshold is None:
-                chosen = model.predictions(rows)
-            else:
-                scores = model.scores(rows)
-                probabilities = model.predictor.probabilities(scores)
-                chosen = self._decision().predictions(model.schema.classes, scores, probabilities)
+            chosen = self._model.predictions(rows, self._decision())
         return self.classes_[self._order.argsort()[chosen]]
 
     def predict_proba(self, X: Any) -> Floats:
@@ -51,12 +46,14 @@ class FederatedClassifier(ClassifierMixin, SupervisedEstimator):
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def _decision(self) -> Decision:
-        """`positive` is a label of the caller's type, by default the last of `classes_`."""
+        """`positive` is a label of the caller's type. It and `threshold` may be set anew after `fit`."""
+        if self.positive is None:
+            return Decision(threshold=self.threshold)
         labels = self.classes_.tolist()
-        if self.positive is not None and self.positive not in labels:
+        if self.positive not in labels:
             raise InputError(f"positive must be one of the classes {labels}, not {self.positive!r}")
-        place = -1 if self.positive is None else labels.index(self.positive)
-        return Decision(self.threshold, self._model.schema.classes[self._order[place]])
+        positive = self._model.schema.classes[self._order[labels.index(self.positive)]]
+        return Decision(threshold=self.threshold, positive=positive)
 
     def _labelled(self, table: Table, y: Any) -> tuple[Table, LabelType]:
         labels = Labels.of(y)

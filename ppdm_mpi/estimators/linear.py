@@ -20,7 +20,7 @@ class LinearClassifier(FederatedClassifier):
 
     After `fit`, `coefficients_` holds each term's estimate, standard error, interval and odds ratio. `coef_`
     (C, T) and `intercept_` (C,) give `decision_function` from the encoded features `terms_`. With two classes
-    they have one row, for the second class against the first.
+    they have one row, for the second class against the first, while `coefficients_` is for `positive`.
     """
 
     def _adopt(self, model: Model) -> None:

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from ppdm_mpi.data.codes import spelling
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.unfamiliar import Tally
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
+from ppdm_mpi.estimators.labels import typed_classes
 from ppdm_mpi.estimators.messages import for_python, warn
 from ppdm_mpi.estimators.parameters import given_options, with_parameters
 from ppdm_mpi.estimators.running import preparing
@@ -40,7 +42,7 @@ Self = TypeVar("Self", bound="SupervisedEstimator")
 Class = TypeVar("Class", bound="type[SupervisedEstimator]")
 
 #: The options that mean nothing without classes.
-_FOR_CLASSES = ("class_weight", "divisor")
+_FOR_CLASSES = ("class_weight", "divisor", "threshold", "positive")
 
 
 class SupervisedEstimator(FederatedEstimator):
@@ -58,7 +60,10 @@ class SupervisedEstimator(FederatedEstimator):
         """
         basis = getattr(self, "basis", None)
         with preparing(comm):
-            settings = Settings(method=self._method, task=self._task, **given_options(self, Settings))
+            given = given_options(self, Settings)
+            if given.get("positive") is not None:
+                given["positive"] = spelling(given["positive"])
+            settings = Settings(method=self._method, task=self._task, **given)
             if self._method == "committee" and settings.epsilon is not None:
                 pooled = type(self).__name__.replace("Committee", "PooledRidge")
                 raise InputError(f"a committee cannot be used with epsilon: {COMMITTEE}. Use {pooled}")
@@ -102,6 +107,10 @@ class SupervisedEstimator(FederatedEstimator):
     @classmethod
     def _from_model(cls: type[Self], model: Model) -> Self:
         stored = {**model.run, **asdict(model.trained.settings), "random_state": model.run.get("seed", 0)}
+        if stored["positive"] is not None:
+            stored["positive"] = typed_classes(model.schema).tolist()[
+                model.schema.classes.index(stored["positive"])
+            ]
         estimator = cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
         estimator._adopt(model)
         estimator._remember_stored_columns(model.schema)

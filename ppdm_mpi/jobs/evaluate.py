@@ -14,6 +14,8 @@ from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.jobs.train import check_basis, dictionary_gaussians
+from ppdm_mpi.maths.decision import Decision
+from ppdm_mpi.options import changed
 from ppdm_mpi.programs.evaluate import evaluate as evaluate_program
 from ppdm_mpi.programs.validate import Study
 from ppdm_mpi.programs.validate import validate as validate_program
@@ -39,15 +41,14 @@ def evaluate(
     output: PathLike | None = None,
 ) -> dict[str, Any] | None:
     """The figures, on the rank with site 0, which writes them to `output`. Every rank reads the model."""
-    measuring = Measuring(threshold, positive, by)
+    measuring = Measuring(by, threshold=threshold, positive=positive)
 
     async def program(fed: Federation) -> dict[str, Any]:
         model = fed.site.shared("model", lambda: load_model(model_path))
+        asked = measuring.over(model.trained.settings, model.schema.classes)
         data, cells = _read_rows(sources, fed, model.schema, by)
         identity = fed.site.shared("model identity", lambda: results.model_digest(model))
-        found = await evaluate_program(
-            fed, model.predictor, data, measuring, per_site, cells, sources.simulated
-        )
+        found = await evaluate_program(fed, model.predictor, data, asked, per_site, cells, sources.simulated)
         return found | {"model": identity}
 
     return _measure(program, sources, options, output, [model_path])
@@ -66,14 +67,14 @@ def validate(
     output: PathLike | None = None,
 ) -> dict[str, Any] | None:
     """Like `evaluate`, with each row predicted by a model that was trained without its fold."""
-    settings = settings or Settings()
+    settings = replace(settings or Settings(), **changed(Decision(threshold=threshold, positive=positive)))
     check_basis(settings, basis)
     sources = replace(sources, columns=replace(sources.columns, task=settings.task))
     study = Study(
         sources.columns,
         settings,
         Folding(folds),
-        Measuring(threshold, positive, by),
+        Measuring(by, threshold=settings.threshold, positive=settings.positive),
         PREDICTORS,
         sources.simulated,
         None if basis is None else partial(dictionary_gaussians, basis),

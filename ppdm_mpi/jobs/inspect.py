@@ -31,6 +31,7 @@ def summarise(model: Model) -> dict[str, Any]:
         "uneven_classes": are_uneven(trained.class_counts),
         "features": list(model.schema.features),
         **settings,
+        **trained.settings.named(classes),
         **model.run,
         **model.marks,
         "sums": trained.form,

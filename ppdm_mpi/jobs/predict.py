@@ -37,10 +37,11 @@ def predict(
 ) -> int:
     """Write CSV to `output` or standard output, and count its rows. `keep` names columns to copy.
 
-    With two classes, `positive` is predicted where its probability reaches `threshold`.
+    With two classes, `positive` is predicted where its probability reaches `threshold`. Both default to the
+    model's.
     """
-    decision = Decision(threshold, positive)
-    return write_predictions(model_path, path, output, columns, keep, threads, decision, warn).rows
+    decision = Decision(threshold=threshold, positive=positive)
+    return write_predictions(model_path, path, output, columns, keep, threads, decision, warn)[0].rows
 
 
 def write_predictions(
@@ -52,11 +53,11 @@ def write_predictions(
     threads: int | None,
     decision: Decision,
     warn: Warn = print_warning,
-) -> Tally:
-    """Do what `predict` does, and give the counts of all rows and of the unfamiliar ones."""
+) -> tuple[Tally, dict[str, Any]]:
+    """Do what `predict` does. Gives the counts of all and of unfamiliar rows, and any event and threshold."""
     model = load_model(model_path)
     schema, tally = model.schema, Tally(familiar_to(model))
-    decision.positive_among(schema.classes)
+    decision = decision.over(model.trained.settings, schema.classes)
     Guard(model_path, path, columns).table(output, "prediction", [column.name for column in schema.columns])
     by_class = [f"{what}_{name}" for what in ("score", "probability") for name in schema.classes]
     names = ["prediction", *by_class, "unfamiliar"]
@@ -71,7 +72,7 @@ def write_predictions(
             file.flush()
     if warning := tally.warning():
         warn(f"{path}: {warning}")
-    return tally
+    return tally, decision.named(schema.classes)
 
 
 def familiar_to(model: Model) -> Familiar:

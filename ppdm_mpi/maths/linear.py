@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,6 +42,11 @@ class LinearModel(Predictor):
         weights[self.terms] = self.estimates[1:]
         scores = X @ weights + self.estimates[0]
         return scores if self.reference is None else np.insert(scores, self.reference, 0.0, axis=1)
+
+    def for_event(self, event: int) -> LinearModel:
+        return (
+            replace(self, estimates=-self.estimates, reference=1 - event) if event == self.reference else self
+        )
 
     def importance(self) -> Floats:
         """The variance that each term alone gives the scores."""

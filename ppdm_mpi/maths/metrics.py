@@ -11,6 +11,8 @@ from ppdm_mpi.maths.arrays import Floats, Ints
 
 #: The range of asinh(log-odds / 2) that the histograms cover: probabilities from 1e-16 to 1 - 1e-16.
 _SPAN = 7.3
+#: A class with fewer rows has no recall, AUC or calibration line: each would be chance.
+FEWEST_EVENTS = 5
 
 
 def confusion(y: Ints, predicted: Ints, classes: int) -> Ints:
@@ -41,21 +43,24 @@ def log_odds_at(places: np.ndarray, bins: int) -> Floats:
 
 
 def areas_under_curve(counts: Ints) -> Floats:
-    """Each class's AUC against the rest, NaN if either has no rows. Rows in one bin count as ties."""
+    """Each class's AUC against the rest, NaN if either has too few rows. Rows in one bin count as ties."""
     others, own = counts[:, 0].astype(np.float64), counts[:, 1]
     wins = (own * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
-    return ratio(wins, own.sum(axis=1) * others.sum(axis=1))
+    enough = counts.sum(axis=2).min(axis=1) >= FEWEST_EVENTS
+    return ratio(wins, enough * own.sum(axis=1) * others.sum(axis=1))
 
 
 def measures(matrix: Ints, classes: Sequence[str], counts: Ints | None = None) -> dict[str, Any]:
     """JSON values from a confusion matrix and perhaps histograms. What the rows cannot tell is None."""
     known = matrix[: len(classes)]
-    recall = ratio(known.diagonal(), known.sum(axis=1))
+    rows = known.sum(axis=1)
+    recall = ratio(known.diagonal(), rows)
+    sound = np.where(rows >= FEWEST_EVENTS, recall, np.nan)
     found = {
         "rows": int(matrix.sum()),
         "accuracy": number_or_none(ratio(known.trace(), matrix.sum())),
-        "balanced_accuracy": _mean(recall),
-        "recall": dict(zip(classes, map(number_or_none, recall), strict=True)),
+        "balanced_accuracy": _mean(recall) if can_balance(rows) else None,
+        "recall": dict(zip(classes, map(number_or_none, sound), strict=True)),
         "confusion": known.tolist(),
         "unknown_labels": int(matrix.sum() - known.sum()),
     }
@@ -66,6 +71,11 @@ def measures(matrix: Ints, classes: Sequence[str], counts: Ints | None = None) -
             "class_auc": dict(zip(classes, map(number_or_none, areas), strict=True)),
         }
     return found
+
+
+def can_balance(rows: Ints) -> bool:
+    """Whether classes of these sizes have a mean recall: most of them must have a recall of their own."""
+    return bool(2 * (rows >= FEWEST_EVENTS).sum() > np.count_nonzero(rows))
 
 
 def ratio(part: Any, whole: Any) -> Floats:

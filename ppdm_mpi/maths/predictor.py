@@ -48,6 +48,10 @@ class Predictor(ABC):
         """The class with the highest score in each row. `mixed` allows float32 where it changes nothing."""
         return self.scores(X).argmax(axis=1)
 
+    def for_event(self, event: int) -> Predictor:
+        """The same model of two classes, with any coefficients given for this class against the other."""
+        return self
+
     def importance(self) -> Floats | None:
         """Each encoded feature's share of the influence on the scores, if this kind can tell."""
         return None

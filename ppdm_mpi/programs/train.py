@@ -68,7 +68,12 @@ async def train(
     `everywhere`, all sites get the model, and not only site 0. `check_data` warns of suspect data first.
     """
     if settings.epsilon is not None:
-        return await train_private(fed, table, columns, settings, label_type, mixture_for is not None)
+        if classes := columns.declared.classes:
+            settings.positive_among(classes.levels)  # before any budget is spent
+        schema, trained = await train_private(
+            fed, table, columns, settings, label_type, mixture_for is not None
+        )
+        return schema, _for_event(trained, settings, schema.classes)
     columns = replace(columns, task=settings.task)
     resolved = settings if settings.method in OTHER_METHODS else training.as_resumed(fed, settings)
     await consent(fed, training_plan(resolved, columns, label_type is not None), len(table))
@@ -83,21 +88,22 @@ async def train(
         schema = await label_types.agree_on_label_type(
             fed, schema, label_type, bool(columns.declared.classes)
         )
+    coded = settings.for_codes(schema.classes)
     if check_data:
         await suspicions.warn_of_suspect_data(fed, data, columns.declared)
     if method := OTHER_METHODS.get(settings.method):
-        return schema, await method.train(fed, data, settings)
+        return schema, _for_event(await method.train(fed, data, coded), settings, schema.classes)
     moments = data.moments
     if resolved.kernel == "gaussian":
         schema.impute(X)
         moments = None  # filling the gaps has changed them
     mixture = mixture_for(schema) if mixture_for and fed.site.index == 0 else None
-    return schema, await training.train_kernel_model(
+    trained = await training.train_kernel_model(
         fed,
         X,
         y,
         len(schema.classes),
-        settings,
+        coded,
         groups=data.groups,
         names=schema.features,
         sources=schema.sources,
@@ -106,6 +112,16 @@ async def train(
         overwrite=True,
         everywhere=everywhere,
     )
+    return schema, _for_event(trained, settings, schema.classes)
+
+
+def _for_event(trained: Trained, asked: Settings, classes: Sequence[str]) -> Trained:
+    """The result with the event's name in its settings, and with any log-odds turned to be the event's."""
+    event = asked.positive_among(classes)
+    if event is None or (asked.positive is None and asked.threshold is None):
+        return trained
+    predictor = trained.classifier and trained.classifier.for_event(event)
+    return replace(trained, classifier=predictor, settings=replace(trained.settings, positive=classes[event]))
 
 
 def _less_revealing(settings: Settings) -> dict[str, Settings]:

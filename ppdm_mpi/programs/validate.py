@@ -53,8 +53,8 @@ class Study:
 
     @property
     def fold_settings(self) -> Settings:
-        """The sites' figures on their own training rows are of no use here."""
-        return replace(self.settings, per_site=False)
+        """The figures of training are of no use here, and `measuring` decides between the classes."""
+        return replace(self.settings, per_site=False, threshold=None, positive=None)
 
     def plan(self) -> Plan:
         training = training_plan(self.fold_settings, self.columns)

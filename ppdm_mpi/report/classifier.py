@@ -87,7 +87,11 @@ def _headlines(summary: Mapping[str, Any]) -> list[Headline]:
         )
     rarest = min(summary["classes"], key=summary["classes"].get)
     recall = Headline(percent(found["recall"][rarest]), f"recall of the rarest class, {rarest}")
-    return [*headlines("auc"), recall, *headlines("accuracy", "majority_accuracy")]
+    return [
+        *headlines("auc"),
+        *[recall] * (recall.value is not None),
+        *headlines("accuracy", "majority_accuracy"),
+    ]
 
 
 def _weights(model: Model, sites: Sequence[object]) -> HeatMap | None:

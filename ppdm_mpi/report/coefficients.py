@@ -39,6 +39,8 @@ def _caption(found: Mapping[str, Any]) -> list[str]:
     else:
         effect = str(found["label"])
     sentences = [f"An estimate is the change in {effect} for one unit of its term."]
+    if len(others) == 1:
+        sentences.append(f"Odds ratios are for {others[0]!r}; --positive names the event.")
     if levels := found["reference_levels"]:
         sentences.append(f"Categories are compared with {', '.join(map('='.join, levels.items()))}.")
     if found["ridge"]:

@@ -82,6 +82,13 @@ class Breakdown(NamedTuple):
         return any(part.get("withheld") or part.get("confusion", []) is None for _, part in self.parts)
 
 
+def decision_text(found: Figures) -> str:
+    """Which of two classes the figures and the threshold are for."""
+    if found.get("positive") is None:
+        return ""
+    return f"Class {found['positive']!r} is positive, from a probability of {found['threshold']:g} up."
+
+
 def by_site(found: Figures) -> Breakdown:
     names = found["site_names"] or range(found["sites"])
     sites = found.get("per_site", []) if found["sites"] > 1 else []

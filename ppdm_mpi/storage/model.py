@@ -10,6 +10,7 @@ import numpy as np
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.decision import Decision
 from ppdm_mpi.maths.kernel_predictor import KernelPredictor, Weighted
 from ppdm_mpi.maths.linear import LinearModel
 from ppdm_mpi.maths.predictor import Predictor
@@ -61,11 +62,15 @@ class Model:
         """The scores (n, classes), or the number (n, 1), for encoded rows in which a gap is NaN."""
         return self.predictor.scores(self.inputs(X))
 
-    def predictions(self, X: Floats) -> Labels:
-        """Each row's class code or number, (n,)."""
+    def predictions(self, X: Floats, asked: Decision | None = None) -> Labels:
+        """Each row's class code or number, (n,). What is `asked` goes before the model's own threshold."""
         if self.numeric:
             return self.scores(X)[:, 0]
-        return self.predictor.predictions(self.inputs(X), self.trained.settings.mixed)
+        decision = (asked or Decision()).over(self.trained.settings, self.schema.classes)
+        if decision.threshold is None:
+            return self.predictor.predictions(self.inputs(X), self.trained.settings.mixed)
+        scores = self.scores(X)
+        return decision.predictions(self.schema.classes, scores, self.predictor.probabilities(scores))
 
     def inputs(self, X: Floats) -> Floats:
         """X as the predictor takes it: a copy with the gaps filled, unless it reads gaps itself."""
@@ -115,6 +120,8 @@ def model_from(file: FileContents) -> Model:
 def _model_in(file: FileContents) -> Model:
     meta = _from_version_1(file) if file.version == 1 else file.meta
     schema, settings = Schema.from_json(meta["schema"]), Settings(**meta["settings"])
+    if settings.positive not in (None, *schema.classes):
+        raise ValueError("its positive class is none of its classes")
     sites, outputs = int(meta["sites"]), len(schema.classes) or 1
     kind = {kind.kind: kind for kind in PREDICTORS}[meta["predictor"]["kind"]]
     predictor = kind.restored(meta["predictor"], file.array, len(schema.features), outputs)

@@ -26,9 +26,9 @@ def test_measures_equal_scikit_learn(classes, sharpness, seed):
 
 
 def test_absent_classes_have_no_measure_and_unknown_labels_are_errors():
-    y, p = np.array([0, 0, 0, -1]), np.array([[1.0, 0], [0.6, 0.4], [0, 1], [1, 0]])
+    y, p = np.array([0, 0, 0, -1] * 2), np.array([[1.0, 0], [0.6, 0.4], [0, 1], [1, 0]] * 2)
     found = metrics.measures(metrics.confusion(y, p.argmax(axis=1), 2), ["a", "b"], metrics.histograms(y, p))
-    assert (found["rows"], found["accuracy"], found["unknown_labels"]) == (4, 0.5, 1)
+    assert (found["rows"], found["accuracy"], found["unknown_labels"]) == (8, 0.5, 2)
     assert found["recall"] == {"a": pytest.approx(2 / 3), "b": None}
     assert found["class_auc"]["b"] is None
 

@@ -55,7 +55,7 @@ async def measure_classifier(
     """
     matrix = await totals.counts(CONFUSION, metrics.confusion(own.y, own.predicted, len(own.classes)))
     counts = await totals.counts(HISTOGRAMS, metrics.histograms(own.y, own.probabilities))
-    counts = counts * (counts.sum(axis=2).min(axis=1) >= fewest)[:, None, None]
+    counts = counts * (counts.sum(axis=2).min(axis=1) >= max(fewest, metrics.FEWEST_EVENTS))[:, None, None]
     shown = [c for c in range(len(counts)) if counts[c].any() and own.positive in (None, c)]
     rows = int(matrix.sum())
     bins = [metrics.bin_of(p, counts.shape[2]) for p in own.probabilities.T]
@@ -107,6 +107,8 @@ async def measure_classifier(
         )
         for name, estimate in known.items()
     }
+    if None in (found["recall"][name] for name, row in zip(own.classes, matrix, strict=False) if row.any()):
+        found["intervals"].pop("balanced_accuracy", None)  # so few rows cannot tell its variance
     if curve_rows is not None:
         found["curves"] = {
             own.classes[c]: curves.threshold_curves(counts[c], curve_rows)
@@ -128,15 +130,21 @@ def _rates(matrix: Ints, own: Predictions) -> dict[str, Estimate | None]:
         return Estimate(value, (hit - value) * among / trials, int(trials), intervals.for_share)
 
     recalls = [share(matrix[c, c], matrix[c].sum(), own.y == c) for c in range(len(own.classes))]
+    sizes = matrix[:-1].sum(axis=1)
     rates = {
         "accuracy": share(matrix.trace(), matrix.sum(), True),
-        "balanced_accuracy": _mean([recall for recall in recalls if recall]),
+        "balanced_accuracy": _mean([recall for recall in recalls if recall])
+        if metrics.can_balance(sizes)
+        else None,
     }
     if own.positive is None:
         return rates | dict.fromkeys(_AT_THRESHOLD)
     order = (own.positive, 1 - own.positive)
     precisions = [share(matrix[c, c], matrix[:, c].sum(), own.predicted == c) for c in order]
-    return rates | dict(zip(_AT_THRESHOLD, [*(recalls[c] for c in order), *precisions], strict=True))
+    shares = zip(_AT_THRESHOLD, [*(recalls[c] for c in order), *precisions], strict=True)
+    return rates | {
+        name: rate if rate and rate.trials >= metrics.FEWEST_EVENTS else None for name, rate in shares
+    }
 
 
 async def _brier_score(totals: Totals, own: Predictions, rows: int) -> Estimate:

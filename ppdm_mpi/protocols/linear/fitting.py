@@ -82,7 +82,7 @@ async def train_linear(fed: Federation, data: SiteData, settings: Settings) -> T
     if len(dealt) > 1:
         rows, scores = await _held_out_scores(fed, own, B, penalty, dealt)
         scores = scores if schema.numeric else scores[:, order.argsort()]
-        assessed = await _assess(fed, totals, y[rows], scores, dealt.keys[rows], settings.per_site)
+        assessed = await _assess(fed, totals, y[rows], scores, dealt.keys[rows], settings)
     return Trained(model, settings, fed.site.count, totals.class_counts, assessed)
 
 
@@ -186,12 +186,14 @@ async def _held_out_scores(
 
 
 async def _assess(
-    fed: Federation, totals: Census, y: Labels, scores: Floats, keys: Words, per_site: bool
+    fed: Federation, totals: Census, y: Labels, scores: Floats, keys: Words, settings: Settings
 ) -> Assessment:
     if isinstance(totals.target, Number):
         found = await assessment.assess_numbers(fed, totals.target, y, scores, keys, "held-out")
     else:
-        found = await assessment.assess_classes(fed, y, probabilities(scores, 1.0), keys, "held-out")
-    if per_site and fed.allows(assessment.SITE_ACCURACIES):
+        found = await assessment.assess_classes(
+            fed, y, probabilities(scores, 1.0), keys, "held-out", settings
+        )
+    if settings.per_site and fed.allows(assessment.SITE_ACCURACIES):
         return replace(found, site_rates=await assessment.site_rates(fed, totals.target, y, None, scores))
     return found

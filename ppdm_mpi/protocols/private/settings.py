@@ -14,7 +14,7 @@ COMMITTEE = (
     "a committee's modules and hit rates are each one site's own, so masks cannot hide them and each would "
     "need all the noise"
 )
-_ALLOWED = {*declared(Guarantee), "method", "task", "per_site", "precision"}
+_ALLOWED = {*declared(Guarantee), "method", "task", "per_site", "precision", "positive", "threshold"}
 _REASONS = {
     "allow_row_sharing": "no row may be shared",
     "class_weight": "the noise is sized for rows of equal weight",

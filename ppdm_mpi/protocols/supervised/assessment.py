@@ -17,12 +17,15 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.sharing import for_every_user
 from ppdm_mpi.maths import intervals, metrics
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
+from ppdm_mpi.maths.decision import CODES, Decision
 from ppdm_mpi.maths.targets import Labels, Number, Target
 from ppdm_mpi.protocols.supervised.folds import KEY_TOTALS, SIGNED_TOTALS, clustered_square
 
 #: AUC is given for up to so many classes, from histograms with so many bins.
 MOST_CLASSES = 32
 BINS = 512
+
+_LIKELIEST = Decision()
 
 _ASSESSED = "All sites learned the federation's totals of the model's errors on rows that were left out."
 CONFUSION = Release("confusion counts", _ASSESSED)
@@ -69,10 +72,10 @@ class Assessment:
 
 
 async def assess_classes(
-    fed: Federation, y: Ints, probabilities: Floats, keys: Words, method: str
+    fed: Federation, y: Ints, probabilities: Floats, keys: Words, method: str, decision: Decision = _LIKELIEST
 ) -> Assessment:
     """From each site's left-out rows: their class codes, probabilities and keys (see `folds`)."""
-    classes, chosen = probabilities.shape[1], probabilities.argmax(axis=1)
+    classes, chosen = probabilities.shape[1], decision.predictions(CODES, probabilities, probabilities)
     confusion = await fed.sum_counts(CONFUSION, metrics.confusion(y, chosen, classes)[:-1])
     n = int(confusion.sum())
     error = 1 - float(confusion.trace() / n)

@@ -54,8 +54,8 @@ async def finish(
     if isinstance(target, Number):
         found = await assessment.assess_numbers(fed, target, y, scores, keys, method)
     else:
-        found = await assessment.assess_classes(fed, y, model.probabilities(scores), keys, method)
-        if fit.votes is not None:
+        found = await assessment.assess_classes(fed, y, model.probabilities(scores), keys, method, settings)
+        if fit.votes is not None and settings.threshold is None:
             extra = await assessment.extra_voting_error(fed, rows.y[rows.sample], fit.left_out, fit.votes)
             found = replace(found, vote_error=min(max(found.error + extra, 0.0), 1.0))
     if settings.per_site and fed.allows(SITE_ACCURACIES):

@@ -7,6 +7,7 @@ from typing import Any
 
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.budget import Guarantee
+from ppdm_mpi.maths.decision import Decision
 from ppdm_mpi.options import Choice, Number, Switch, Whole, changed, declared, option
 from ppdm_mpi.protocols.private.settings import method_of
 
@@ -17,7 +18,7 @@ _NOT_LINEAR: dict[str, Any] = {"only_for": ("committee", "pooled", "private")}
 
 
 @dataclass(frozen=True)
-class Settings(Guarantee):
+class Settings(Decision, Guarantee):
     """The options of training. A number that is None is chosen from the data."""
 
     section = "Model"
@@ -128,6 +129,8 @@ class Settings(Guarantee):
                 raise FederationError(f"{declaration.flag_name} does not apply to --method {self.method}")
         if self.kernel == "laplace" and self.scaling != "standard":
             raise FederationError("--scaling does not apply to --kernel laplace, which learns the scales")
+        if self.numeric:
+            self.positive_among(())
         if self.numeric and (self.class_weight or self.combiner in ("per-class", "vote")):
             flag = "--class-weight" if self.class_weight else f"--combiner {self.combiner}"
             raise FederationError(f"{flag} needs classes, so it does not apply to --task regress")
