@@ -55,6 +55,7 @@ def train_all(sites, run=None, everywhere=False, groups=None, assess=False, **se
 
     Only with `assess` does a Gaussian model get the further fits behind a held-out figure.
     """
+    run = {"allow_row_sharing": settings.pop("allow_row_sharing", False), **(run or {})}
     classes = 0 if settings.get("task") == "regress" else 1 + max(y.max() for _, y in sites)
 
     def program(fed):
@@ -64,7 +65,7 @@ def train_all(sites, run=None, everywhere=False, groups=None, assess=False, **se
             fed, X, y, classes, Settings(**settings), groups=keys, everywhere=everywhere, assess=assess
         )
 
-    return federate(len(sites), program, **(run or {}))
+    return federate(len(sites), program, **run)
 
 
 def train(sites, run=None, **settings):

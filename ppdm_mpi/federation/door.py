@@ -1,5 +1,8 @@
 """The one way out of a site: a release is checked against the plan and the policy, logged, and then sent.
 
+A release that holds sums over features must state its detail, which is held against the rows that a recipient
+could isolate: see `limits`.
+
 Under --epsilon, whatever rests on rows also needs a bound on one row's influence and a charge, and the
 charges may not pass the run's budget.
 """
@@ -11,7 +14,7 @@ from typing import Any
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.federation.budget import Budget, Charge, Spending
 from ppdm_mpi.federation.policy import Policy
-from ppdm_mpi.federation.releases import SITE_ZERO, Release
+from ppdm_mpi.federation.releases import ROWS_PER_FEATURE, SITE_ZERO, UNLIMITED, Release
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.network.site import Site
 
@@ -41,6 +44,8 @@ class Door:
             raise PpdmError(
                 f"{release.topic!r} is not in the plan that the sites agreed to, so it was not sent"
             )
+        if release.detailed:
+            _check_detail(release)
         if charge is not None:
             self._check_charge(release, charge)
         elif self.budget.rho and not release.data_free:
@@ -86,6 +91,8 @@ class Door:
             "rows": release.rows,
             **details,
         }
+        if release.detail and release.detail.rows < UNLIMITED:
+            entry |= {"features": release.detail.features, "isolable_rows": release.detail.rows}
         self._site.ledger.release(self._site.index, entry)
         self._logged.add(release.key)
 
@@ -93,3 +100,14 @@ class Door:
         """For a release that takes many messages, which the ledger lists one by one."""
         if release.key not in self._logged:
             self.record(release)
+
+
+def _check_detail(release: Release) -> None:
+    if release.detail is None:
+        raise PpdmError(f"{release.topic!r} does not state its detail, so it was not sent")
+    features, rows = release.detail
+    if features * ROWS_PER_FEATURE > rows:
+        raise PpdmError(
+            f"{release.topic!r} has {features:,} features for {rows:,} rows that a site could isolate, so it "
+            "was not sent"
+        )

@@ -45,6 +45,8 @@ class Policy:
                     f"the site has spent ε = {epsilon_of(budget.spent):.3g}, this run would bring that to "
                     f"{total:.3g} (at δ = {DELTA:g}), and the policy's max_epsilon is {self.max_epsilon:g}"
                 )
+        if terms.allow_row_sharing and sites > 1 and ("rows" not in self.allow or self.min_rows > 1):
+            return "--allow-row-sharing lifts the limits on detail, and the policy lets no single row leave"
         if sites < self.min_sites:
             return f"the policy asks for at least {self.min_sites} sites, and this run has {sites}"
         if kind == "unmasked" and self.min_sites > 1:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 from ppdm_mpi.network.message import KINDS
 
@@ -19,6 +19,18 @@ MODEL_FILE = "readers of the model file"
 #:   min-rows   the protocol withholds whatever has fewer than --min-rows rows behind it
 #:   site       it is computed from the rows of one site, however few they are
 RowsBehind = Literal["none", "any", "min-rows", "site"]
+
+#: A release needs so many isolable rows for each of its features. See `limits`.
+ROWS_PER_FEATURE = 5
+#: The isolable rows of a run without limits.
+UNLIMITED = 1 << 60
+
+
+class Detail(NamedTuple):
+    """The landmarks, ramps or terms behind a release, and the fewest rows that a recipient can isolate."""
+
+    features: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,9 @@ class Release:
     optional: bool = False
     #: The most that adding or removing one row can move it, in the L2 norm. None if there is no such bound.
     sensitivity: float | None = None
+    #: It holds sums over features of the rows, so each use must state its detail: see `at`.
+    detailed: bool = False
+    detail: Detail | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -48,6 +63,10 @@ class Release:
     @property
     def data_free(self) -> bool:
         return self.rows == "none"
+
+    def at(self, features: int, rows: int) -> Release:
+        """This release with so many features, for so many isolable rows."""
+        return replace(self, detail=Detail(int(features), int(rows)))
 
     def kind_under(self, privacy: str) -> str:
         """The kind of its messages in a privacy mode."""

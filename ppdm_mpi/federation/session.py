@@ -22,7 +22,7 @@ from ppdm_mpi.federation.budget import Charge
 from ppdm_mpi.federation.checkpoints import Checkpoint
 from ppdm_mpi.federation.door import Door
 from ppdm_mpi.federation.policy import Policy
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.sums.chunks import Chunks, chunks_needed, describe_chunks
 from ppdm_mpi.federation.sums.consensus import Consensus
 from ppdm_mpi.federation.sums.hypercube import hypercube_sum
@@ -56,6 +56,10 @@ class Federation:
         self.terms = terms
         self.seed = terms.seed
         self.min_rows = terms.min_rows
+        #: Whether the limits on detail apply. See `limits`.
+        self.limited = site.count > 1 and not terms.allow_row_sharing
+        #: The most rows that count as isolable, if other totals of the run can be taken from this one's.
+        self.ceiling = UNLIMITED
         self.checkpoint = Checkpoint() if checkpoint is None else checkpoint
         self.door = Door(site, terms, policy or Policy())
         self.dry_run = dry_run
@@ -130,6 +134,15 @@ class Federation:
         except OverflowError:
             raise _overflow(topic) from None
 
+    async def any(self, release: Release, marks: ArrayLike) -> NDArray[np.bool_]:
+        """Whether any site has set each mark.
+
+        A site adds a random word for each of its marks, so a total shows neither which sites set it nor how
+        many. A site can take its own words out, and so learns the answer for the others.
+        """
+        self.door.admit(release)
+        return await self._any(release.topic, np.asarray(marks, bool))
+
     async def gather(self, release: Release, value: Any) -> list[Any] | None:
         """Every site's value (JSON or one array) at site 0, and None elsewhere. Sites on the way see it."""
         self.door.admit(_readable(release))
@@ -170,20 +183,21 @@ class Federation:
         self.site.ledger.warning(self.site.index, f"Site {self.site.index} {risk}.", shared=False)
 
     async def _largest_exponent(self, topic: str, largest: float) -> int:
-        """The least e with every site's `largest` below 2^e, by an OR over sites for each threshold.
-
-        A site adds a random word at each threshold that it passes, so a total shows whether any site passed,
-        and neither which nor how many. A site can take its own words out, and so learns e for the others.
-        """
+        """The least e with every site's `largest` below 2^e. Each site also learns it for the others."""
         own = math.frexp(largest)[1] if largest else fixed_point.LOWEST_EXPONENT
         thresholds, scale = _THRESHOLDS, Release(f"{topic} (scale)", _MAGNITUDES)
         self.door.record_once(scale)
         while True:
-            votes = random_words(thresholds.size) * (thresholds < own)
-            passed = np.count_nonzero(await self._sum_words(scale.topic, votes))
+            passed = np.count_nonzero(await self._any(scale.topic, thresholds < own))
             if passed == 0 or thresholds[passed] - thresholds[passed - 1] == 1:
                 return int(thresholds[passed])
             thresholds = np.arange(thresholds[passed - 1], thresholds[passed] + 1)
+
+    async def _any(self, topic: str, marks: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        if self.site.count == 1 or marks.size == 0:
+            return marks
+        total = await self._sum_words(topic, random_words(marks.size) * marks.reshape(-1))
+        return np.asarray(total != 0).reshape(marks.shape)
 
     async def _sum_words(self, topic: str, words: Words) -> Words:
         if self._add is None:
@@ -196,11 +210,8 @@ class Federation:
         # glibc hands freed blocks back to the kernel until it has seen a larger one freed. Without this
         # block, faulting the buffers in again triples the time of each sum of 100,000 values.
         np.empty(1 << 20)
-        if site.count == 2 and not self.door.budget.rho:
-            self.expose(
-                "with only two sites, each can subtract its own part from a total and learn the other's",
-                "Bring in a third site, or go on only if the two may see each other's statistics",
-            )
+        if terms.allow_row_sharing:
+            site.ledger.warning(site.index, _WITHOUT_LIMITS)
         if graph is not None:
             self.record(_SCHEDULE)
             consensus = await Consensus.agree(tree, graph, terms.step == "chebyshev")
@@ -245,6 +256,9 @@ _SCHEDULE = Release(
     "consensus schedule", "Site 0 planned the consensus rounds for all.", "public", rows="none"
 )
 _MAGNITUDES = "For sums without a public bound, all sites learned the power of two above the largest part."
+_WITHOUT_LIMITS = (
+    "--allow-row-sharing lifted the limits on detail, so a site may be able to work out other sites' rows."
+)
 _IN_THE_CLEAR = (
     "Sums were not masked: other sites saw each site's own counts and statistics, and a statistic of a "
     "single row is that row."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.maths import graphs
 from ppdm_mpi.maths.graphs import Edge, Graph
-from ppdm_mpi.options import Choice, Number, Options, Unchecked, Whole, option
+from ppdm_mpi.options import Choice, Number, Options, Switch, Unchecked, Whole, option
 
 PRIVACY_MODES = ("masks", "chunks", "none")
 GRAPHS = ("hypercube", "inverse-chord", "cycle", "random-regular")
@@ -31,6 +31,9 @@ class Terms(Options):
     )
     privacy: str = option("masks", "How a site's part of a sum is hidden", Choice(*PRIVACY_MODES))
     min_rows: int = option(5, "Fewest rows behind any released mean, covariance or atom", Whole(), "N")
+    allow_row_sharing: bool = option(
+        False, "Lift the limits on detail, and permit settings that give training rows away", Switch()
+    )
     step: str = option("chebyshev", "The consensus step on graphs other than the hypercube", Choice(*STEPS))
     breach: float = option(
         1e-6, "With chunks, the highest chance that one neighbour gets all of a site's", Number(0, 1), "P"

@@ -39,7 +39,10 @@ class Experiment:
         """Each method's test error in per cent, on one random split. Test rows take no part in training."""
         training, test = stratified_split(y, TEST_FRACTION, rng)
         parts = [training[part] for part in partition(X[training], None, sites, "paper", rng)]
-        terms, classes = replace(terms, seed=int(rng.integers(2**31))), int(y.max()) + 1
+        terms, classes = (
+            replace(terms, seed=int(rng.integers(2**31)), allow_row_sharing=True),
+            int(y.max()) + 1,
+        )
 
         def fit(settings: Settings, parts: Sequence[Ints] = parts) -> tuple[KernelPredictor, Settings]:
             async def program(site: Site) -> Trained:
@@ -52,7 +55,7 @@ class Experiment:
             assert isinstance(trained.classifier, KernelPredictor)
             return trained.classifier, trained.settings
 
-        public = Settings(kernel="gaussian", scaling=self.scaling, keep_modules=True, allow_row_sharing=True)
+        public = Settings(kernel="gaussian", scaling=self.scaling, keep_modules=True)
         committee, tuned = fit(replace(public, modules=self.modules, divisor=self.divisor))
         single, single_tuned = fit(replace(public, modules="exact", combiner="average"), [training])
         models = {

@@ -83,7 +83,9 @@ def check_basis(settings: Settings, basis: PathLike | None) -> None:
 def model_of(outcome: Outcome[tuple[Schema, Trained]], options: RunOptions) -> Model:
     """The model as this rank's first site holds it."""
     schema, trained = outcome.results[min(outcome.results)]
-    run = {name: getattr(options, name) for name in ("seed", "graph", "privacy", "min_rows")}
+    run = {
+        name: getattr(options, name) for name in ("seed", "graph", "privacy", "min_rows", "allow_row_sharing")
+    }
     if outcome.names:
         run["site_names"] = list(outcome.names)
     # Timings show about how many rows a site has, so a private model keeps none.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
@@ -19,6 +20,7 @@ from ppdm_mpi.protocols import agreement, label_types
 from ppdm_mpi.protocols.checks import suspicions
 from ppdm_mpi.protocols.label_types import LabelType
 from ppdm_mpi.protocols.linear import fitting as linear
+from ppdm_mpi.protocols.private.settings import refusal
 from ppdm_mpi.protocols.supervised import training, width
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
@@ -67,6 +69,7 @@ async def train(
     labels. Site 0 calls `mixture_for`, if given, for the Gaussians to draw the landmarks from. With
     `everywhere`, all sites get the model, and not only site 0. `check_data` warns of suspect data first.
     """
+    _check_row_sharing(settings, fed.terms.allow_row_sharing)
     if settings.epsilon is not None:
         if classes := columns.declared.classes:
             settings.positive_among(classes.levels)  # before any budget is spent
@@ -113,6 +116,16 @@ async def train(
         everywhere=everywhere,
     )
     return schema, _for_event(trained, settings, schema.classes)
+
+
+def _check_row_sharing(settings: Settings, allowed: bool) -> None:
+    if allowed and settings.epsilon is not None:
+        raise refusal("--allow-row-sharing", "no row may be shared")
+    if settings.exact and not allowed:
+        raise FederationError(
+            "--modules exact sends every site's training rows to every other site, and stores them in "
+            "the model. Add --allow-row-sharing if that is permitted, or use --modules basis"
+        )
 
 
 def _for_event(trained: Trained, asked: Settings, classes: Sequence[str]) -> Trained:

@@ -34,6 +34,7 @@ from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.scaling import Moments
@@ -50,7 +51,7 @@ KINDS = Release(
     "All sites learned the federation's number of rows and of values in each column, and how many sites "
     "hold numbers, codes, text or nothing in it.",
 )
-RELEASES = (OWN_COLUMNS, AGREED_COLUMNS, KINDS, *vocabularies.RELEASES, *MOMENTS)
+RELEASES = (OWN_COLUMNS, AGREED_COLUMNS, KINDS, *limits.RELEASES, *vocabularies.RELEASES, *MOMENTS)
 
 _NO_CELLS = TextCells(np.empty(0, dtype=np.int32), [])
 

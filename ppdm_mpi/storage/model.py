@@ -119,6 +119,7 @@ def model_from(file: FileContents) -> Model:
 
 def _model_in(file: FileContents) -> Model:
     meta = _from_version_1(file) if file.version == 1 else file.meta
+    meta = _with_row_sharing_in_run(meta)
     schema, settings = Schema.from_json(meta["schema"]), Settings(**meta["settings"])
     if settings.positive not in (None, *schema.classes):
         raise ValueError("its positive class is none of its classes")
@@ -184,6 +185,13 @@ def _from_version_1(file: FileContents) -> dict[str, Any]:
         "site_rates": meta["site_rates"],
     }
     return meta | {"predictor": predictor, "assessment": assessment}
+
+
+def _with_row_sharing_in_run(meta: dict[str, Any]) -> dict[str, Any]:
+    """Up to version 2, `allow_row_sharing` was a setting of training."""
+    settings = dict(meta["settings"])
+    run = {"allow_row_sharing": settings.pop("allow_row_sharing", False), **meta["run"]}
+    return meta | {"settings": settings, "run": run}
 
 
 def _optional(value: Any) -> float | None:

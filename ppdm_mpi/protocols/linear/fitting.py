@@ -117,7 +117,7 @@ def _check_size(fed: Federation, settings: Settings, totals: Census, terms: int)
         )
     if fed.site.count > 1 and 2 * terms > rows:
         risk = f"with {terms:,} terms for {rows:,} rows, the summed statistics"
-        if terms >= rows and not settings.allow_row_sharing:
+        if terms >= rows and not fed.terms.allow_row_sharing:
             raise FederationError(f"{risk} give the rows away. Use --drop, or add --allow-row-sharing")
         fed.expose(f"{risk} say much about single rows", "Use --drop")
 

@@ -15,10 +15,7 @@ COMMITTEE = (
     "need all the noise"
 )
 _ALLOWED = {*declared(Guarantee), "method", "task", "per_site", "precision", "positive", "threshold"}
-_REASONS = {
-    "allow_row_sharing": "no row may be shared",
-    "class_weight": "the noise is sized for rows of equal weight",
-}
+_REASONS = {"class_weight": "the noise is sized for rows of equal weight"}
 _FIXED = "the private method has features and a fit of its own, which it sets from a noisy count of the rows"
 
 

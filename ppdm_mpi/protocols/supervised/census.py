@@ -120,7 +120,7 @@ async def basis_size(fed: Federation, settings: Settings, census: Census, y: Lab
                 "determine their rows",
                 "Use --method pooled, which sends no module, or lower --basis-size",
             )
-    elif M >= N and not settings.allow_row_sharing:
+    elif M >= N and not fed.terms.allow_row_sharing:
         raise FederationError(
             f"with {M:,} landmarks for {N:,} rows, the summed statistics give the rows away. "
             f"Use --basis-size {N // 2} or less, or add --allow-row-sharing"

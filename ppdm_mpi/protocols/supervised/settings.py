@@ -90,9 +90,6 @@ class Settings(Decision, Guarantee):
     keep_modules: bool = option(
         False, "Store each site's module, which may betray a small site's rows", Switch(), **_COMMITTEE
     )
-    allow_row_sharing: bool = option(
-        False, "Permit settings that give training rows away", Switch(), section="Privacy and sums"
-    )
     per_site: bool = option(
         True, "Let site 0 learn each site's accuracy", Switch(), section="Privacy and sums"
     )
@@ -134,11 +131,6 @@ class Settings(Decision, Guarantee):
         if self.numeric and (self.class_weight or self.combiner in ("per-class", "vote")):
             flag = "--class-weight" if self.class_weight else f"--combiner {self.combiner}"
             raise FederationError(f"{flag} needs classes, so it does not apply to --task regress")
-        if self.exact and not self.allow_row_sharing:
-            raise FederationError(
-                "--modules exact sends every site's training rows to every other site, and stores them in "
-                "the model. Add --allow-row-sharing if that is permitted, or use --modules basis"
-            )
         if self.combiner in ("vote", "nearest") and not (self.keep_modules or self.exact):
             raise FederationError(
                 f"--combiner {self.combiner} needs every site's module in the model, where a small site's "
