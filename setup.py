@@ -2,12 +2,18 @@
 
 from setuptools import Extension, setup
 
+# These come after the user's CC, CFLAGS and LDFLAGS, and so win. Fast math, which is the default of Intel's
+# compilers, would undo the rounding in `exp`. Linked in, it would flush small numbers to 0 in all of Python.
+EXACT = ["-O3", "-fno-fast-math", "-fno-unsafe-math-optimizations"]
+
 fused = Extension(
     "ppdm_mpi.maths._fused",
     sources=["ppdm_mpi/maths/_fused.c"],
     depends=["ppdm_mpi/maths/_fused_loops.h"],
-    # No -march: the instructions are chosen at run time. No -ffast-math: it would undo the rounding in `exp`.
-    extra_compile_args=["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"],
+    libraries=["m"],
+    # No -march: the instructions are chosen at run time.
+    extra_compile_args=[*EXACT, "-fno-associative-math", "-ffp-contract=fast", "-fno-math-errno", "-g0"],
+    extra_link_args=EXACT,
     optional=True,
 )
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 import importlib
 import math
 import os
+import sys
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,24 +32,53 @@ MOST_OUTPUTS = 32
 #: The bytes in a row of kernel values that `times` holds in cache.
 _ROW_BYTES = 8192
 _CACHE_LINE = 64
+_MISCOMPILED = "the fused kernel was miscompiled; reinstall with another CC or CFLAGS for more speed"
 
 
 def in_use() -> str:
     """Which kernel this process runs, in words."""
     if not INSTRUCTION_SETS:
         return "NumPy, since the fused kernel was not compiled; reinstall with a C compiler for more speed"
-    return f"fused, {INSTRUCTION_SETS[-1]}" if _wanted() else "NumPy, since PPDM_FUSED is 0"
+    if not _wanted():
+        return "NumPy, since PPDM_FUSED is 0"
+    return f"fused, {INSTRUCTION_SETS[-1]}" if _is_right() else f"NumPy, since {_MISCOMPILED}"
 
 
 def tiles_for(centres: Array, laplace: bool) -> Tiles:
     """The quicker twin for these centres."""
-    if INSTRUCTION_SETS and _wanted() and centres.shape[1] <= MOST_COORDINATES:
+    if INSTRUCTION_SETS and _wanted() and centres.shape[1] <= MOST_COORDINATES and _is_right():
         return FusedTiles(centres, laplace, INSTRUCTION_SETS[-1])
     return Tiles(centres, laplace)
 
 
 def _wanted() -> bool:
     return os.environ.get("PPDM_FUSED") != "0"
+
+
+@cache
+def _is_right() -> bool:
+    """Whether each loop of this build gives what NumPy gives. It is asked once, before the first use."""
+    rng = np.random.default_rng(0)
+    # Distances from 0 to where the kernel underflows, and some so short that they are summed again.
+    X = rng.normal(size=(70, 3)) * np.geomspace(0.01, 30, 70)[:, None]
+    X[1::7] = X[::7] * 1.001
+    weights, row_weights = rng.random((70, 2)), rng.random(70)
+
+    def results(tiles: Tiles, points: Array) -> Array:
+        values = [tile.flatten() for _, _, tile in tiles.of(points, len(points))]
+        products = tiles.times(points, weights), *tiles.residuals(points, weights, -weights, row_weights)
+        return np.concatenate([*values, *map(np.ravel, products)])
+
+    for dtype, tolerance in ((np.float32, 1e-3), (np.float64, 1e-10)):
+        points = np.c_[X, -0.5 * np.square(X).sum(axis=1)].astype(dtype)
+        for laplace in (False, True):
+            twins = FusedTiles(points, laplace, INSTRUCTION_SETS[-1]), Tiles(points, laplace)
+            with np.errstate(all="ignore"):
+                found, expected = (results(twin, points) for twin in twins)
+                if not np.allclose(found, expected, tolerance, tolerance):
+                    sys.stderr.write(f"Warning: NumPy computes the kernel, since {_MISCOMPILED}\n")
+                    return False
+    return True
 
 
 class FusedTiles(Tiles):

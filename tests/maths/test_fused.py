@@ -1,3 +1,4 @@
+import functools
 import os
 import shutil
 import subprocess
@@ -142,6 +143,46 @@ print(kernel.Kernel(np.ones((1, 2)), 1).matrix(np.ones((1, 2))), fused.in_use())
     # Without `site`, an editable installation cannot lend its own compiled kernel.
     found = python(checkout / "built", "-Sc", script, PYTHONPATH=sysconfig.get_path("platlib"))
     assert found.startswith("[[1.]] NumPy, since the fused kernel was not compiled")
+
+
+#: Prints the kernel in use, e⁻², and whether a number below the normal range survives the import.
+AFTER_A_BUILD = """
+import numpy as np
+from ppdm_mpi.maths import fused, kernel
+assert fused._fused.__file__.startswith(__import__("os").getcwd())
+value = kernel.Kernel(np.zeros((1, 1)), 1).matrix(np.full((1, 1), 2.0))[0, 0]
+print(f"{value:.5f}", float("1e-300") / 1e10 > 0, fused.in_use())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_fast_math_in_the_environment_does_not_reach_the_kernel(checkout):
+    pytest.importorskip("setuptools")
+    unsafe = {"CC": "gcc -funsafe-math-optimizations", "CFLAGS": "-Ofast", "LDFLAGS": "-ffast-math"}
+    python(checkout, "setup.py", "build_ext", "--inplace", **unsafe)
+    assert python(checkout, "-c", AFTER_A_BUILD).startswith("0.13534 True fused")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_a_kernel_that_was_built_with_fast_math_all_the_same_is_not_used(checkout):
+    built = checkout / "ppdm_mpi" / "maths" / "_fused.so"
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", "-O1", "-ffast-math", INCLUDE, SOURCE, "-o", built], check=True
+    )
+    found = python(checkout, "-c", AFTER_A_BUILD)
+    assert found.startswith("0.13534 True NumPy, since the fused kernel was miscompiled")
+
+
+@compiled
+def test_a_wrong_kernel_gives_way_to_numpy_with_a_word(monkeypatch, capsys):
+    evaluate = fused._fused.evaluate
+    monkeypatch.setenv("PPDM_FUSED", "1")
+    monkeypatch.setattr(fused, "_is_right", functools.cache(fused._is_right.__wrapped__))
+    monkeypatch.setattr(fused._fused, "evaluate", lambda kind, laplace, *rest: evaluate(kind, False, *rest))
+    assert [type(fused.tiles_for(points(np.ones((2, 2)), "d"), True)) for _ in range(2)] == [Tiles] * 2
+    assert capsys.readouterr().err.count("miscompiled") == 1
 
 
 @pytest.mark.slow
