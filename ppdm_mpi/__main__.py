@@ -3,6 +3,8 @@
 import sys
 
 from ppdm_mpi.cli import streams
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.maths.memory import fit_under_ulimits
 from ppdm_mpi.network import stop
 from ppdm_mpi.network.mpi.launchers import launcher
 
@@ -11,6 +13,11 @@ def main() -> None:
     # Before the slow imports: a scheduler's warning signal can come at any moment.
     stop.listen()
     streams.replace_closed()
+    try:
+        fit_under_ulimits()
+    except InputError as error:
+        sys.stderr.write(f"Error: {error}\n")
+        sys.exit(error.status)
     from ppdm_mpi.cli.main import run
 
     status = run(sys.argv[1:])

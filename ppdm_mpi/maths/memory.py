@@ -1,7 +1,12 @@
-"""Estimates of the memory that training needs beyond the rows, and of what there is."""
+"""Estimates of the memory that training needs beyond the rows, and of what there is.
+
+`ulimit -v` and `-d` count memory that is only reserved, as by a library or a thread. Libraries crash or
+spin when they are denied it, so it is checked for first. This module loads none of them.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import resource
@@ -9,6 +14,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from ppdm_mpi.errors import InputError
+
+#: Each limit: its flag, the line of /proc/self/status that counts against it, and what NumPy, SciPy, Arrow
+#: and HDF5 take of it on one thread, with a tenth to spare.
+_ULIMITS = {
+    resource.RLIMIT_AS: ("-v", "VmSize", 480 * 10**6),
+    resource.RLIMIT_DATA: ("-d", "VmData", 270 * 10**6),
+}
+#: The room under a limit that is worth one more thread, with its stack, its heap and its buffers for BLAS.
+_THREAD_ROOM = 1 << 30
+#: Less is not worth a look at /proc. If even that is lacking, NumPy says so.
+_ALWAYS_FITS = 1 << 24
+_M_ARENA_MAX = -8
 
 
 class _CgroupFiles(NamedTuple):
@@ -44,12 +63,54 @@ def available_bytes(root: Path = Path("/")) -> int:
         free.append(1024 * _figures(root / "proc/meminfo")["MemAvailable"])
     with suppress(OSError):
         free += _free_in_cgroups(root)
-    for kind, used in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
+    return max(min([*free, *_free_under_ulimits(root).values()]), 0)
+
+
+def check_memory(needed: int, what: str, remedy: str) -> None:
+    """Refuse `what` now if it would not fit."""
+    if needed > _ALWAYS_FITS and needed > (free := available_bytes()):
+        limits = [f" under `ulimit {flag}`" for flag, room in _free_under_ulimits().items() if room <= free]
+        raise InputError(
+            f"{what} needs {size_text(needed)} of memory, and {size_text(free)} are free"
+            f"{''.join(limits[:1])}. {remedy}"
+        )
+
+
+def size_text(size: int) -> str:
+    return f"{size / 1e6:,.0f} MB" if size < 1e10 else f"{size / 1e9:,.1f} GB"
+
+
+def threads_under_ulimits() -> int | None:
+    """The most threads for which there is room now. None without a limit."""
+    return min((1 + max(room, 0) // _THREAD_ROOM for room in _free_under_ulimits().values()), default=None)
+
+
+def fit_under_ulimits() -> None:
+    """Before the libraries load: refuse a limit that they exceed, and have them reserve little under any."""
+    for kind, (flag, _, needed) in _ULIMITS.items():
+        if 0 <= (limit := resource.getrlimit(kind)[0]) < needed:
+            raise InputError(
+                f"`ulimit {flag}` allows {size_text(limit)} of memory, and ppdm's libraries alone need about "
+                f"{size_text(needed)}. Raise the limit"
+            )
+    if threads := threads_under_ulimits():
+        for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            asked = os.environ.get(name, "")
+            os.environ[name] = str(min(int(asked) or threads, threads) if asked.isdecimal() else threads)
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        with suppress(AttributeError):  # only glibc has it, and reserves 64 MB for each thread's heap
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, threads)
+
+
+def _free_under_ulimits(root: Path = Path("/")) -> dict[str, int]:
+    """By the flag of each limit that is set."""
+    free = {}
+    for kind, (flag, used, _) in _ULIMITS.items():
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            free.append(limit)
+            free[flag] = limit
             with suppress(OSError, KeyError):
-                free.append(limit - 1024 * _figures(root / "proc/self/status")[used])
-    return max(min(free), 0)
+                free[flag] -= 1024 * _figures(root / "proc/self/status")[used]
+    return free
 
 
 def _free_in_cgroups(root: Path) -> Iterator[int]:

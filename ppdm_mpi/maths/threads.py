@@ -17,7 +17,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ppdm_mpi.maths.memory import check_memory, threads_under_ulimits
+
 T = TypeVar("T")
+
+#: A working buffer of OpenBLAS for NumPy, and one for SciPy.
+_BLAS_BUFFERS = 72 << 20
 
 _share: int | None = None
 _blas: int | None = None
@@ -33,7 +38,8 @@ def core_share(ranks: int = 1) -> int:
 
 def thread_count() -> int:
     """The threads that this process should use."""
-    return _share or core_share()
+    share = _share or core_share()
+    return min(share, threads_under_ulimits() or share)
 
 
 @contextmanager
@@ -83,9 +89,15 @@ def map_tiles(work: Callable[[int, int], T], n: int, tile: int) -> Iterator[T]:
 
 @functools.cache
 def _controller() -> Any:
-    import scipy.linalg  # noqa: F401 - SciPy has a BLAS of its own, which must be loaded to be found
+    import numpy as np
+    import scipy.linalg  # SciPy has a BLAS of its own, which must be loaded to be found
     from threadpoolctl import ThreadpoolController
 
+    if threads_under_ulimits():
+        # OpenBLAS takes its buffer at its first large call and keeps it. If it cannot, it tries for ever.
+        check_memory(_BLAS_BUFFERS, "linear algebra", "Raise the limit")
+        square = np.ones((256, 256))
+        scipy.linalg.blas.dgemm(1.0, square, square @ square)
     return ThreadpoolController()
 
 

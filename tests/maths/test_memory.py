@@ -3,7 +3,10 @@ import sys
 
 import pytest
 
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.maths import memory
 from ppdm_mpi.maths.memory import available_bytes
+from tests.helpers import finish, start
 
 MB = 1 << 20
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
@@ -56,3 +59,41 @@ def test_address_space_in_use_is_not_free():
         "before = free(); held = bytes(100 << 20); print((before - free()) >> 20)"
     )
     assert 100 <= int(subprocess.check_output([sys.executable, "-c", code])) <= 102
+
+
+def test_a_refusal_gives_figures_that_tell_need_from_room(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 61_000_000)
+    memory.check_memory(60_000_000, "a basis", "Lower it")
+    with pytest.raises(InputError, match=r"^a basis needs 78 MB of memory, and 61 MB are free\. Lower it$"):
+        memory.check_memory(78_400_000, "a basis", "Lower it")
+
+
+#: Under a limit, takes all the room but 8 MB at the given moment, and factors a matrix.
+CROWDED = """
+import resource, sys
+import numpy as np, scipy.linalg, threadpoolctl
+from ppdm_mpi.maths import lapack, memory, threads
+A = np.eye(300)
+resource.setrlimit(resource.RLIMIT_AS, (1 << 34, 1 << 34))
+resource.setrlimit(resource.RLIMIT_AS, ((1 << 34) - memory._free_under_ulimits()["-v"] + (200 << 20),) * 2)
+take = lambda: bytes(memory.available_bytes() - (8 << 20))
+held = sys.argv[1] == "before" and take()
+with threads.use_threads(2):
+    held = held or take()
+    print(list(threads.map_tiles(lambda *_: lapack.cholesky(A @ A), 2, 1)))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize(
+    ("moment", "said"), [("before", "free under `ulimit -v`"), ("after", "[True, True]")]
+)
+def test_blas_is_never_left_without_its_buffer(moment, said):
+    done = finish(start([sys.executable, "-c", CROWDED, moment]), timeout=60)
+    assert said in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("flag", ["-v", "-d"])
+def test_a_limit_below_what_the_libraries_need_is_refused_before_they_load(flag):
+    done = finish(start(["sh", "-c", f"ulimit {flag} 200000; exec {sys.executable} -m ppdm_mpi demo"]))
+    assert done.returncode == 2 and done.stderr.startswith(f"Error: `ulimit {flag}` allows 205 MB")
