@@ -35,8 +35,9 @@ def keygen(name: str, folder: str, as_json: bool) -> None:
 @click.argument("files", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", help="The roster to write.")
 @click.option("--study", default="", metavar="NAME", help="Tells apart two studies that have the same sites.")
+@click.option("--overwrite", is_flag=True, help="Replace a different roster.")
 @json_option
-def roster(files: Sequence[str], output: str | None, study: str, as_json: bool) -> None:
+def roster(files: Sequence[str], output: str | None, study: str, overwrite: bool, as_json: bool) -> None:
     """List a study's sites, or show a roster.
 
     FILES are the sites' public keys, in site order. Without -o, FILES is one roster to show.
@@ -47,7 +48,7 @@ def roster(files: Sequence[str], output: str | None, study: str, as_json: bool) 
     """
     if output is None and (len(files) > 1 or study):
         raise click.UsageError("Missing option '-o' / '--output'.")
-    found = read_roster(files[0]) if output is None else make_roster(files, output, study)
+    found = read_roster(files[0]) if output is None else make_roster(files, output, study, overwrite)
     keys = [key_fingerprint(member) for member in found.members]
     lines = [f"{key}  {found.label(site)}" for site, key in enumerate(keys)]
     lines += ["", f"Study: {found.study}"] if found.study else [""]

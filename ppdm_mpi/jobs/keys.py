@@ -11,6 +11,7 @@ from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.network.secure.roster import Member, Roster, SiteKey
 from ppdm_mpi.storage import keys as storage
 from ppdm_mpi.storage.atomic import PathLike
+from ppdm_mpi.storage.ownership import written_kind
 
 
 def key_paths(name: str, folder: PathLike) -> tuple[Path, Path]:
@@ -32,9 +33,14 @@ def make_key(name: str, folder: PathLike = ".") -> Member:
     return key.member
 
 
-def make_roster(public_keys: Sequence[PathLike], output: PathLike, study: str = "") -> Roster:
+def make_roster(
+    public_keys: Sequence[PathLike], output: PathLike, study: str = "", overwrite: bool = False
+) -> Roster:
     """Write the roster of these sites, in this order. The same keys and `study` give the same roster."""
     Guard(list(public_keys)).file(output, storage.ROSTER_KIND)
     roster = Roster(tuple(map(storage.read_public_key, public_keys)), study)
+    if not overwrite and written_kind(output) and storage.read_roster(output) != roster:
+        cause = "this is another roster, on which a study may depend; name another file, or add --overwrite"
+        raise InputError(cause, file=output)
     storage.write_roster(output, roster)
     return roster

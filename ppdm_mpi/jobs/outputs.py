@@ -1,7 +1,6 @@
 """The guard that every output, folder, ledger and checkpoint passes before any data is read.
 
-ppdm replaces only a file that it can tell that it wrote, or one that the user named as the output and that
-is no site's data.
+An output replaces only a file of its own kind that ppdm wrote, or an empty one.
 """
 
 from __future__ import annotations
@@ -14,24 +13,22 @@ import re
 import stat
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.readers import read_batches
-from ppdm_mpi.data.table import Header
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.network.ledger import ledger_path
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
 from ppdm_mpi.storage.checkpoints import checkpoint_folder, foreign_files
-from ppdm_mpi.storage.ownership import written_kind
+from ppdm_mpi.storage.ownership import mark_text, written_kind
 
-#: The endings and first bytes of tables that may be unreadable without the right flags or extras.
-_TABLE_ENDINGS = (".csv", ".tsv", ".arff", ".sav", ".zsav", ".dta", ".sas7bdat", ".xpt", ".xls", ".ods")
-_CONTAINERS = (b"\x89HDF", b"PK\x03\x04", b"PAR1", b"ARROW1", b"\x93NUMPY", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 _NOT_OURS = (
     "ppdm cannot tell that it wrote this file, and will not change it; move it, or name another folder"
+)
+_UNKNOWN_OUTPUT = (
+    "this may be a site's data or someone's work, and would be overwritten. ppdm replaces only its own "
+    "unedited output; name another file, or remove this one"
 )
 
 
@@ -44,33 +41,32 @@ class Guard:
 
     def __init__(self, *reads: Any) -> None:
         self._inputs: set[tuple[int, int]] = set()
-        self._site_files: list[Path] = []
-        self._columns = ColumnOptions()
         self._outputs: set[str] = set()
         #: The paths that the ledger and the checkpoint may write to.
         self._reserved: list[re.Pattern[str]] = []
         self._add(reads)
 
-    def file(self, path: PathLike, kind: str | None = None) -> None:
-        """An output that the user named, and that is no table. `kind` is its mark, such as "model"."""
-        if self._holds_unknown(path, kind):
-            if _is_container(path) or self._named_like_data(Path(path)):
-                raise _looks_like_data(path)
-            if (header := self._header(path)) and len(header.names) > 1:
-                raise _looks_like_data(path)
+    def file(self, path: PathLike, kind: str) -> None:
+        """An output that the user named. `kind` is its mark, such as "model"."""
+        self._claim(path)
+        check_writable(path)
+        if not os.path.exists(path) or not os.path.getsize(path):
+            return
+        found = written_kind(path)
+        if found in (None, "table"):
+            # `-o site-*.csv`, with the output's name forgotten, makes the first site's data the output.
+            raise InputError(_UNKNOWN_OUTPUT, file=path)
+        if found != kind:
+            raise InputError(
+                f"this is a ppdm {found} file, and would be overwritten; name another", file=path
+            )
 
-    def table(self, path: PathLike | None, mark: str, features: Collection[str]) -> None:
-        """A CSV output that the user named, or standard output for None.
-
-        An existing table with the model's `features` is data, unless it has the results' column `mark`.
-        """
-        if path is None:
-            if _stream_identity(sys.stdout) in self._inputs:
-                raise InputError("standard output is also an input; send it to another file")
-        elif self._holds_unknown(path, "table") and not _has_column(path, mark):
-            header = self._header(path)
-            if _could_hold(header, features) if header else _is_container(path):
-                raise _looks_like_data(path)
+    def table(self, path: PathLike | None, kind: str, features: Collection[str] = ()) -> None:
+        """A CSV output that `writing_text` will mark as `kind`, or standard output for None."""
+        if path is not None:
+            self.file(path, kind)
+        elif _stream_identity(sys.stdout) in self._inputs:
+            raise InputError("standard output is also an input; send it to another file")
 
     def in_folder(self, path: PathLike, kind: str) -> None:
         """A file whose name ppdm chose, in a folder that the user named and that may not exist yet."""
@@ -98,21 +94,6 @@ class Guard:
         if foreign:
             raise InputError(_NOT_OURS, file=foreign[0], site=site)
 
-    def _holds_unknown(self, path: PathLike, kind: str | None) -> bool:
-        """Check any named output, and say whether it holds something that ppdm did not write."""
-        self._claim(path)
-        check_writable(path)
-        if not os.path.exists(path) or not os.path.getsize(path):
-            return False
-        found = written_kind(path)
-        if found == "table":
-            raise _looks_like_data(path)
-        if found not in (None, kind):
-            raise InputError(
-                f"this is a ppdm {found} file, and would be overwritten; name another", file=path
-            )
-        return found is None
-
     def _claim(self, path: PathLike) -> None:
         if _identity(path) in self._inputs:
             raise InputError(
@@ -136,39 +117,18 @@ class Guard:
     def _add_options(self, options: Any) -> None:
         # Every field is looked at, so that a new option that names a file is protected without more ado.
         fields = {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}
-        if isinstance(options, ColumnOptions):
-            self._columns = options
         if ledger := fields.pop("ledger", None):
             self._reserve(ledger, r"site-\d+\.jsonl")
         if checkpoint := fields.pop("checkpoint", None):
             self._reserve(checkpoint, r"site-\d+(/(identity\.h5|position\.json|.+-\d{6}\.h5))?")
-        self._site_files += map(Path, fields.get("files", ()))
         self._add(list(fields.values()))
 
     def _reserve(self, folder: PathLike, names: str) -> None:
         self._reserved.append(re.compile(f"{re.escape(os.path.realpath(folder))}(/{names})?"))
 
-    def _named_like_data(self, path: Path) -> bool:
-        """Whether it has a table's ending, or a site's ending, or a site's name but for the number."""
-
-        def family(file: Path) -> str:
-            return re.sub(r"[0-9]+|\{site\}", "#", file.name.partition(".")[0])
-
-        return path.suffix.lower() in _TABLE_ENDINGS or any(
-            (path.suffix and path.suffix == file.suffix) or family(path) == family(file)
-            for file in self._site_files
-        )
-
-    def _header(self, path: PathLike) -> Header | None:
-        """The file's columns, if it reads as a table with or without the job's flags."""
-        for columns in (self._columns, ColumnOptions()):
-            with suppress(InputError):
-                return next(read_batches(path, columns)).header
-        return None
-
 
 @contextmanager
-def writing_text(output: PathLike | None) -> Iterator[TextIO]:
+def writing_text(output: PathLike | None, kind: str = "prediction") -> Iterator[TextIO]:
     """A stream to a file that appears only if the block succeeds, or standard output for None."""
     if output is None:
         try:
@@ -178,33 +138,10 @@ def writing_text(output: PathLike | None) -> Iterator[TextIO]:
                 raise
             raise PpdmError(f"cannot write to standard output: {error.strerror}") from error
         return
-    with replacing(output) as temporary, open(temporary, "w", encoding="utf-8", newline="") as stream:
-        yield stream
-
-
-def _looks_like_data(path: PathLike) -> InputError:
-    # `-o site-*.csv`, with the output's name forgotten, makes the first site's data the output.
-    cause = "this looks like a site's data, and would be overwritten; name the output after -o, or remove it"
-    return InputError(cause, file=path)
-
-
-def _could_hold(header: Header, features: Collection[str]) -> bool:
-    if not header.named or header.sparse:
-        return len(header.names) >= len(features) or header.sparse
-    names = {name.strip().casefold() for name in header.names}
-    return 2 * sum(feature.strip().casefold() in names for feature in features) >= len(features)
-
-
-def _is_container(path: PathLike) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(8).startswith(_CONTAINERS)
-    return False
-
-
-def _has_column(path: PathLike, name: str) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
-        return name.encode() in file.readline(1 << 24).rstrip().split(b",")
-    return False
+    with replacing(output) as temporary:
+        with open(temporary, "w", encoding="utf-8", newline="") as stream:
+            yield stream
+        mark_text(temporary, output, kind)
 
 
 def _matching(path: PathLike) -> list[str]:

@@ -49,14 +49,14 @@ def report(
         if results:
             raise InputError("--results applies to a model, and this is a dictionary", file=path)
         folder = folder_of(path)
-        Guard(folder.glob("*.h5"), data).file(output)
+        Guard(folder.glob("*.h5"), data).file(output, "report")
         stored, profiles = read_dictionary(folder, sites, without_repeats(print_warning))
         if data is not None:
             profiles = {i: traced(stored, own, data, columns, false_alarms) for i, own in profiles.items()}
         page = dictionary_page(stored, profiles, _name(folder), None if data is None else _name(data))
         private = bool(profiles)
     else:
-        Guard(path, results).file(output)
+        Guard(path, results).file(output, "report")
         only_results = Path(path).suffix == ".json" or written_kind(path) == RESULTS
         model = None if only_results else load_model(path)
         if sites is None or sites:

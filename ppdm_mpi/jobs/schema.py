@@ -30,7 +30,7 @@ def draft_schema(
     for note in table.notes:
         warn(f"{table.file}: {note}")
     contents = draft(table, columns, labelled, bounds, warn)
-    with writing_text(output) as stream:
+    with writing_text(output, "schema") as stream:
         stream.write(as_json(contents))
     warn(NOT_PRIVATE[0].lower() + NOT_PRIVATE[1:-1])
     return contents

@@ -25,7 +25,7 @@ from ppdm_mpi.jobs.console import print_warning
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.sources import MAX_SITES
 from ppdm_mpi.storage.atomic import PathLike, replacing
-from ppdm_mpi.storage.ownership import mark_table
+from ppdm_mpi.storage.ownership import mark_text
 
 _OUTPUT = re.compile(r"(site-[0-9]{3,}|test)\.csv")
 
@@ -84,7 +84,7 @@ def split(
             with open(temporary, "w", encoding="utf-8", newline="") as stream:
                 stream.write(header)
                 stream.writelines(map(lines.__getitem__, rows.tolist()))
-            mark_table(temporary, path)
+            mark_text(temporary, path, "table")
     return {path: len(rows) for path, rows in files.items()}
 
 

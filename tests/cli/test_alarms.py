@@ -132,7 +132,7 @@ def test_empty_and_frozen_rows_are_named(ppdm):
         ("evaluate model new.csv --site 0 --label faults", "did you mean 'fault'"),
         ("update model new.csv --site 7", "no private file"),
         ("score model new.csv --site 0 --events new.csv", "also an input"),
-        ("score model new.csv --site 0 --events 1.csv", "looks like a site's data"),
+        ("score model new.csv --site 0 --events 1.csv", "may be a site's data"),
         ("score model new.csv --site 0 --events out.csv -o out.csv", "another output"),
         ("fit 0.csv --time heat -o other", "sort the rows by time"),
     ],

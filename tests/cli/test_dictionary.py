@@ -113,7 +113,8 @@ def test_the_categorical_family_reads_numbers_as_codes(ppdm, tmp_path):
 def test_a_value_outside_the_family_is_refused_with_its_line(ppdm, tmp_path):
     good, bad = write(tmp_path / "good.csv", n=[1, 4, 2, 2, 0, 3]), write(tmp_path / "bad.csv", n=[1, 2, -3])
     ppdm("dictionary", "fit", good, "--family", "poisson", "-o", tmp_path)
-    (tmp_path / "out.csv").write_text("earlier")
+    ppdm("dictionary", "score", tmp_path, good, "--site", 0, "-o", tmp_path / "out.csv")
+    earlier = (tmp_path / "out.csv").read_text()
     for command in (
         ("fit", good, bad, "--family", "poisson", "-o", tmp_path),
         ("score", tmp_path, bad, "--site", 0, "-o", tmp_path / "out.csv"),
@@ -121,7 +122,7 @@ def test_a_value_outside_the_family_is_refused_with_its_line(ppdm, tmp_path):
     ):
         done = ppdm("dictionary", *command, check=False)
         assert done.returncode == 2 and "bad.csv, line 4: column 'n' holds -3" in done.stderr
-    assert (tmp_path / "out.csv").read_text() == "earlier"
+    assert (tmp_path / "out.csv").read_text() == earlier
 
 
 def test_a_newcomer_needs_only_the_shared_file(ppdm, fleet, tmp_path):

@@ -13,7 +13,7 @@ def test_keys_and_a_roster_whose_fingerprint_covers_keys_order_and_study(ppdm, t
     a, b, c = (each["public_key"] for each in made)
 
     def roster(*words):
-        return ppdm("roster", *words, "-o", tmp_path / "roster.json", "--json").json
+        return ppdm("roster", *words, "-o", tmp_path / "roster.json", "--overwrite", "--json").json
 
     others = [roster(*words)["fingerprint"] for words in [(b, a), (a, c), (a, b, "--study", "two"), (a, b)]]
     found = roster(a, b)
@@ -59,6 +59,7 @@ JOIN = "stats site-0.csv --roster roster.json --key zurich.key --broker"
         ("roster budapest.pub later.pub -o r.json", "upgrade"),
         ("roster budapest.pub escape.pub -o r.json", "printable"),
         ("roster zurich.pub budapest.pub -o zurich.key", "would be overwritten"),
+        ("roster zurich.pub budapest.pub -o roster.json", "this is another roster"),
         ("roster -o cleveland.pub zurich.pub budapest.pub", "would be overwritten"),
         ("stats site-0.csv --broker mqtt://127.0.0.1", "--broker needs --roster and --key"),
         ("stats site-0.csv --roster roster.json --key zurich.key", "one process for each of the 3 sites"),

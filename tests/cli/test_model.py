@@ -49,10 +49,12 @@ def test_predict_needs_no_label_and_keeps_text_as_text(ppdm, model, tmp_path):
 
 
 def test_a_bad_row_leaves_the_earlier_predictions(ppdm, model, tmp_path):
+    (tmp_path / "new.csv").write_text("x0,x1,x2,x3\n2,2,2,2\n")
+    ppdm("predict", model, tmp_path / "new.csv", "-o", out := tmp_path / "out.csv")
+    earlier = out.read_text()
     (tmp_path / "new.csv").write_text("x0,x1,x2,x3\n1,1,1,1\n1,1,high,1\n")
-    (out := tmp_path / "out.csv").write_text("earlier")
     done = ppdm("predict", model, tmp_path / "new.csv", "-o", out, check=False)
-    assert (done.returncode, out.read_text()) == (2, "earlier")
+    assert (done.returncode, out.read_text()) == (2, earlier)
     assert "new.csv, line 3" in done.stderr
 
 

@@ -204,7 +204,7 @@ def test_a_forgotten_output_name_does_not_cost_the_first_site_its_file(ppdm, her
     writers.get(first, lambda: rows(9).to_csv(first, sep="\t", index=False))()
     before = contents(here)
     done = ppdm(*words(command, files), "-o", first, check=False)
-    assert done.returncode == 2 and "looks like a site's data" in done.stderr
+    assert done.returncode == 2 and "may be a site's data" in done.stderr
     assert contents(here) == before
 
 
@@ -232,16 +232,45 @@ def test_a_site_s_file_that_cannot_be_read_is_kept_too(ppdm, here):
         ("train", "two-arrays.h5"),
         ("predict", "two-arrays.h5"),
     ]:
-        assert "looks like a site's data" in ppdm(*words(command, files), "-o", output, check=False).stderr
+        assert "may be a site's data" in ppdm(*words(command, files), "-o", output, check=False).stderr
 
 
-def test_a_named_output_that_is_no_data_is_replaced(ppdm, here):
+def test_an_empty_file_or_a_model_that_was_cut_short_is_replaced(ppdm, here):
     files = write_sites(LAYOUTS["plain"])
-    (here / "out.csv").write_text("name,note\nold,results\n")
+    (here / "out.csv").touch()
     (here / "cut.h5").write_bytes((here / "model.h5").read_bytes()[:3000])
     ppdm("predict", "model.h5", files[0], "-o", "out.csv")
     ppdm(*words("train", files), "-o", "cut.h5")
     assert ppdm("predict", "cut.h5", files[0]).stdout == (here / "out.csv").read_text()
+
+
+@pytest.mark.parametrize("attributes", [True, False])
+def test_an_output_replaces_only_its_own_kind_that_ppdm_wrote(ppdm, here, monkeypatch, attributes):
+    if not attributes:
+        monkeypatch.delattr(os, "setxattr", raising=False)
+    files = write_sites(LAYOUTS["plain"])
+    commands = ["schema", "train", "predict", "evaluate", "report", "dictionary score", "roster"]
+    writers = {command: [*words(command, files), "-o"] for command in commands}
+    writers["events"] = [*words("dictionary score", files), "--events"]
+    for name, writer in [*writers.items()] * 2:
+        ppdm(*writer, name)
+    others = {
+        "labelled.csv": rows(5).rename(columns={"class": "prediction"}).to_csv(index=False),
+        "password": "open sesame\n",
+        "policy.json": '{"version": 1}',
+        "page.html": "<!DOCTYPE html><p>Notes",
+        "schema": (here / "schema").read_text().replace("dose", "Dose"),
+        "predict": (here / "predict").read_text() + "checked by hand\n",
+    }
+    for edited in (False, True):
+        for name, text in others.items() if edited else ():
+            (here / name).write_text(text)
+        before = contents(here)
+        for name, writer in writers.items():
+            for target in others if edited else writers.keys() - {name}:
+                done = ppdm(*writer, target, check=False)
+                assert done.returncode == 2 and "would be overwritten" in done.stderr, (name, target)
+        assert contents(here) == before
 
 
 @pytest.mark.parametrize("attributes", [True, False])
@@ -302,7 +331,7 @@ def test_estimators_are_guarded_too(here):
         lambda: ppdm_mpi.CollaborativeDictionary(checkpoint="data").fit(rows(0), sites=3),
         lambda: ppdm_mpi.masked_sum([[1], [2], [3]], ledger="data"),
     ):
-        with pytest.raises(InputError, match=r"looks like a site's data|cannot tell that it wrote"):
+        with pytest.raises(InputError, match=r"may be a site's data|cannot tell that it wrote"):
             write()
     assert contents(here) == before
 

@@ -31,6 +31,7 @@ from ppdm_mpi.protocols.dictionary import Profile
 from ppdm_mpi.storage import dictionary as storage
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.dictionary import StoredDictionary
+from ppdm_mpi.storage.ownership import mark_text
 
 _EVENT_COLUMNS = ["event", "start", "end", "peak", "start_row", "end_row", "peak_row", "alarms", "peak_score"]
 _CAUSE_COLUMNS = [
@@ -86,17 +87,17 @@ def score_file(
     stored, profile = load_site(folder, site, adapt)
     names = [column.name for column in stored.schema.columns]
     guard = Guard(file, columns, Path(folder).glob("*.h5"))
-    guard.table(output, "log_density", names)
+    guard.table(output, "score")
     if events is not None:
-        guard.table(events, "peak_score", names)
+        guard.table(events, "event")
     over_time = profile.monitor.ordered or events is not None
     watch, scored = Watch(profile.monitor, false_alarms), Scored(profile, events=0 if over_time else None)
     warn = without_repeats(lambda text: print_warning(f"{os.fspath(file)}: {text}"))
 
     with ExitStack() as stack:
         stack.enter_context(use_threads(threads))
-        out = stack.enter_context(_writing(output, file))
-        log = None if events is None else stack.enter_context(_writing(events, file))
+        out = stack.enter_context(_writing(output, file, "score"))
+        log = None if events is None else stack.enter_context(_writing(events, file, "event"))
 
         def write_events(found: Sequence[Event]) -> None:
             if scored.events is not None:
@@ -201,7 +202,7 @@ def _apart(kept: dict[str, Any], results: dict[str, Any]) -> list[str]:
 
 
 @contextmanager
-def _writing(output: PathLike | None, file: PathLike) -> Iterator[TextIO]:
+def _writing(output: PathLike | None, file: PathLike, kind: str) -> Iterator[TextIO]:
     """A stream may never end, so its results go straight to a new file. Any other is replaced at the end."""
     live = os.fspath(file) == "-" or Path(file).is_fifo()
     if live and output is not None and os.path.exists(output) and os.path.getsize(output):
@@ -210,7 +211,7 @@ def _writing(output: PathLike | None, file: PathLike) -> Iterator[TextIO]:
         )
         live = False
     if output is None or not live:
-        with writing_text(output) as stream:
+        with writing_text(output, kind) as stream:
             yield stream
         return
     with open(output, "w", encoding="utf-8", newline="") as stream:
@@ -219,3 +220,6 @@ def _writing(output: PathLike | None, file: PathLike) -> Iterator[TextIO]:
         finally:
             if not stream.tell():
                 os.unlink(output)
+            else:
+                stream.flush()
+                mark_text(Path(output), output, kind)
