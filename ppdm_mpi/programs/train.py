@@ -83,7 +83,15 @@ async def train(
     if settings.method not in OTHER_METHODS and resolved.family == "laplace":
         await width.refuse_hopeless_width(fed, len(table), len(table.header.names) - len(columns.drop))
     fed.site.enter("agreeing on columns")
-    data = await agreement.agree(fed, table, columns, impute=False, one_source=one_source, consume=True)
+    data = await agreement.agree(
+        fed,
+        table,
+        columns,
+        impute=False,
+        one_source=one_source,
+        consume=True,
+        for_kernel=settings.method != "linear",
+    )
     del table
     schema, X, y = data
     assert y is not None

@@ -4,10 +4,12 @@
 2. Each site checks its own columns. A sum says how many sites hold numbers, codes or text in each.
 3. Sums of counts by hash show how many different values the label and each text column have, and which of
    them are too rare to use. Identifiers and free text are stopped here, even if every site is tiny.
-4. Only now do labels and common categories go to site 0, which joins their spellings and tells all.
+4. Only now do common labels and categories go to site 0, which joins their spellings and tells all.
 5. Sums give each category's count and each feature's mean, which stands in for missing values.
 
-Site 0, and the sites on the way to it, learn each site's column names, labels and common categories. All
+On the way, what a total would give away sits out: see `small_groups`. A site may be left without rows.
+
+Site 0, and the sites on the way to it, learn each site's column names and common values. All
 sites learn their union, and the totals. Any message that quotes a site's cells stays at that site, and so do
 its groups and a label that is a number.
 """
@@ -17,12 +19,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ppdm_mpi.data import missing
-from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.cells import counted, listing, quote
 from ppdm_mpi.data.findings import Finding, examine
 from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.matching import ColumnPlan, match_names, plan_columns
@@ -38,10 +41,10 @@ from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.scaling import Moments
-from ppdm_mpi.protocols import vocabularies
+from ppdm_mpi.protocols import small_groups, vocabularies
 from ppdm_mpi.protocols.moments import RELEASES as MOMENTS
 from ppdm_mpi.protocols.moments import column_moments
-from ppdm_mpi.protocols.vocabularies import Candidate, agree_on_values
+from ppdm_mpi.protocols.vocabularies import Candidate, Values, agree_on_values
 
 _NAMED = "Each site's column names went to site 0, and to any site between. All sites learned their union."
 OWN_COLUMNS = Release("column names", _NAMED, "public", SITE_ZERO)
@@ -52,6 +55,10 @@ KINDS = Release(
     "hold numbers, codes, text or nothing in it.",
 )
 RELEASES = (OWN_COLUMNS, AGREED_COLUMNS, KINDS, *limits.RELEASES, *vocabularies.RELEASES, *MOMENTS)
+
+#: A kernel's detail follows its smallest class. So a class that has under this share of the rows, and under
+#: so many, sits out if two others are left.
+_NEGLIGIBLE_SHARE, _NEGLIGIBLE_ROWS = 0.005, 50
 
 _NO_CELLS = TextCells(np.empty(0, dtype=np.int32), [])
 
@@ -81,6 +88,7 @@ async def agree(
     impute: bool = True,
     one_source: bool = False,
     consume: bool = False,
+    for_kernel: bool = False,
 ) -> SiteData:
     """This site's rows in the encoding that all sites share.
 
@@ -88,8 +96,10 @@ async def agree(
     or free text are set aside. Without `impute`, gaps stay NaN. `one_source` says that all sites' rows come
     from one file, so that different spellings are different values. With `consume`, the table's memory is
     reused for the result, and the table must not be used again. `options.task` says what the label holds.
+    `for_kernel` lets negligible classes sit out too.
     """
-    agreed = await Negotiation(fed, options or ColumnOptions(), labelled, one_source).run(table, consume)
+    negotiation = Negotiation(fed, options or ColumnOptions(), labelled, one_source, for_kernel=for_kernel)
+    agreed = await negotiation.run(table, consume)
     assert agreed is not None  # the first problem has raised
     data = agreed.data
     if not data.schema.columns:
@@ -133,7 +143,9 @@ class Negotiation:
         labelled: bool,
         one_source: bool = False,
         report: Callable[[InputError], None] = _raise,
+        for_kernel: bool = False,
     ) -> None:
+        self.for_kernel = for_kernel
         self.fed, self.site, self.options = fed, fed.site, options
         self.labelled, self.one_source, self._report = labelled, one_source, report
         self.declared = options.declared
@@ -156,10 +168,22 @@ class Negotiation:
         rows, present, numeric, candidates = await self._agree_on_kinds(
             table, plan, None if target else label
         )
-        values = await agree_on_values(self.fed, candidates, self.one_source, self.labelled, self.report)
+        taking_part = not self.sound or await small_groups.site_takes_part(self.fed, len(table), rows)
+        own, candidates = _only(np.full(len(table), taking_part), own, candidates)
+        values = await self._agree_on_classes([c for c in candidates if c.is_label], rows)
+        for classes in values.values():
+            if classes.rare:
+                self.site.warn(
+                    f"{counted(int(classes.rare_rows.sum()), 'row')} with the label {listing(classes.rare)} "
+                    "sit out: other sites hold too few such rows to hide them in a total"
+                )
+            own, candidates = _only(~classes.rare_rows, own, candidates)
+        categories = [c for c in candidates if not c.is_label]
+        values |= await agree_on_values(self.fed, categories, self.one_source, self.labelled, self.report)
         if not self.sound:
             return None
 
+        table = own.table
         columns = []
         for name in plan.features:
             if name in numeric:
@@ -179,10 +203,32 @@ class Negotiation:
         )
         X = schema.matrix(table, self.places, self._warn_of(table), consume=consume, training=True)
         y = next((schema.labels.encode(c.cells) for c in candidates if c.is_label), own.numbers)
+        small_groups.join_rare_levels(schema, X, values, self.site.warn)
+        numbers = np.flatnonzero([schema.columns[j].categories is None for j in schema.variables])
+        names = [schema.features[j] for j in numbers]
+        await small_groups.hide_lone_values(self.fed, X, numbers, names, self.site.warn)
+        if target and y is not None:
+            await small_groups.hide_lone_values(self.fed, y[:, None], np.arange(1), [target], self.site.warn)
+        rows = int(await self.fed.sum_counts(KINDS, len(X)))
         moments = await column_moments(self.fed, X)
-        origin = table.without_cells()
-        data = SiteData(schema.with_moments(moments), X, y, own.groups, origin, own.rows, moments)
-        return Agreed(data, rows, moments, present, {name: agreed.counts for name, agreed in values.items()})
+        data = SiteData(
+            schema.with_moments(moments), X, y, own.groups, table.without_cells(), own.rows, moments
+        )
+        counts = {name: agreed.counts for name, agreed in values.items()}
+        present |= {name: sum(counts[name].values()) for name in present if counts.get(name)}
+        present |= dict(zip(names, moments.count[numbers].tolist(), strict=True))
+        return Agreed(data, rows, moments, {name: min(n, rows) for name, n in present.items()}, counts)
+
+    async def _agree_on_classes(self, label: list[Candidate], rows: int) -> dict[str, Values]:
+        fed = self.fed
+        agree_with = partial(agree_on_values, fed, label, self.one_source, self.labelled, self.report)
+        fewest = limits.fewest_rows(fed) if fed.limited else 1
+        negligible = int(min(_NEGLIGIBLE_SHARE * rows, _NEGLIGIBLE_ROWS))
+        if fed.limited and self.for_kernel and negligible > fewest:
+            found = await agree_with(negligible)
+            if not self.sound or all(len(classes.counts) > 1 for classes in found.values()):
+                return found
+        return await agree_with(fewest)
 
     async def _agree_on_columns(self, table: Table | None) -> ColumnPlan | None:
         headers = await self.fed.gather(OWN_COLUMNS, None if table is None else table.header)
@@ -310,6 +356,16 @@ class Negotiation:
     def _announce(self, names: list[str], what: str) -> None:
         if names:
             self.site.announce(f"{what}: column{'s' * (len(names) > 1)} {listing(names)}")
+
+
+def _only(kept: np.ndarray, own: OwnRows, candidates: list[Candidate]) -> tuple[OwnRows, list[Candidate]]:
+    """The marked rows alone."""
+    if kept.all():
+        return own, candidates
+    rows = np.flatnonzero(kept)
+    numbers, groups = (None if each is None else each[rows] for each in (own.numbers, own.groups))
+    own = own._replace(table=own.table.take(rows), rows=own.rows[rows], numbers=numbers, groups=groups)
+    return own, [c._replace(cells=c.cells.only(kept).take(rows)) for c in candidates]
 
 
 def _header(value: list) -> Header:

@@ -45,7 +45,7 @@ def test_codes_stay_apart_and_keep_their_spelling(stats, codes):
     assert stats(table(labels=codes))["classes"] == right
     assert stats(table(codes), flags=["--categorical", "code"])["columns"]["code"]["categories"] == right
     assert stats(table(codes), schema={"columns": {"code": codes}})["columns"]["code"]["categories"] == right
-    found = stats(table(codes), flags=["--label", "code", "--sites", 2])
+    found = stats(table(codes), flags=["--label", "code", "--sites", 2, "--allow-row-sharing"])
     assert found["classes"] == right
 
 
@@ -236,7 +236,9 @@ def test_estimators_keep_codes_as_they_were_given():
     X = pd.DataFrame({"x": np.arange(24) % 5, "code": ["250.1", "250.10", "NA"] * 8})
     y = ["042", "0042", "42"] * 8
     schema = {"columns": {"x": "number", "code": ["250.1", "250.10", "NA"]}}
-    model = ppdm_mpi.PooledRidgeClassifier(sigma=2, ridge=0.001, basis_size=8, min_rows=1, schema=schema)
+    model = ppdm_mpi.PooledRidgeClassifier(
+        sigma=2, ridge=0.001, basis_size=8, min_rows=1, schema=schema, allow_row_sharing=True
+    )
     assert list(model.fit(X, y, sites=2).predict(X)) == y
 
 

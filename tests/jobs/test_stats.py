@@ -48,11 +48,13 @@ def test_statistics_of_too_few_rows_are_withheld(tmp_path, ppdm):
     dose = ppdm("stats", *files, "--json").json["columns"]["dose"]
     assert set(dose.pop("quantiles").values()) == {None}
     assert dose == {"count": 3, "missing": 117, "mean": None, "std": None}
-    assert ppdm("stats", *files, "--json", "--min-rows", 3).json["columns"]["dose"]["mean"] == 7.25
+    fewer = ("stats", *files, "--json", "--min-rows", 3)
+    assert ppdm(*fewer).json["columns"]["dose"]["mean"] is None
+    assert ppdm(*fewer, "--allow-row-sharing").json["columns"]["dose"]["mean"] == 7.25
     text = ppdm("stats", *files).stdout
     assert "withheld" in text and "under 5 rows" in text and "disclosed" in text
     assert "7.25" not in text and "leprosy" not in text
-    columns = ppdm("stats", *files, "--json", "--min-rows", 500).json["columns"]
+    columns = ppdm("stats", *files, "--json", "--min-rows", 500, "--allow-row-sharing").json["columns"]
     assert not any(column.get("mean") or column.get("categories") for column in columns.values())
 
 

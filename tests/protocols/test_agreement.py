@@ -135,14 +135,51 @@ def test_a_continuous_label_is_stopped_before_any_value_is_sent(sites, rows):
     assert not any(str(value) in run.sent for value in run.frames[1]["dose"])
 
 
-def test_a_rare_category_stays_at_its_site_and_counts_as_missing():
+def test_a_rare_category_stays_at_its_site_and_joins_the_commonest():
     frames = [sample(seed=site) for site in range(3)]
     frames[1].loc[0, "ward"] = "leprosy"
     run = Run(*frames)
     schema, X, _ = run()[1]
     assert "east wing" in run.sent
     assert "leprosy" not in run.sent
-    assert tuple(X[0, 3:]) == schema.columns[3].fill
+    commonest = pd.concat(frames)["ward"].mode()[0]
+    assert [name for name, x in zip(schema.features[3:], X[0, 3:], strict=True) if x] == [f"ward={commonest}"]
+    assert (
+        f"site 1: in column 'ward', 'leprosy' (1 row) is too rare to be summed, and counts as '{commonest}'"
+        in run.warned
+    )
+
+
+def test_a_rare_class_sits_out_unnamed():
+    frames = [sample(seed=site) for site in range(3)]
+    frames[1].loc[:1, "outcome"] = "leprosy"
+    run = Run(*frames)
+    assert [len(data.y) for data in run()] == [40, 38, 40]
+    assert "leprosy" not in run.sent and "site 1: 2 rows with the label 'leprosy' sit out" in run.warned
+
+
+def test_a_class_keeps_only_the_site_that_has_enough_of_it():
+    frames = [sample(seed=site) for site in range(3)]
+    frames[0].loc[:19, "outcome"] = frames[2].loc[:0, "outcome"] = "third"
+    results = Run(*frames)()
+    assert "third" in results[0].schema.classes and [len(data.y) for data in results] == [40, 40, 39]
+
+
+@pytest.mark.parametrize(("usual", "lone"), [(0, 1), (1, 0), (7, 137.25), (np.nan, 3)])
+def test_a_lone_value_takes_no_part_in_the_totals(usual, lone):
+    frames = [sample(seed=site).assign(flag=float(usual))[["flag", *sample()]] for site in range(3)]
+    frames[0].loc[:9, "flag"] = frames[2].loc[:0, "flag"] = lone
+    run = Run(*frames)
+    results = run()
+    assert np.count_nonzero(results[0].X[:10, 0] == lone) == 10
+    assert results[0].moments.mean[0] == pytest.approx(np.nanmean([*[lone] * 10, *[usual] * 110]))
+    assert "site 2: a total would show the few values that stand out in 'flag'" in run.warned
+
+
+def test_a_tiny_site_beside_a_large_one_sits_out():
+    run = Run(sample(10, 1), sample(60, 2))
+    assert [len(data.y) for data in run()] == [0, 60]
+    assert "site 0: its 10 rows sit out" in run.warned
 
 
 @pytest.mark.parametrize(
