@@ -44,10 +44,19 @@ async def hang(fed):
     return await add_up(fed)
 
 
+async def go_on(fed):
+    await add_up(fed)
+    print("begun", flush=True)
+    while await add_up(fed):
+        time.sleep(0.05)
+
+
 if __name__ == "__main__":
     stop.listen()
     name, *flags = sys.argv[1:-2]
-    options = RunOptions(**dict(flag[2:].split("=") for flag in flags), timeout=5 if name == "hang" else 120)
+    given = dict(flag[2:].split("=") for flag in flags)
+    timeout = float(given.pop("timeout", 5 if name == "hang" else 120))
+    options = RunOptions(**given, timeout=timeout)
     try:
         print(run_sites(3, globals()[name], options).result)
     except PpdmError as error:

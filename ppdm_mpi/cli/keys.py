@@ -34,7 +34,9 @@ def keygen(name: str, folder: str, as_json: bool) -> None:
 @click.command()
 @click.argument("files", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", help="The roster to write.")
-@click.option("--study", default="", metavar="NAME", help="Tells apart two studies that have the same sites.")
+@click.option(
+    "--study", default="", metavar="NAME", help="Names the study, for a roster that serves only one."
+)
 @click.option("--overwrite", is_flag=True, help="Replace a different roster.")
 @json_option
 def roster(files: Sequence[str], output: str | None, study: str, overwrite: bool, as_json: bool) -> None:

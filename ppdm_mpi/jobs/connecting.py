@@ -13,8 +13,9 @@ from ppdm_mpi.jobs.places import Place, identity_of
 from ppdm_mpi.network import stop
 from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.mpi import meeting
-from ppdm_mpi.network.mqtt.address import Address
+from ppdm_mpi.network.mqtt.address import Address, Certificates
 from ppdm_mpi.network.mqtt.transport import BrokerTransport
+from ppdm_mpi.network.secure.roster import checked_name
 from ppdm_mpi.network.secure.sealed import SealedTransport
 from ppdm_mpi.network.site import Company
 from ppdm_mpi.network.transport import Alone, Connection, Transport
@@ -51,15 +52,19 @@ def asked_to_stop(options: RunOptions) -> bool:
 def _join_study(
     url: str, place: Place, options: RunOptions, ledger: Ledger, where: Whereabouts
 ) -> Connection:
-    own = place.identity
-    assert own
-    address = Address.parse(url, None if options.ca is None else os.fspath(options.ca))
-    if address.password and not address.tls:
-        options.on_warning(
-            f"{address.scheme}:// sends the broker's password in the clear; use mqtts:// or wss://"
-        )
+    assert place.identity
+    files = (
+        None if path is None else os.fspath(path) for path in (options.ca, options.cert, options.cert_key)
+    )
+    address = Address.parse(url, Certificates(*files))
+    # Sites that have two studies in hand must never meet with one study's rows here and the other's there.
+    if not (study := options.study or place.identity.roster.study):
+        raise InputError("the study needs a name, the same at all sites: add --study NAME")
+    own = replace(place.identity, study=checked_name(study))
+    stop.interrupt_on_termination()
     transport = BrokerTransport(address, own, ledger, options.timeout, where, print_notice)
-    print_notice(f"This is {own.roster.label(own.site)} of {place.count}, on the broker {address}")
+    who = f"{own.roster.label(own.site)} of {place.count}"
+    print_notice(f"This is {who} in the study {study!r}, on the broker {address}")
     print_notice(f"Roster fingerprint: {own.roster.fingerprint}")
     transport.join(options.patience, lambda: asked_to_stop(options))
     company = Company(own.roster.names, authenticated=True, separate=True)

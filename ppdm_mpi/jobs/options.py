@@ -92,6 +92,13 @@ class RunOptions(Terms):
         "URL",
         section=_APART,
     )
+    study: str | None = option(
+        None,
+        "The study's name. Only sites that give the same one meet. Needed unless the roster has one",
+        Text(),
+        "NAME",
+        section=_APART,
+    )
     roster: PathLike | None = option(
         None,
         "The study's sites, from `ppdm roster`. It encrypts MPI runs too",
@@ -109,6 +116,12 @@ class RunOptions(Terms):
     ca: PathLike | None = option(
         None, "Trust these certificates for the broker, and not the system's", Text(), "FILE", section=_APART
     )
+    cert: PathLike | None = option(
+        None, "This site's certificate, for a broker that wants one", Text(), "FILE", section=_APART
+    )
+    cert_key: PathLike | None = option(
+        None, "That certificate's key, unless it is in the same file", Text(), "FILE", section=_APART
+    )
     wait: float | None = option(
         None,
         f"Wait this long for the others to join the broker (default: {_WAIT:g}, or a --timeout below "
@@ -121,10 +134,11 @@ class RunOptions(Terms):
     def __post_init__(self) -> None:
         super().__post_init__()
         needs = {"broker": ("roster", "key"), "roster": ("key",), "key": ("roster",)}
-        for name, others in (needs | {"ca": ("broker",), "wait": ("broker",)}).items():
+        needs |= {"cert_key": ("cert",)} | dict.fromkeys(("study", "ca", "cert", "wait"), ("broker",))
+        for name, others in needs.items():
             absent = [f"--{other}" for other in others if getattr(self, other) is None]
             if getattr(self, name) is not None and absent:
-                raise FederationError(f"--{name} needs {' and '.join(absent)}")
+                raise FederationError(f"--{name.replace('_', '-')} needs {' and '.join(absent)}")
         if self.broker is not None and self.comm is not None:
             raise FederationError("give --broker or a communicator, not both")
 

@@ -52,7 +52,7 @@ def find_place(sites: int | Sources, options: RunOptions) -> Place:
         raise InputError(f"the roster has {len(roster)} sites, not {place.count}", file=options.roster)
     if not one_key:
         return replace(place, roster=roster)
-    identity = _read_identity(roster, key, options)
+    identity = _read_identity(roster, key)
     if place.site not in (None, identity.site):
         raise InputError(
             f"--site is {place.site}, but this is the key of {roster.label(identity.site)}", file=key
@@ -71,18 +71,22 @@ def identity_of(site: int, place: Place, options: RunOptions) -> Identity:
     if place.identity:
         return place.identity
     path = key_paths(roster.names[site], given)[0] if os.path.isdir(given) else path_for_site(given, site)
-    identity = _read_identity(roster, os.fspath(path), options)
+    identity = _read_identity(roster, os.fspath(path))
     if identity.site != site:
         raise InputError(f"this is the key of {roster.label(identity.site)}", file=path, site=site)
     return identity
 
 
-def _read_identity(roster: Roster, path: str, options: RunOptions) -> Identity:
+def _read_identity(roster: Roster, path: str) -> Identity:
     key = read_secret_key(path)
     try:
         site = roster.site_of(key)
     except InputError as error:
         raise InputError(error.cause, file=path) from None
-    if os.path.isfile(path) and os.stat(path).st_mode & 0o044:
-        options.on_warning(f"other users can read the secret key {path}; close it with `chmod 600`")
+    if os.path.isfile(path) and os.stat(path).st_mode & 0o066:
+        raise InputError(
+            "other users can open this secret key. Close it with `chmod 600`; if any of them may have read "
+            "it, make a new key and roster",
+            file=path,
+        )
     return Identity(roster, site, key)

@@ -126,6 +126,8 @@ def _run_hosted(
         Guard.run_folders(index, options.ledger, options.checkpoint)
     # A checkpoint is not tied to the roster, so that a run can resume with new keys or another transport.
     study = {"roster": place.roster.fingerprint, "names": place.roster.names} if place.roster else {}
+    if options.study:
+        study["study"] = options.study
     scheduler.ledger.begin(list(scheduler.sites), count, settings | study)
     alike = {**settings, "dry_run": options.dry_run, "use of a checkpoint": folder is not None}
     for message in compare_ranks(transport, scheduler.ledger, alike, place.files, scheduler.company):

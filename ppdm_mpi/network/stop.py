@@ -15,6 +15,13 @@ def listen() -> None:
     signal.siginterrupt(signal.SIGUSR1, False)
 
 
+def interrupt_on_termination() -> None:
+    """Have SIGTERM, and SIGHUP but under `nohup`, act as SIGINT does, so that the other sites are told."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if _listening and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _interrupt)
+
+
 def ignore() -> None:
     """For a process that is done, so that no signal replaces its exit status.
 
@@ -37,3 +44,9 @@ def requested() -> bool:
 def _ask(number: int, frame: object) -> None:
     global _asked
     _asked = True
+
+
+def _interrupt(number: int, frame: object) -> None:
+    # `timeout` and others send it twice, and the second must not cut the farewell short.
+    signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt

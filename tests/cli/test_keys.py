@@ -37,6 +37,8 @@ def study(tmp_path, monkeypatch):
         "escape": {"name": "z\x1b[2J"},
     }.items():
         (tmp_path / f"{name}.pub").write_text(json.dumps(public | change))
+    (tmp_path / "open.key").write_bytes((tmp_path / "zurich.key").read_bytes())
+    (tmp_path / "open.key").chmod(0o640)
     return made
 
 
@@ -71,6 +73,13 @@ JOIN = "stats site-0.csv --roster roster.json --key zurich.key --broker"
         (f"{JOIN} URL site-1.csv site-1.csv", "only this site's own file"),
         (f"{JOIN} URL --ca roster.json", "--ca needs mqtts://"),
         (f"{JOIN} mqtts://127.0.0.1 --ca roster.json", "PEM"),
+        (f"{JOIN} URL", "the study needs a name"),
+        (f"{JOIN} URL --study a/b", "a name must begin"),
+        (f"{JOIN} URL --key open.key", "open.key: other users can open this secret key"),
+        (f"{JOIN} URL --cert roster.json", "--cert needs mqtts://"),
+        (f"{JOIN} URL --cert-key roster.json", "--cert-key needs --cert"),
+        (f"{JOIN} mqtts://127.0.0.1 --cert roster.json", "--cert needs a certificate"),
+        (f"{JOIN} mqtts://127.0.0.1 --cert roster.json --cert-key none", "none: cannot read"),
         (f"{JOIN} http://127.0.0.1", "must be a URL"),
         (f"{JOIN} mqtt://127.0.0.1:port", "no valid host and port"),
         (f"{JOIN} mqtt://me:hunter2@127.0.0.1", "PPDM_BROKER_PASSWORD"),

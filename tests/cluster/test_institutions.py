@@ -29,7 +29,8 @@ SCHEMA = {
 def site_script(site):
     other = (site + 1) % 3
     join = (
-        f"--broker mqtts://{BROKER} --ca ca.pem --roster roster.json --key own.key --threads 1 --timeout 120"
+        f"--broker mqtts://{BROKER} --study heart --ca ca.pem --roster roster.json --key own.key "
+        "--threads 1 --timeout 120"
     )
     runs = [
         f"{shlex.join([sys.executable, '-m', 'ppdm_mpi', *words])} own.csv {join} >{name}.out"

@@ -28,8 +28,8 @@ class World:
         self.processes, self.paused = [], set()
         self.sites = {site: self.start(site) for site in present}
 
-    def start(self, site, key=None):
-        process = Exchange(Identity(ROSTER, site, key or KEYS[site]), TIMEOUT, self.publish)
+    def start(self, site, key=None, study=""):
+        process = Exchange(Identity(ROSTER, site, key or KEYS[site], study), TIMEOUT, self.publish)
         self.processes.append((site, process, deque()))
         return process
 
@@ -195,7 +195,7 @@ def test_a_site_that_is_started_again_ends_the_run_early_and_joins_the_next():
 def test_a_second_process_with_a_site_s_key_is_refused_and_the_run_goes_on():
     world = World().begin()
     twin = world.start(1)
-    assert world.run(lambda: twin.failure) and "roster --study" in str(twin.failure)
+    assert world.run(lambda: twin.failure) and "--study" in str(twin.failure)
     world.exchange_all([5])
 
 
@@ -229,3 +229,49 @@ def test_a_site_cannot_write_in_another_s_name():
     world.sites[1].send(Message(2, 0, "values", "public", (), None))
     assert "site 1 (budapest) sent a malformed message" in world.failures()[0]
     assert not world.sites[0].arrived
+
+
+def test_two_studies_on_one_roster_never_mix_in_whatever_order_they_start():
+    world = World(present=())
+    first = [world.start(site, study=study) for site, study in enumerate(["heart", "lung", "heart"])]
+    assert not world.run(lambda: any(site.begun or site.failure for site in first), seconds=5)
+    assert first[0].missing == [1] and first[0].peers[1].channel.other_study == "lung"
+    second = [world.start(site, study=study) for site, study in enumerate(["lung", "heart", "lung"])]
+    for sites in ([first[0], second[1], first[2]], [second[0], first[1], second[2]]):
+        world.sites = dict(enumerate(sites))
+        world.begin().exchange_all([5], seed=sites[0] is first[0])
+
+
+def test_a_site_that_falls_silent_is_missed_long_before_the_time_out():
+    world = World().begin()
+    assert not world.run(lambda: world.sites[0].missing, seconds=5)
+    world.paused = {1}
+    assert world.run(lambda: world.sites[0].missing == [1], seconds=5)
+    world.paused = set()
+    assert world.run(lambda: not world.sites[0].missing, seconds=2)
+
+
+@pytest.mark.parametrize("kept", ["all", "the oldest", "none"])
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_site_that_wakes_after_the_others_gave_up_says_that_it_is_too_late(kept, restarted):
+    world = World().begin()
+    world.paused, late, inbox = {1}, world.sites[1], world.processes[1][2]
+    assert world.run(lambda: world.sites[0].failure and world.sites[2].failure)
+    for site in (0, 2):
+        world.kill(site)
+        if restarted:
+            world.start(site)
+    while len(inbox) > {"all": len(inbox), "the oldest": 6, "none": 0}[kept]:
+        inbox.pop()
+    world.paused = set()
+    late.note_absence(TIMEOUT + 1)
+    assert world.run(lambda: late.failure, seconds=TIMEOUT / 3)
+    assert "this site, site 1 (budapest)" in str(late.failure) and "too late" in str(late.failure)
+
+
+def test_an_absence_that_the_others_waited_out_is_forgotten():
+    world = World().begin()
+    world.sites[0].note_absence(TIMEOUT + 1)
+    assert not world.run(lambda: world.sites[0].failure, seconds=TIMEOUT / 2)
+    world.kill(1)
+    assert all("site 1 (budapest) has died" in text for text in world.failures())

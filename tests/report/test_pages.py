@@ -179,8 +179,8 @@ def test_a_dictionarys_page_shows_private_parts_only_when_asked(report, ppdm, tm
 
 def test_bad_input_is_refused_and_harms_no_file(train, ppdm, tmp_path):
     model, page = train(), tmp_path / "page.html"
-    page.write_text("earlier")
-    before = model.read_bytes()
+    ppdm("report", model, "-o", page)
+    earlier, before = page.read_text(), model.read_bytes()
     for arguments, message in [
         ([tmp_path / "absent.h5", "-o", page], "no such file"),
         ([WINE, "-o", page], "not a ppdm model file"),
@@ -191,7 +191,7 @@ def test_bad_input_is_refused_and_harms_no_file(train, ppdm, tmp_path):
     ]:
         done = ppdm("report", *arguments, check=False)
         assert (done.returncode, message in done.stderr) == (2, True), done.stderr
-    assert (page.read_text(), model.read_bytes()) == ("earlier", before)
+    assert (page.read_text(), model.read_bytes()) == (earlier, before)
 
 
 @given(st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=5))

@@ -2,16 +2,52 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies_environment, proxy_bypass
 
 from ppdm_mpi.errors import InputError
 
 USER, PASSWORD, PASSWORD_FILE = "PPDM_BROKER_USER", "PPDM_BROKER_PASSWORD", "PPDM_BROKER_PASSWORD_FILE"
+CERTIFICATE_PASSWORD = "PPDM_CERT_PASSWORD"
 _PORTS = {"mqtts": 8883, "wss": 443, "mqtt": 1883, "ws": 80}
+
+
+class Certificates(NamedTuple):
+    """Files in PEM format: those to trust in place of the system's, and this site's own with its key."""
+
+    ca: str | None = None
+    cert: str | None = None
+    cert_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """An HTTP proxy, through which CONNECT opens a tunnel. TLS then runs from this site to the broker."""
+
+    host: str
+    port: int
+    user: str | None
+    password: str | None = field(repr=False)
+
+    @classmethod
+    def towards(cls, host: str) -> Proxy | None:
+        """The one that HTTPS_PROXY names, unless NO_PROXY exempts this host."""
+        if not (url := getproxies_environment().get("https")) or proxy_bypass(host):
+            return None
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            if parts.scheme != "http" or not parts.hostname:
+                raise ValueError
+            user, password = (text and unquote(text) for text in (parts.username, parts.password))
+            return cls(parts.hostname, parts.port or 80, user, password)
+        except ValueError:
+            raise InputError("HTTPS_PROXY must be a URL such as http://HOST:PORT") from None
 
 
 @dataclass(frozen=True)
@@ -24,10 +60,11 @@ class Address:
     password: str | None = field(default=None, repr=False)
     #: How the broker's certificate is verified. None without TLS.
     tls: ssl.SSLContext | None = None
+    proxy: Proxy | None = None
 
     @classmethod
-    def parse(cls, url: str, ca: str | None = None) -> Address:
-        """`ca` is a file of certificates to trust in place of the system's. No error repeats the URL."""
+    def parse(cls, url: str, certificates: Certificates) -> Address:
+        """No error repeats the URL."""
         try:
             parts = urlsplit(url)
             port, host = parts.port, (parts.hostname or "").encode("idna").decode()
@@ -46,13 +83,21 @@ class Address:
         if parts.scheme.startswith("mqtt") and path.strip("/"):
             raise InputError(f"a broker's URL has no path after {parts.scheme}://HOST:PORT")
         secure = parts.scheme in ("mqtts", "wss")
-        if ca is not None and not secure:
-            raise InputError(f"--ca needs mqtts:// or wss://, since {parts.scheme}:// has no certificate")
+        if any(certificates) and not secure:
+            flag = "--ca" if certificates.ca else "--cert"
+            raise InputError(f"{flag} needs mqtts:// or wss://, since {parts.scheme}:// has no certificate")
         user, password = unquote(parts.username or "") or os.environ.get(USER) or None, _password()
         if password and not user:
             raise InputError(f"the broker's password needs a user: write USER@HOST in its URL, or set {USER}")
-        tls = _verifying(ca) if secure else None
-        return cls(parts.scheme, host, port or _PORTS[parts.scheme], path, user, password, tls)
+        if password and not secure and not _is_loopback(host):
+            raise InputError(
+                f"{parts.scheme}:// would send the broker's password in the clear; use mqtts:// or wss://"
+            )
+        tls = _verifying(certificates.ca) if secure else None
+        if tls and certificates.cert:
+            _present(tls, certificates.cert, certificates.cert_key)
+        proxy = Proxy.towards(host) if parts.scheme == "wss" else None
+        return cls(parts.scheme, host, port or _PORTS[parts.scheme], path, user, password, tls, proxy)
 
     @property
     def websockets(self) -> bool:
@@ -60,7 +105,15 @@ class Address:
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{host}:{self.port}"
+        through = f" (through the proxy {self.proxy.host}:{self.proxy.port})" if self.proxy else ""
+        return f"{self.scheme}://{host}:{self.port}{through}"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _password() -> str | None:
@@ -81,3 +134,24 @@ def _verifying(ca: str | None) -> ssl.SSLContext:
         raise InputError("--ca needs a file of certificates in PEM format", file=ca) from None
     except OSError as error:
         raise InputError(f"cannot read: {error.strerror}", file=ca) from None
+
+
+def _present(tls: ssl.SSLContext, cert: str, key: str | None) -> None:
+    """Show the broker this site's certificate. Without `key`, the same file holds the key."""
+    secret = key or cert
+    try:
+        for path in (cert, secret):
+            os.stat(path)
+        # Without a password of its own, OpenSSL would ask on the terminal.
+        tls.load_cert_chain(cert, key, os.environ.get(CERTIFICATE_PASSWORD, ""))
+    except ssl.SSLError:
+        raise InputError(
+            "--cert needs a certificate in PEM format, and its own key in that file or in --cert-key. "
+            f"An encrypted key's password goes in the variable {CERTIFICATE_PASSWORD}",
+            file=cert,
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot read: {error.strerror}", file=error.filename or secret) from None
+    # A group may read it, as is usual for the keys of TLS.
+    if os.stat(secret).st_mode & 0o006:
+        raise InputError("all users can open this certificate's key; close it with `chmod 600`", file=secret)

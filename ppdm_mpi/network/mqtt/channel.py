@@ -5,7 +5,8 @@
 The clear part only chooses the key and the nonce, so a packet with any of it changed fails to open.
 
 Every start of a run draws a random *instance*, which the handshake carries. It tells a site that has been
-started again from the process that it replaces, and from a recording of an earlier one.
+started again from the process that it replaces, and from a recording of an earlier one. A hello also carries
+the study's name, and gets no reply from a site that is in another study.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from ppdm_mpi.network.secure.handshake import (
     Sealer,
     answer,
 )
+from ppdm_mpi.network.secure.roster import LONGEST_NAME
 
 INSTANCE_BYTES = 16
 #: How many handshakes with one site are remembered, in each direction.
@@ -70,6 +72,8 @@ class Channel:
         self.instance: bytes | None = None
         #: Once the run has begun, no other instance of that site may take its place.
         self.fixed = False
+        #: The study that its last hello named, if that is not this site's.
+        self.other_study: str | None = None
         #: The number of the next packet to send, and the highest that has arrived.
         self.next_number = 1
         self.highest_arrived = 0
@@ -85,7 +89,9 @@ class Channel:
 
     def greet(self) -> None:
         """Ask for a new session. The present one, if any, serves until the reply comes."""
-        session, greeting = os.urandom(8), Greeting(self._own, self._other, self._own_instance)
+        # Padded, so that the broker does not see the name's length.
+        study = self._own.study.encode().ljust(4 * LONGEST_NAME)
+        session, greeting = os.urandom(8), Greeting(self._own, self._other, self._own_instance + study)
         _remember(self._greetings, session, greeting)
         self._send(Kind.HELLO, session, 0, greeting.hello)
 
@@ -93,7 +99,12 @@ class Channel:
         """Reply to a hello, and return the instance that it claims. It may be a recording."""
         incoming = self._in_use.get(packet.session) or self._answered.get(packet.session)
         if incoming is None:
-            incoming = _Incoming(*answer(self._own, self._other, packet.body, self._own_instance))
+            opener, payload, reply = answer(self._own, self._other, packet.body, self._own_instance)
+            study = payload[INSTANCE_BYTES:].decode(errors="replace").rstrip()
+            self.other_study = None if study == self._own.study else study
+            if self.other_study is not None:
+                raise NotAuthentic
+            incoming = _Incoming(opener, payload[:INSTANCE_BYTES], reply)
             _remember(self._answered, packet.session, incoming)
         echo = incoming.instance == self._own_instance
         if not echo and (incoming.instance == self.instance or not self.fixed):

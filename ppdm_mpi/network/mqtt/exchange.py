@@ -32,6 +32,8 @@ PIECES_UNDER_WAY = 128
 _PROBE = 0.25
 #: Seconds without a confirmed packet, beyond two heartbeats, after which a site is greeted afresh.
 _REGREET = 2.0
+#: Seconds after this site's absence in which what arrives may have been sent long before.
+_BACKLOG = 1.0
 
 
 class Exchange:
@@ -58,6 +60,9 @@ class Exchange:
         self._timeout = timeout
         self._publish = publish
         self._heartbeat = min(max(1.0, sites / 10), timeout / 8)
+        self._quiet = 2 * self._heartbeat + _REGREET
+        # The seconds of this site's last absence, until another is heard again; and the seconds since.
+        self._away = self._since_back = 0.0
         self._instance = os.urandom(INSTANCE_BYTES)
         self._run = NO_RUN
         window = max(2, PIECES_UNDER_WAY // (sites - 1))
@@ -72,9 +77,9 @@ class Exchange:
 
     @property
     def missing(self) -> list[int]:
-        """The sites that are not there, while the sites meet."""
-        gone = 2 * self._heartbeat + _REGREET
-        return [site for site, peer in self.peers.items() if peer.since_heard > gone]
+        """The sites that have not come yet, or have fallen silent before their end."""
+        silent = (peer for peer in self.peers.values() if peer.since_heard > self._quiet)
+        return [peer.site for peer in silent if not (self.begun and peer.status.ended)]
 
     @property
     def all_done(self) -> bool:
@@ -105,6 +110,11 @@ class Exchange:
     def fail(self, error: PpdmError) -> None:
         self.end(Status.after(error, self._own.site, self.status.phase), error)
 
+    def note_absence(self, seconds: float) -> None:
+        """This site has been paused, or without its broker, for so long until now."""
+        if seconds > min(self._quiet, self._timeout) or self._away:
+            self._away, self._since_back = max(self._away, seconds), 0.0
+
     def take(self, data: bytes) -> None:
         """Act on a packet from the broker. One that is not authentic is dropped, as if it had been lost."""
         packet = Packet.parse(data)
@@ -128,10 +138,13 @@ class Exchange:
         for peer in self.peers.values():
             peer.age(seconds)
             # Either the site has no session with this one, or another process has taken its place.
-            unconfirmed = peer.since_confirmed > 2 * self._heartbeat + _REGREET
+            unconfirmed = peer.since_confirmed > self._quiet
             if peer.hello_due or (unconfirmed and peer.since_hello > self._heartbeat):
                 peer.greet()
             peer.status_due |= peer.since_status >= self._interval(peer)
+        self._since_back += seconds
+        if any(peer.since_heard < self._since_back - _BACKLOG for peer in self.peers.values()):
+            self._away = 0.0
         if self.begun and not self.status.failed:
             self._watch()
         self._send_due()
@@ -164,7 +177,7 @@ class Exchange:
             self.fail(
                 InputError(
                     f"another process has joined this study as {self._own.roster.label(self._own.site)}. "
-                    "Two studies at once need two rosters: see `ppdm roster --study`"
+                    "Two studies at once need two names: see --study"
                 )
             )
 
@@ -201,7 +214,7 @@ class Exchange:
         if self.begun:
             peer.send_pieces(self._run)
             if failed := next((each.status for each in self.peers.values() if each.status.failed), None):
-                self.end(failed, failed.as_error(self._own.roster))
+                self.end(failed, failed.as_error(self._own))
 
     def _name_run(self) -> None:
         instances = {site: peer.channel.instance or b"" for site, peer in self.peers.items()}
@@ -216,7 +229,9 @@ class Exchange:
         # A site that is done may have left, unless this one is still at work and may need it.
         watched = [peer for peer in self.peers.values() if not (peer.status.ended and self.status.ended)]
         for peer in watched:
-            if peer.since_heard > self._timeout:
+            if peer.since_heard > self._timeout or (
+                self._away > self._timeout and self._since_back > self._quiet + _BACKLOG
+            ):
                 self._blame(peer, State.SILENT)
             elif peer.since_progress - peer.since_heard > self._timeout:
                 self._blame(peer, State.CUT_OFF)
@@ -226,7 +241,9 @@ class Exchange:
             self._blame_status(waiting[0]._replace(state=State.DEADLOCKED))
 
     def _blame(self, peer: Peer, state: State) -> None:
-        self._blame_status(Status(state, peer.site, peer.status.phase))
+        """If nobody has been heard since this site's own absence, that is the cause."""
+        own = Status(State.SILENT, self._own.site, self.status.phase)
+        self._blame_status(own if self._away else Status(state, peer.site, peer.status.phase))
 
     def _blame_status(self, status: Status) -> None:
-        self.end(status, status.as_error(self._own.roster))
+        self.end(status, status.as_error(self._own))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ppdm_mpi.errors import InputError, PeerFailed, PpdmError, Stopped
 from ppdm_mpi.network.message import Malformed
-from ppdm_mpi.network.secure.roster import Roster
+from ppdm_mpi.network.secure.handshake import Identity
 
 #: The phase is padded, so that a heartbeat's size does not tell it to the broker.
 _LAYOUT = struct.Struct("!BH80sf?")
@@ -25,6 +25,7 @@ class State(IntEnum):
     RESTARTED = 6
     CUT_OFF = 7
     DEADLOCKED = 8
+    INTERRUPTED = 9
 
 
 #: An error's own text may quote data, so it stays at its site. The others get one of these.
@@ -37,7 +38,11 @@ _CAUSES = {
     "The broker must pass messages of 64 KiB unchanged",
     State.DEADLOCKED: "every site is waiting for another, {site} while {phase}. "
     "Were they all given the same command?",
+    State.INTERRUPTED: "{site} was interrupted while {phase}",
 }
+_TOO_LATE = (
+    "this site, {site}, was paused or cut off while {phase} and is back too late: the others have given up"
+)
 
 
 class Status(NamedTuple):
@@ -53,6 +58,8 @@ class Status(NamedTuple):
 
     @classmethod
     def after(cls, error: PpdmError, site: int, phase: str) -> Status:
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            return cls(State.INTERRUPTED, site, phase)
         states = {Stopped.status: State.STOPPED, InputError.status: State.REFUSED}
         return cls(states.get(error.status, State.FAILED), site, phase)
 
@@ -77,10 +84,14 @@ class Status(NamedTuple):
     def failed(self) -> bool:
         return self.state > State.DONE
 
-    def as_error(self, roster: Roster) -> PpdmError:
+    def as_error(self, own: Identity) -> PpdmError:
+        """As site `own` reports it."""
         if self.state == State.STOPPED:
             return Stopped()
-        cause = _CAUSES[self.state].format(site=roster.label(self.site), phase=self.phase)
-        if self.state in (State.SILENT, State.RESTARTED):
+        late = self.state == State.SILENT and self.site == own.site
+        cause = (_TOO_LATE if late else _CAUSES[self.state]).format(
+            site=own.roster.label(self.site), phase=self.phase
+        )
+        if self.state in (State.SILENT, State.RESTARTED, State.INTERRUPTED):
             cause += ". Run the same commands again; with --checkpoint they resume"
         return PeerFailed(cause, InputError.status if self.state == State.REFUSED else PpdmError.status)

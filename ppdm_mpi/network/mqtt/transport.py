@@ -61,13 +61,13 @@ class BrokerTransport:
         self.size = len(own.roster)
         self.traffic = Traffic()
         self._address = address
-        self._roster = own.roster
+        self._roster, self._study = own.roster, own.study
         self._ledger = ledger
         self._timeout = timeout
         self._whereabouts = whereabouts
         self._say = say
         topics = [inbox_topic(own, site) for site in range(self.size)]
-        self._client = Client(address, topics[self.rank], timeout, self._take)
+        self._client = Client(address, topics, topics[self.rank], timeout, self._take)
         size = _WEBSOCKET_PIECE_BYTES if address.websockets else PIECE_BYTES
         self._exchange = Exchange(own, timeout, lambda site, data: self._publish(topics[site], data), size)
         self._changed = threading.Condition()
@@ -75,10 +75,13 @@ class BrokerTransport:
         self._clock = threading.Thread(target=self._keep_time, name="ppdm broker clock", daemon=True)
         # What the program tells the clock: it is waiting for messages; it has looked for them; it has ended.
         self._waiting = self._polled = self._finishing = False
+        self._joined = False
         # Seconds since the broker was last connected, the program last worked, and the run failed.
         self._offline = self._stalled = self._failed = 0.0
         self._processor_seconds = 0.0
         self._logged = 0.0
+        # The sites that the user was last told of as missing, and when.
+        self._shown, self._shown_at = "", 0.0
 
     def join(self, patience: float, must_stop: Callable[[], bool]) -> None:
         """Connect, and wait up to `patience` seconds for all the other sites."""
@@ -140,24 +143,42 @@ class BrokerTransport:
 
     def _wait_for_sites(self, patience: float, must_stop: Callable[[], bool]) -> None:
         exchange, began = self._exchange, time.monotonic()
-        shown, shown_at = "", began
         with self._changed:
             while not self._changed.wait_for(lambda: exchange.begun or exchange.failure, 0.5):
-                now, missing = time.monotonic(), ", ".join(map(self._roster.label, exchange.missing))
-                if must_stop():
-                    raise Stopped()
-                if now - began > patience:
+                if (refusal := self._client.refusal) or must_stop():
+                    raise refusal or Stopped()
+                if time.monotonic() - began > patience:
                     raise PeerFailed(
-                        f"{missing or 'a site'} did not join within {patience:g} s. Every site must use this "
-                        f"broker and the roster {self._roster.fingerprint}. To wait longer, raise --wait"
+                        f"{self._missing() or 'a site'} did not join within {patience:g} s. Every site must "
+                        f"use this broker, the roster {self._roster.fingerprint} and the study "
+                        f"{self._study!r}, and be on the broker's access list. To wait longer, raise --wait"
                     )
-                if missing and (missing != shown or now - shown_at > _REMINDER):
-                    self._say(f"Waiting for {missing}")
-                    shown, shown_at = missing, now
+                self._show_missing()
             if exchange.failure and not exchange.begun:
                 raise exchange.failure
-        if shown:
-            self._say(f"All {self.size} sites have joined")
+            self._shown, self._joined = "", True
+        self._say(
+            f"All {self.size} sites have joined the study {self._study!r}: {', '.join(self._roster.names)}"
+        )
+
+    def _missing(self) -> str:
+        def described(site: int) -> str:
+            study = None if self._exchange.begun else self._exchange.peers[site].channel.other_study
+            return self._roster.label(site) + ("" if study is None else f" [now in the study {study!r}]")
+
+        return ", ".join(map(described, self._exchange.missing))
+
+    def _show_missing(self) -> None:
+        """Say whom this site waits for, when that changes and from time to time."""
+        now, missing, begun = time.monotonic(), self._missing(), self._exchange.begun
+        if missing == self._shown and now - self._shown_at < _REMINDER:
+            return
+        if missing:
+            silent = f": no sign of life. The run ends after {self._timeout:g} s without one"
+            self._say(f"Waiting for {missing}{silent * begun}")
+        elif self._shown and begun:
+            self._say("All sites are back")
+        self._shown, self._shown_at = missing, now
 
     def _linger(self) -> None:
         """The last confirmation can always be lost, so this wait is short and its end is no failure."""
@@ -211,12 +232,19 @@ class BrokerTransport:
             self._exchange.take(data)
 
     def _keep_time(self) -> None:
+        # The wall clock also runs while the machine sleeps.
+        exchange, last = self._exchange, time.time()
         for passed in ticks(self._closed, _TICK):
             with self._in_background():
+                before, last = last, time.time()
                 self._watch_broker(passed)
-                if self._exchange.begun and not self._finishing:
+                if (absence := max(last - before - passed, self._offline)) > _TICK or self._offline:
+                    exchange.note_absence(absence)
+                if exchange.begun and not self._finishing:
                     self._watch_program(passed)
-                self._exchange.tick(passed, self._whereabouts()[1], self._waiting)
+                exchange.tick(passed, self._whereabouts()[1], self._waiting)
+                if self._joined and not (exchange.failure or self._offline):
+                    self._show_missing()
 
     def _watch_broker(self, passed: float) -> None:
         exchange = self._exchange

@@ -1,5 +1,8 @@
 """The Noise KK handshake (T. Perrin, "The Noise Protocol Framework"), from the `noiseprotocol` library.
 
+That library is little kept up, and by its README is not for production use. It only arranges the calls
+to `cryptography`, its version is pinned, and a test holds this module against a published test vector.
+
     hello   → e, es, ss
     reply   ← e, ee, se
 
@@ -42,6 +45,8 @@ class Identity:
     roster: Roster
     site: int
     key: SiteKey
+    #: Over a broker, the name of the study that it takes part in.
+    study: str = ""
 
 
 class Sealer:
@@ -101,11 +106,15 @@ def _start(own: Identity, other: int, initiator: bool) -> NoiseConnection:
     noise = NoiseConnection.from_name(PROTOCOL)
     (noise.set_as_initiator if initiator else noise.set_as_responder)()
     sender, recipient = (own.site, other) if initiator else (other, own.site)
-    noise.set_prologue(b"ppdm" + struct.pack("!HHH", WIRE_VERSION, sender, recipient) + own.roster.digest)
+    noise.set_prologue(_prologue(own.roster, sender, recipient))
     noise.set_keypair_from_private_bytes(Keypair.STATIC, own.key.secret)
     noise.set_keypair_from_public_bytes(Keypair.REMOTE_STATIC, own.roster.members[other].public_key)
     noise.start_handshake()
     return noise
+
+
+def _prologue(roster: Roster, sender: int, recipient: int) -> bytes:
+    return b"ppdm" + struct.pack("!HHH", WIRE_VERSION, sender, recipient) + roster.digest
 
 
 def _read(noise: NoiseConnection, packet: bytes) -> bytes:
