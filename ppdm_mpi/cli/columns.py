@@ -18,7 +18,7 @@ _site_flag = partial(Flag, section="Sites")
 
 _COLUMN_FLAGS = flags(ColumnOptions, "label", "drop", "categorical", "schema", "group")
 _READING_FLAGS = flags(
-    ColumnOptions, "missing", "header", "delimiter", "decimal", "encoding", "skip_lines", "table"
+    ColumnOptions, "accept", "missing", "header", "delimiter", "decimal", "encoding", "skip_lines", "table"
 )
 _TASK_FLAG = flags(ColumnOptions, "task")
 _SITE_FLAGS: list[click.Parameter] = [

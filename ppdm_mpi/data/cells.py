@@ -27,6 +27,9 @@ PLACEHOLDERS = frozenset(
     {"-", "--", "–", "—", "..", "...", "na", "n/a", "n.a.", "none", "null", "missing", "unknown"}
 )
 
+#: In any letter case, these are the same values as 0 and 1.
+TRUTHS = {"false": "0", "true": "1"}
+
 #: Text that a spreadsheet would run as a formula, unless it is a number.
 FORMULA = re.compile(r"[=@]|[-+].*[\w(]", re.DOTALL)
 

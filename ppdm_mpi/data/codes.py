@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Collection, Iterable
 
-from ppdm_mpi.data.cells import clean, fold, is_number, number_text, read_cell
+from ppdm_mpi.data.cells import TRUTHS, clean, fold, is_number, number_text, read_cell
 
 #: A signed exponent is left out: only a program writes one, and then it means a number.
 _CODE = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[0-9]+)?|inf|infinity)", re.IGNORECASE)
@@ -41,9 +41,12 @@ def padding(word: str) -> str | None:
 
 
 def value_key(word: str) -> str:
-    """Equal for all spellings of one number, and for words that differ only in case or punctuation."""
+    """Equal for all spellings of one number, and for words that differ only in case or punctuation.
+
+    True is a spelling of 1, and False of 0.
+    """
     if not is_number(word):
-        return fold(word)
+        return TRUTHS.get(key := fold(word), key)
     if word.isdigit():  # exact, where a float would round
         return word.lstrip("0") or "0"
     return whole[1] if (whole := _WHOLE.fullmatch(word)) and float(word) else number_text(float(word))

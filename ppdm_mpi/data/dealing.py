@@ -10,11 +10,12 @@ from ppdm_mpi.data.codes import value_key
 from ppdm_mpi.data.groups import group_hashes
 from ppdm_mpi.data.limits import MAX_CLASSES, MAX_MAGNITUDE
 from ppdm_mpi.data.matching import plan_columns
-from ppdm_mpi.data.numeric import Warn, check_numbers, read_at_limits
+from ppdm_mpi.data.numeric import Warn, check_numbers, read_number_words
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import ignore
 from ppdm_mpi.data.splitting import grouped_split, partition, stratified_split
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.value_labels import as_declared
 from ppdm_mpi.maths.arrays import Ints
 
 #: A numeric label is cut into this many equally large strata.
@@ -37,6 +38,7 @@ def deal(
     if plan.problems and (plan.features or plan.label is None):  # a lone column can still be split
         raise table.error(plan.problems[0])
     place = {name: j for j, name in enumerate(table.header.names)}
+    table = as_declared(table, plan.layout, place, plan.label, options)
     table, _ = missing.apply_column_codes(table, options, plan.layout, place)
     strata = None
     if scheme in ("dirichlet", "clusters") or test_fraction:
@@ -95,7 +97,7 @@ def _quantiles(table: Table, j: int) -> Ints:
     """Which tenth of column j's numbers each row lies in, or -1 for a gap."""
     check_numbers(table, j)
     values = table.numbers[:, j].copy()
-    read_at_limits(table, j, values, ignore)
+    read_number_words(table, j, values, ignore)
     present = ~np.isnan(values)
     below = np.searchsorted(np.sort(values[present]), values)
     return np.where(present, below * _STRATA // max(int(present.sum()), 1), -1)

@@ -19,6 +19,7 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.screening import are_scattered
 from ppdm_mpi.data.spelling import unite
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.value_labels import as_declared
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import InputError
 
@@ -39,6 +40,7 @@ def draft(table: Table, options: ColumnOptions, labelled: bool, bounds: bool, wa
     if plan.problems:
         raise table.error(plan.problems[0])
     places = {name: j for j, name in enumerate(table.header.names)}
+    table = as_declared(table, plan.layout, places, plan.label, options)
     table, codes = missing.apply_column_codes(table, options, plan.layout, places)
     given = {find_column(table.header, name): kind for name, kind in declared.columns.items()}
 

@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ppdm_mpi.data import screening
-from ppdm_mpi.data.numeric import check_formulas, limits
+from ppdm_mpi.data.numeric import check_formulas, number_words
 from ppdm_mpi.data.schema import ignore
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.text_cells import TextCells
@@ -19,7 +19,7 @@ class Finding(IntEnum):
     WORDS = 1
     #: No values, or only words such as "none", which are categories if other sites have words.
     EMPTY = 2
-    #: Only words such as <5, which are numbers if other sites have numbers.
+    #: Only words such as <5 or True, which are numbers if other sites have numbers.
     LIMITS = 3
     #: Numbers that look like a row number or an identifier.
     COUNTER = 4
@@ -62,7 +62,7 @@ def examine(table: Table, j: int, kind: str | None, listed: Vocabulary | None, l
         return Examined([Finding.WORDS], int((cells.codes >= 0).sum()), cells, remarks)
 
     numbers, counts = int(table.summary.present[j]), table.word_counts(j)
-    present = numbers + sum(counts[word] for word in limits(table, j))
+    present = numbers + sum(counts[word] for word in number_words(table, j))
     if not present:
         return Examined([Finding.EMPTY])
     if kind == "number":

@@ -9,7 +9,14 @@ import numpy as np
 from ppdm_mpi.data.cells import counted, listing, quote
 from ppdm_mpi.data.groups import group_hashes
 from ppdm_mpi.data.matching import find_column, no_such_column
-from ppdm_mpi.data.numeric import Warn, check_formulas, check_numbers, limits, read_at_limits, stray_words
+from ppdm_mpi.data.numeric import (
+    Warn,
+    check_formulas,
+    check_numbers,
+    number_words,
+    read_number_words,
+    stray_words,
+)
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.data.table import Table
@@ -40,7 +47,7 @@ def with_number(table: Table, j: int, warn: Warn) -> tuple[Table, Ints]:
     check_formulas(table, j, warn)
     gaps = np.isnan(table.numbers[:, j])
     if j in table.words:
-        meant = {*stray_words(table, j), *limits(table, j)}
+        meant = {*stray_words(table, j), *number_words(table, j)}
         gaps &= ~table.words[j].where(meant.__contains__)
     return _without(table, gaps, warn)
 
@@ -54,7 +61,7 @@ def label_numbers(table: Table, j: int, warn: Warn) -> Floats:
         )
     check_numbers(table, j)
     numbers = table.numbers[:, j].copy()
-    read_at_limits(table, j, numbers, warn)
+    read_number_words(table, j, numbers, warn)
     return numbers
 
 

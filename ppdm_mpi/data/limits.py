@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.memory import available_bytes
+from ppdm_mpi.maths.memory import available_bytes, size_text
 
 MAX_COLUMNS = 100_000
 MAX_CLASSES = 2_000
@@ -26,7 +26,7 @@ def check_size(rows: int, columns: int, file: str | None) -> None:
 def check_bytes(needed: int, what: str, file: str | None) -> None:
     if needed > _ALWAYS_FITS and needed > (free := available_bytes()):
         raise InputError(
-            f"{what} need {needed / 2**30:,.1f} GiB, but only {free / 2**30:,.1f} GiB of memory is free; "
+            f"{what} need {size_text(needed)}, but only {size_text(free)} of memory is free; "
             "use fewer rows or columns, or more nodes",
             file=file,
         )

@@ -99,6 +99,9 @@ def without_in_columns(table: Table, codes: Mapping[int, Collection[str]]) -> Ta
 def _holding(table: Table, j: int, codes: Sequence[str]) -> NDArray[np.bool_]:
     """The rows in which column j holds one of the codes."""
     typed = set(map(clean, codes))
+    typed |= {
+        text for code, text in table.value_labels.get(j, {}).items() if code in _numbers(codes, np.float64)
+    }
     # Where the column keeps its spellings, the code 042 is not also 0042.
     by_value = [code for code in typed if not (j in table.spellings and padding(code))]
     rows = np.isin(table.numbers[:, j], _numbers(by_value, table.narrow.get(j, np.float64)))

@@ -10,6 +10,7 @@ from ppdm_mpi.data.cells import (
     AMBIGUOUS_NUMBER,
     FORMULA_ERRORS,
     PLACEHOLDERS,
+    TRUTHS,
     UNSAVED_FORMULA,
     counted,
     listing,
@@ -32,15 +33,20 @@ def real_words(table: Table, j: int) -> dict[str, int]:
     return {word: n for word, n in table.word_counts(j).items() if word.casefold() not in PLACEHOLDERS}
 
 
-def limits(table: Table, j: int) -> dict[str, float]:
-    """The words of column j that give a limit, such as <5, and their numbers."""
-    found = {word: read_limit(word, table.decimal) for word in table.word_counts(j)}
-    return {word: limit for word, limit in found.items() if limit is not None}
+def _stands_for(word: str, decimal: str | None) -> float | None:
+    truth = TRUTHS.get(word.casefold())
+    return read_limit(word, decimal) if truth is None else float(truth)
+
+
+def number_words(table: Table, j: int) -> dict[str, float]:
+    """The words of column j that stand for a number, such as <5 and True, and their numbers."""
+    found = {word: _stands_for(word, table.decimal) for word in table.word_counts(j)}
+    return {word: number for word, number in found.items() if number is not None}
 
 
 def stray_words(table: Table, j: int) -> dict[str, int]:
     """How often each word that cannot stand among numbers stands in column j."""
-    return {w: n for w, n in real_words(table, j).items() if read_limit(w, table.decimal) is None}
+    return {w: n for w, n in real_words(table, j).items() if _stands_for(w, table.decimal) is None}
 
 
 def first_row(table: Table, j: int, words: Collection[str]) -> tuple[int, str]:
@@ -71,6 +77,8 @@ def not_a_number(table: Table, j: int, words: Collection[str], context: str, rem
     elsewhere = f", and other columns hold {listing(others)}" if others else ""
     flags = " ".join(f"--missing {quote(each)}" for each in (*named, *others))
     cause = f"column {name} holds {listing(named)}, {context}{elsewhere}"
+    if not table.summary.present[j] and len(words) > 1:  # to call them missing would empty the column
+        return table.error(f"{cause}; write them as numbers{remedy}", row)
     return table.error(f"{cause}; correct it, or use {flags}{remedy}", row)
 
 
@@ -95,16 +103,19 @@ def check_numbers(table: Table, j: int) -> None:
         )
 
 
-def read_at_limits(table: Table, j: int, numbers: Floats, warn: Warn) -> None:
-    """Write into `numbers` (n,) the limit of each cell of column j that gives one, such as 5 for <5."""
-    if not (found := limits(table, j)):
+def read_number_words(table: Table, j: int, numbers: Floats, warn: Warn) -> None:
+    """Write into `numbers` (n,) what the words of column j stand for: 5 for <5, and 1 for True."""
+    if not (found := number_words(table, j)):
         return
     codes, levels = table.words[j]
     values = np.array([*(found.get(level, np.nan) for level in levels), np.nan])[codes]
     np.copyto(numbers, values, where=~np.isnan(values))
     name = quote(table.header.names[j])
+    if not (limits := sorted(word for word in found if word.casefold() not in TRUTHS)):
+        warn(f"in column {name}, True is read as 1 and False as 0")
+        return
     warn(
-        f"column {name} holds {listing(sorted(found), 4)}, which {'is' if len(found) == 1 else 'are'} read "
+        f"column {name} holds {listing(limits, 4)}, which {'is' if len(limits) == 1 else 'are'} read "
         f"as the number at the limit; use --missing for another reading, or --categorical {name} in training"
     )
 

@@ -45,6 +45,13 @@ class ColumnOptions(Options):
     categorical: Sequence[str | int] = option(
         (), "Take a column's values as categories", Unchecked(), "COL", repeatable=True
     )
+    accept: Sequence[str | int] = option(
+        (),
+        "Take a column as it stands, though it looks wrong; or 'rows', though they look like copies",
+        Unchecked(),
+        "COL",
+        repeatable=True,
+    )
     #: From Python, also a dictionary of such a file's contents.
     schema: str | os.PathLike[str] | Mapping[str, Any] | None = option(
         None, "JSON that fixes columns, categories and classes", Unchecked(), "FILE"
@@ -71,7 +78,7 @@ class ColumnOptions(Options):
         repeatable=True,
     )
     table: str | None = option(
-        None, "The sheet or array to read, if a file has several", Text(), "NAME", section=READING
+        None, "The sheet, array or data set to read, if a file has several", Text(), "NAME", section=READING
     )
     group: str | int | None = option(
         None, "The column that ties rows together, such as one patient's; never a feature", Unchecked(), "COL"
@@ -93,7 +100,7 @@ class ColumnOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("drop", "categorical", "missing"):
+        for name in ("drop", "categorical", "accept", "missing"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str | int | float) else tuple(value))
         object.__setattr__(self, "missing", tuple(map(str, self.missing)))

@@ -14,6 +14,7 @@ from ppdm_mpi.data.matching import ColumnPlan, by_position, locate
 from ppdm_mpi.data.numeric import Warn
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.value_labels import as_declared
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats, Ints
 
@@ -50,6 +51,7 @@ def own_rows(
         raise table.error(error.cause) from None
     if by_position(table.header, plan.layout) and plan.layout.named:
         warn(f"{table.file or 'the table'} has no header, so its columns are matched by position")
+    table = as_declared(table, plan.layout, places, label, options)
     table, codes = missing.apply_column_codes(table, options, plan.layout, places)
     rows, numbers, groups = np.arange(len(table)), None, None
     if label is not None and label in places and options.numeric_label:

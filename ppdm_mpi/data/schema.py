@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,14 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.data import missing
-from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.cells import is_number, listing, quote
 from ppdm_mpi.data.groups import Hashes
 from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.limits import MAX_MAGNITUDE, check_size
 from ppdm_mpi.data.matching import SHIFTED, by_position, counts_differently, locate, repeated_name
-from ppdm_mpi.data.numeric import Warn, check_formulas, check_numbers, read_at_limits
+from ppdm_mpi.data.numeric import Warn, check_formulas, check_numbers, read_number_words
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Table, row_tiles
+from ppdm_mpi.data.value_labels import as_expected
 from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary, strings
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats, Ints
@@ -153,6 +154,9 @@ class Schema:
         if by_position(table.header, self.layout) and (table.header.named or self.layout.named):
             lacking = "the training files" if table.header.named else "this file"
             warn(f"columns are matched by position, because there is no header in {lacking}")
+        expected = {column.name: column.categories for column in self.columns}
+        expected[str(self.label)] = self.labels
+        table = as_expected(table, {j: expected[name] for name, j in places.items() if name in expected})
         codes = {places[name]: given for name, given in self.column_missing.items() if name in places}
         table = missing.without_in_columns(table, codes)
         if options is not None:
@@ -184,6 +188,7 @@ class Schema:
                 found = table.categories(j, column.categories)
                 unknown = [word for word in found.levels if column.categories.code(word) == UNKNOWN]
                 if unknown and not training:
+                    _refuse_other_coding(table, column.name, column.categories, found.levels, unknown)
                     warn(
                         f"column {quote(column.name)} holds {listing(unknown)}, which the model does not "
                         "know and takes as missing"
@@ -192,7 +197,7 @@ class Schema:
             start += len(column.fill)
         X = _gather(table, [places[name] for name in self.sources], consume)
         for start, j in worded:
-            read_at_limits(table, j, X[:, start], warn)
+            read_number_words(table, j, X[:, start], warn)
         for start, levels, codes in coded:
             ones = codes[:, None] == np.arange(levels)[indicators(levels)]
             X[:, start : start + ones.shape[1]] = ones
@@ -251,6 +256,18 @@ class Schema:
         except (KeyError, AttributeError, TypeError, ValueError, OverflowError) as error:
             cause = f"{error} is absent" if isinstance(error, KeyError) else str(error)
             raise InputError(f"the column schema is damaged: {cause}") from None
+
+
+def _refuse_other_coding(
+    table: Table, name: str, known: Vocabulary, held: Sequence[str], unknown: Sequence[str]
+) -> None:
+    """Refuse a column that has codes where the model has words, or the reverse, and so would be all gaps."""
+    kinds = [set(map(is_number, words)) for words in (held, known.levels)]
+    if len(unknown) == len(held) and kinds[0].isdisjoint(kinds[1]) and (True in kinds[0] or len(held) > 1):
+        raise table.error(
+            f"column {quote(name)} holds {listing(held)}, but the model knows its values as "
+            f"{listing(known.levels)}; write them that way"
+        )
 
 
 def _gather(table: Table, sources: list[int], consume: bool) -> Floats:

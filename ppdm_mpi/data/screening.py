@@ -39,7 +39,7 @@ def screen_feature(table: Table, j: int, kind: str | None) -> TextCells | None:
     `kind` is what the user said that it holds, if anything: "number" or "category".
     """
     name = quote(table.header.names[j])
-    if kind == "category":
+    if kind == "category" or (kind is None and j in table.value_labels):
         return _checked(table, j, table.categories(j), MAX_CATEGORIES, "categories")
     words, numbers = stray_words(table, j), int(table.summary.present[j])
     if kind == "number" or not words:
@@ -140,8 +140,8 @@ def category_remarks(table: Table, j: int, column: TextCells, is_label: bool) ->
 def identifiers(name: str, distinct: str, rows: int) -> str:
     return (
         f"column {name} looks like free text or an identifier ({distinct} different values in {rows:,} "
-        f"rows), so none of its values was sent; use --drop {name}, or --categorical {name} if they are "
-        "categories"
+        f"rows), so none of its values was sent; use --drop {name}, or --group {name} if it ties rows "
+        f"together, or --categorical {name} if they are categories"
     )
 
 

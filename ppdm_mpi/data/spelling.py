@@ -28,12 +28,14 @@ def unite(held: Sequence[Collection[str]], what: str, one_source: bool) -> tuple
     strict = _holds_codes(words, files)
     fractions = has_fractions(words)
     plain_integers = (
-        all(is_number(word) and code_key(word) == value_key(word) for word in words) and not fractions
+        any(map(is_number, words))
+        and all(is_number(value_key(word)) and code_key(word) == value_key(word) for word in words)
+        and not fractions
     )
     levels, warnings = [], []
     aliases: dict[str, str] = {}
     for group in _grouped(words, code_key if strict else value_key):
-        numbers = is_number(group[0])
+        numbers = plain_integers or is_number(group[0])
         if len(group) > 1 and (fractions or not numbers) and _in_one_file(group, files, str):
             levels += group
             warnings.append(f"{what} {listing(group)} are kept apart, because one file holds more than one")

@@ -54,6 +54,10 @@ class Table:
     narrow: Mapping[int, type[np.floating[Any]]] = field(default_factory=dict)
     #: The file's decimal mark, if it is known.
     decimal: str | None = None
+    #: The mark between cells, if the file is text.
+    delimiter: str | None = None
+    #: By position, what each code is called, for the columns whose words are the value labels of codes.
+    value_labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.numbers)

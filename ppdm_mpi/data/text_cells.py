@@ -78,11 +78,13 @@ def decode(codes: NDArray[np.int32], texts: Sequence[str], decimal: str | None) 
 
 
 def decode_items(column: NDArray[Any], decimal: str | None) -> Cells:
-    """The same for a vector whose items may be of any type."""
+    """The same for a vector whose items may be of any type. A duration is its seconds."""
     if column.dtype.kind in "fiu":
         return Cells(column)
+    if column.dtype.kind == "m":
+        return Cells(column / np.timedelta64(1, "s"))
     index: dict[str, int] = {}
-    items = column.astype(str) if column.dtype.kind in "Mm" else column
+    items = column.astype(str) if column.dtype.kind == "M" else column
     codes = [index.setdefault(_as_text(item), len(index)) for item in items.tolist()]
     return decode(np.array(codes, dtype=np.int32), list(index), decimal)
 

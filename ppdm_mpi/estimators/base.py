@@ -54,6 +54,7 @@ class FederatedEstimator(BaseEstimator):
 
     drop: ColumnNames = ()
     categorical: ColumnNames = ()
+    accept: ColumnNames = ()
     missing: str | float | Sequence[str | float] = ()
     schema: PathLike | Mapping[str, Any] | None = None
     group: str | int | None = None
@@ -100,6 +101,7 @@ class FederatedEstimator(BaseEstimator):
             label=-1 if labelled else None,
             drop=columns(self.drop),
             categorical=[*columns(self.categorical), *declared_categories(X)],
+            accept=columns(self.accept),
             schema=self.schema,
             group=next(iter(columns(self.group)), None),
             missing=list(map(str, _listed(self.missing))),

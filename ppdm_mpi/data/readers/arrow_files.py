@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.limits import check_size
 from ppdm_mpi.data.readers.bytestream import reading
@@ -16,6 +17,7 @@ from ppdm_mpi.data.table import Table, batch_rows
 from ppdm_mpi.data.text_cells import Cells
 
 _NARROW = {pa.float16(): np.float16, pa.float32(): np.float32}
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def read_parquet(file: str, request: Request) -> Iterator[Table]:
@@ -54,13 +56,16 @@ def _tables(
     header = Header.of((names[j] for j in order), file)
     kept, start = set(request.typed(header)), 0
     exact = request.exact(header) | request.spelled(header)
+    durations = [header.names[at] for at, j in enumerate(order) if pa.types.is_duration(schema.field(j).type)]
+    kept -= set(map(header.names.index, durations))
+    notes = (f"the durations in {listing(durations)} are read as seconds",) if durations else ()
     yield Table(header, np.empty((0, len(names))), file=file)
     for batch in batches:
         batch.validate(full=True)  # the buffers are read directly, so a damaged one must be caught first
         columns = [batch.column(j) for j in order]
         typed = {j: [text or "" for text in _as_text(columns[j]).to_pylist()] for j in kept}
         cells = [_cells(column, j in exact) for j, column in enumerate(columns)]
-        yield Table.from_cells(header, cells, file=file, typed=typed, first_row=start)
+        yield Table.from_cells(header, cells, file=file, notes=notes, typed=typed, first_row=start)
         start += len(batch)
 
 
@@ -68,6 +73,8 @@ def _cells(column: pa.Array, exact: bool) -> Cells:
     """With `exact`, long integers keep all their digits."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
+    if pa.types.is_duration(column.type):
+        return Cells(_cells(column.cast(pa.int64()), False).numbers / _PER_SECOND[column.type.unit])
     if pa.types.is_decimal(column.type):  # Arrow's direct cast misses the nearest double
         return to_cells(column.cast(pa.string()).cast(pa.float64()), None)
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):

@@ -33,6 +33,10 @@ _NULLS = sorted(COMMON_MISSING | {f" {word}" for word in COMMON_MISSING})
 _MOST_THREADS = 8
 #: A block's column with more different cells than this holds neither classes nor categories.
 _MOST_SPELLINGS = MAX_CATEGORIES + 100
+#: Each column of a block takes some time of its own, so the blocks of a wide file are joined to have so
+#: many rows, in at most so many bytes.
+_FEWEST_ROWS, _MOST_BYTES = 200, 64 << 20
+_ROW_NAME = re.compile(rb'\d+|"[^"]*"')
 
 
 def read_delimited(file: str, blocks: Iterator[Block], dialect: Dialect, request: Request) -> Iterator[Table]:
@@ -40,6 +44,7 @@ def read_delimited(file: str, blocks: Iterator[Block], dialect: Dialect, request
     parser = _Parser(file, dialect, request)
     yield parser.no_rows(())
     blocks = (rest for block in blocks if (rest := block.from_line(dialect.layout.first_line)).data)
+    blocks = blocks if request.live else _with_enough_rows(blocks, dialect.layout.width)
     first = [] if request.live else list(islice(blocks, 3))
     if len(first) == 3:
         # glibc hands freed buffers back to the kernel until it has seen a larger one freed. This block
@@ -55,6 +60,13 @@ def read_delimited(file: str, blocks: Iterator[Block], dialect: Dialect, request
             if len(pending) > threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def _with_enough_rows(blocks: Iterator[Block], width: int) -> Iterator[Block]:
+    for block in blocks:
+        rest = list(islice(blocks, min(8 * width * _FEWEST_ROWS, _MOST_BYTES) // (2 << 20)))
+        data = b"".join(each.data for each in (block, *rest))
+        yield Block(data, block.line, rest[-1].notes) if rest else block
 
 
 class _Parser:
@@ -110,18 +122,28 @@ class _Parser:
     def _cellwise(self, data: bytes, block: Block) -> Table:
         """Each line is a row or is left out, by what it holds itself. So a quoted cell cannot span lines."""
         lines = data.replace(b"\0", b"").split(b"\n")[:-1]
-        kept = [at for at, line in enumerate(lines) if self._is_whole_row(line)]
-        if not kept:
+        rows = {at: row for at, line in enumerate(lines) if (row := self._whole_row(line))}
+        if not rows:
             return self.no_rows(())
-        return self._table(b"".join(lines[at] + b"\n" for at in kept), block, block.line + np.array(kept))
+        return self._table(b"\n".join([*rows.values(), b""]), block, block.line + np.array(list(rows)))
 
-    def _is_whole_row(self, line: bytes) -> bool:
+    def _whole_row(self, line: bytes) -> bytes | None:
+        """The line without a row name or a last separator, if it then has a cell for each column."""
         if self.blank.fullmatch(line) or len(line) > csv.field_size_limit():
-            return False
-        if b'"' not in line:
-            return line.count(self.delimiter.encode()) == self.layout.width - 1
-        cells = next(csv.reader([line.decode() + "\n"], delimiter=self.delimiter))
-        return len(cells) == self.layout.width and not cells[-1].endswith("\n")
+            return None
+        gap = self.delimiter.encode()
+        surplus = line.count(gap) + 1 - self.layout.width
+        if b'"' in line:
+            cells = next(csv.reader([line.decode() + "\n"], delimiter=self.delimiter))
+            if cells[-1].endswith("\n"):
+                return None
+            surplus = len(cells) - self.layout.width
+        if surplus > 0 and line.endswith(gap * surplus):
+            return line[:-surplus]
+        name, _, rest = line.partition(gap)
+        if surplus == 1 and self.dialect.row_names and _ROW_NAME.fullmatch(name):
+            return rest
+        return None if surplus else line
 
     def _is_regular(self, table: Table, lines: int) -> bool:
         """Whether each line is one row, and none is blank or a second header."""
@@ -217,6 +239,7 @@ class _Parser:
             lines=lines,
             notes=self.layout.notes + block.notes,
             decimal=decimal,
+            delimiter=self.delimiter,
         )
         return replace(table, typed=self._typed(data, table.numbers.T)) if self.keep else table
 

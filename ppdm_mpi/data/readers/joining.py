@@ -66,6 +66,8 @@ def concatenate(batches: Iterable[Table], expected: float = 1) -> Table:
         spellings=spellings.columns(stop),
         narrow=first.narrow,
         decimal=first.decimal,
+        delimiter=first.delimiter,
+        value_labels=first.value_labels,
     )
 
 

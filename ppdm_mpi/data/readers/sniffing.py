@@ -34,6 +34,8 @@ class Dialect(NamedTuple):
     #: None if nothing in the first rows settles it.
     decimal: str | None
     layout: Layout
+    #: A row with one cell more than the header may begin with its name, as R writes it.
+    row_names: bool = False
 
 
 def sniff(file: str, block: Block, options: ColumnOptions) -> Dialect:
@@ -69,7 +71,9 @@ def _from_first_line(
     named, everything = options.header is not False, list(range(len(cells)))
     header = Header.of(cells, file, line) if named else Header.numbered(len(cells))
     layout = Layout(header, len(cells), everything, set(), set(), line + named, [], ())
-    return Dialect(delimiter, options.decimal or ".", layout)
+    # R quotes its names, or else writes no commas.
+    row_names = named and (delimiter != "," or lines[at].startswith('"'))
+    return Dialect(delimiter, options.decimal, layout, row_names)
 
 
 def _delimiter(lines: Sequence[str]) -> str:

@@ -12,14 +12,15 @@ from itertools import chain
 import numpy as np
 
 from ppdm_mpi.data import missing
-from ppdm_mpi.data.cells import listing
+from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, listing
 from ppdm_mpi.data.codes import padding
 from ppdm_mpi.data.header import TARGET, Header
 from ppdm_mpi.data.matching import ColumnPlan, find_column, locate, plan_columns
-from ppdm_mpi.data.numeric import read_at_limits
+from ppdm_mpi.data.numeric import read_number_words
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Column, Schema, ignore, indicators
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.value_labels import as_declared
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.releases import Release
@@ -126,9 +127,11 @@ async def encode_rows(
     table = missing.without(table, missing.everywhere(options.missing)).spanning(plan.layout.names)
     label = plan.label if labelled else None
     places = _places(table, plan, label)
+    table = as_declared(table, plan.layout, places, label, options)
     table, column_missing = missing.apply_column_codes(table, options, plan.layout, places)
 
     listed = {find_column(plan.layout, name): name for name in declared.columns}
+    limits = {name: declared.bounds.get(listed.get(name, ""), _UNBOUNDED) for name in (*plan.features, label)}
     columns, cells = [], []
     for name in plan.features:
         if isinstance(kind := declared.columns[listed[name]], Vocabulary):
@@ -137,16 +140,15 @@ async def encode_rows(
             cells.append(np.where(codes < 0, np.nan, codes))
         else:
             columns.append(Column(name, (0.0,)))
-            cells.append(_numbers(table, places[name]))
+            cells.append(_numbers(table, places[name], limits[name]))
 
     classes, codes, numbers = Vocabulary(), np.zeros(len(table), np.int64), None
     if label is not None and options.task == "regress":
-        numbers = _numbers(table, places[label])
+        numbers = _numbers(table, places[label], limits[label])
         codes[~np.isfinite(numbers)] = -1
     elif label is not None and declared.classes:
         classes = declared.classes
         codes = np.maximum(classes.encode(table.categories(places[label], classes)), -1)
-    limits = [declared.bounds.get(listed.get(name, ""), _UNBOUNDED) for name in (*plan.features, label)]
     schema = Schema(
         tuple(columns),
         plan.layout,
@@ -156,13 +158,25 @@ async def encode_rows(
         numeric=numbers is not None,
         column_missing=column_missing,
     )
-    return PrivateRows(schema, np.column_stack(cells), codes, numbers, np.array(limits, np.float64))
+    return PrivateRows(
+        schema, np.column_stack(cells), codes, numbers, np.array([*limits.values()], np.float64)
+    )
 
 
-def _numbers(table: Table, j: int) -> Floats:
-    """Column j, with a cell such as <5 at its limit, as `predict` reads it."""
+def _numbers(table: Table, j: int, bounds: tuple[float, float]) -> Floats:
+    """Column j, with a cell such as <5 at its limit, as `predict` reads it.
+
+    Other rows cannot say what 4,052 means. It is thousands if the public bounds hold that many, or if there
+    are none and commas part the cells.
+    """
     numbers = table.numbers[:, j].copy()
-    read_at_limits(table, j, numbers, ignore)
+    read_number_words(table, j, numbers, ignore)
+    if j in table.words:
+        codes, levels = table.words[j]
+        values = [float(w.replace(",", "")) if AMBIGUOUS_NUMBER.fullmatch(w) else np.nan for w in levels]
+        whole, reach = np.array([*values, np.nan])[codes], max(map(abs, bounds))
+        thousands = np.abs(whole) <= 2 * reach if np.isfinite(reach) else table.delimiter == ","
+        np.copyto(numbers, np.where(thousands, whole, whole / 1000), where=~np.isnan(whole))
     return numbers
 
 
