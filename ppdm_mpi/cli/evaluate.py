@@ -20,8 +20,8 @@ from ppdm_mpi.cli.options import (
     with_flags,
 )
 from ppdm_mpi.cli.output import emit
-from ppdm_mpi.protocols.evaluation.folding import SITES, Folding
 from ppdm_mpi.protocols.evaluation.options import Measuring
+from ppdm_mpi.protocols.folding import SITES, Folding
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 results_option = click.option(

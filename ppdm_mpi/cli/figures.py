@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from ppdm_mpi.cli.output import percent, statement, table
 from ppdm_mpi.report.figures import (
     MEASURES,
@@ -11,6 +13,7 @@ from ppdm_mpi.report.figures import (
     by_site,
     by_subgroup,
     decision_text,
+    merged_text,
 )
 
 #: Larger matrices are left to --json.
@@ -19,13 +22,23 @@ MOST_SHOWN = 30
 
 def figures_text(found: Figures) -> str:
     sites, subgroups = by_site(found), by_subgroup(found)
-    texts = [_breakdown(sites), _breakdown(subgroups) if subgroups.parts else ""]
+    texts = [_within_sites(found), _breakdown(sites), _breakdown(subgroups) if subgroups.parts else ""]
     texts += [WITHHELD * (sites.has_gaps or subgroups.has_gaps), _overall(found)]
     if found["classes"]:
         texts += [_classes(found), _modules(found)]
     if found["sites"] > 1:
         texts.append(statement(found["disclosure"]))
     return "\n\n".join(filter(None, texts))
+
+
+def _within_sites(found: Figures) -> str:
+    measure = MEASURES["auc_within_sites" if found["classes"] else "r2_within_sites"]
+    if not (value := measure.value(found)):
+        return ""
+    return (
+        f"{measure.title}: {value} (95% interval {measure.interval(found)}), the mean of the sites' own by "
+        "their rows.\nThe figures on all rows also reflect how the sites differ."
+    )
 
 
 def _overall(found: Figures) -> str:
@@ -67,7 +80,7 @@ def _classes(found: Figures) -> str:
     )
     if unknown := found["unknown_labels"]:
         text += f"\n{unknown:,} rows have a label that the model does not know, and count as errors."
-    return text
+    return "\n".join(filter(None, [text, textwrap.fill(merged_text(found.get("merged", ())), 100)]))
 
 
 def _modules(found: Figures) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ppdm_mpi.cli.coefficients import coefficients_text
 from ppdm_mpi.cli.output import percent
 from ppdm_mpi.cli.private import private_summary
-from ppdm_mpi.report.figures import decision_text
+from ppdm_mpi.report.figures import decision_text, merged_text
 
 #: The summary names at most so many variables, and gives the recall of at most so many classes.
 MOST_NAMED = 5
@@ -72,6 +73,8 @@ def _for_classes(found: Mapping[str, Any]) -> list[str]:
             + " Use --threshold to find more of the rare class."
             * (found["threshold"] == 0.5)
         )
+    if merged := figures.get("merged"):
+        lines.append(textwrap.fill(merged_text([list(found["classes"])[c] for c in merged]), 100))
     error = f"{percent(found['validation_error'])}{_interval(found['validation_interval'], '.1%')}"
     voting = "" if found["vote_error"] is None else f", majority voting {percent(found['vote_error'])}"
     return [*lines, f"Validation error: {found['method']} {error}{voting}"]

@@ -19,9 +19,9 @@ from ppdm_mpi.options import changed
 from ppdm_mpi.programs.evaluate import evaluate as evaluate_program
 from ppdm_mpi.programs.validate import Study
 from ppdm_mpi.programs.validate import validate as validate_program
-from ppdm_mpi.protocols.evaluation.folding import Folding
 from ppdm_mpi.protocols.evaluation.options import Measuring
 from ppdm_mpi.protocols.evaluation.subgroups import Cells
+from ppdm_mpi.protocols.folding import Folding
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.storage import results
 from ppdm_mpi.storage.atomic import PathLike
@@ -96,7 +96,7 @@ def _read_rows(
     # Several labels, none of them known, are another spelling. One may be this site's own class.
     tolerated = None if sources.simulated else int(site.count > 1)
     data = labelled_rows(table, schema, columns, site.warn, impute=False, unknown_tolerated=tolerated)
-    return data, cells and cells.of_rows(data)
+    return data, cells and cells.of_rows(data.rows)
 
 
 def _measure(
@@ -106,7 +106,7 @@ def _measure(
     output: PathLike | None,
     inputs: Sequence[PathLike | None],
 ) -> dict[str, Any] | None:
-    run = replace(options or RunOptions(), checkpoint=None)
+    run = options or RunOptions()
 
     async def guarded(fed: Federation) -> dict[str, Any]:
         if output is not None and (fed.site.index == 0 or fed.site.separate):

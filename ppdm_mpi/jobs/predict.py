@@ -58,10 +58,10 @@ def write_predictions(
     model = load_model(model_path)
     schema, tally = model.schema, Tally(familiar_to(model))
     decision = decision.over(model.trained.settings, schema.classes)
-    Guard(model_path, path, columns).table(output, "prediction", [column.name for column in schema.columns])
+    Guard(model_path, path, columns).table(output, "prediction")
     by_class = [f"{what}_{name}" for what in ("score", "probability") for name in schema.classes]
     names = ["prediction", *by_class, "unfamiliar"]
-    with use_threads(threads), writing_text(output) as file:
+    with use_threads(threads), writing_text(output, "prediction") as file:
         for X, kept, table in stream_encoded(path, schema, columns, keep=keep, impute=False, warn=warn):
             if not tally.rows:
                 file.write(csv_line([*(f"input_{name}" if name in names else name for name in kept), *names]))

@@ -1,6 +1,6 @@
 """ROC, precision-recall and calibration of one class, from its summed histograms (2, bins).
 
-Row 0 of the histograms counts the other classes' rows and row 1 the class's own: see `metrics.histograms`.
+Row 0 of the histograms counts the other classes' rows and row 1 the class's own: see `metrics.histogram`.
 A curve's points lie on bin edges, so each is exact for its threshold. Neighbouring points are at least
 `min_rows` rows apart, so that a published curve does not give single rows' predictions and labels.
 """
@@ -60,10 +60,10 @@ def threshold_curves(counts: Ints, min_rows: int) -> dict[str, Any]:
     }
 
 
-def average_precision(counts: Ints) -> float:
+def average_precision(counts: Floats) -> float:
     """The mean, over the class's rows, of the precision at the threshold that just takes the row in."""
     false, true = counts[:, ::-1].cumsum(axis=1)
-    return float(counts[1, ::-1] @ (true / np.maximum(true + false, 1)) / true[-1])
+    return float(counts[1, ::-1] @ (true / np.maximum(true + false, 1e-9)) / true[-1])
 
 
 def calibration_curve(counts: Ints, min_rows: int) -> dict[str, Any]:
@@ -91,7 +91,7 @@ class Recalibration:
     influences: Floats
 
 
-def calibration_slope(counts: Ints) -> Recalibration | None:
+def calibration_slope(counts: Floats) -> Recalibration | None:
     """b in logit P(y) = a + b·logit p. Below 1, predictions are too extreme. None if b is infinite."""
     others, own = (np.flatnonzero(row) for row in counts)
     if others[-1] <= own[0] or own[-1] <= others[0]:
@@ -100,17 +100,17 @@ def calibration_slope(counts: Ints) -> Recalibration | None:
     return _recalibrate(counts, np.column_stack([np.ones_like(x), x]), np.zeros_like(x))
 
 
-def calibration_intercept(counts: Ints) -> Recalibration | None:
+def calibration_intercept(counts: Floats) -> Recalibration | None:
     """a in logit P(y) = a + logit p. Above 0, the predicted risks are too low on the whole."""
     x = _middles(counts)
     return _recalibrate(counts, np.ones((len(x), 1)), x)
 
 
-def _middles(counts: Ints) -> Floats:
+def _middles(counts: Floats) -> Floats:
     return log_odds_at(np.arange(counts.shape[1]) + 0.5, counts.shape[1])
 
 
-def _recalibrate(counts: Ints, design: Floats, offset: Floats) -> Recalibration | None:
+def _recalibrate(counts: Floats, design: Floats, offset: Floats) -> Recalibration | None:
     """The design's last coefficient, by Newton steps that are halved until the loss falls."""
     used = counts.any(axis=0)
     X, shift, rows, events = design[used], offset[used], counts.sum(axis=0)[used], counts[1, used]

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from scipy.special import expit, logit, ndtri, stdtrit
 
-from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.arrays import Floats
 
 Interval = tuple[float, float]
 
@@ -57,7 +57,7 @@ def symmetric(estimate: float, variance: float, trials: float) -> Interval:
     return estimate - reach, estimate + reach
 
 
-def area_influences(counts: Ints) -> Floats:
+def area_influences(counts: Floats) -> Floats:
     """How far a row in each cell of one class's histograms (2, bins) moves that class's AUC.
 
     These are the placement values of DeLong, DeLong and Clarke-Pearson, centred and divided by the class's

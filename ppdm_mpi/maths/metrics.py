@@ -21,14 +21,14 @@ def confusion(y: Ints, predicted: Ints, classes: int) -> Ints:
     return np.bincount(cells, minlength=(classes + 1) * classes).reshape(classes + 1, classes)
 
 
-def histograms(y: Ints, probabilities: Floats) -> Ints:
-    """For each class, the log-odds of that class binned for the other rows and for its own: (C, 2, bins)."""
-    classes = probabilities.shape[1]
-    bins = max(256, min(8192, (1 << 18) // classes))
-    counts = np.empty((classes, 2, bins), np.int64)
-    for c, p in enumerate(probabilities.T):
-        counts[c] = np.bincount(bin_of(p, bins) + bins * (y == c), minlength=2 * bins).reshape(2, bins)
-    return counts
+def grid_size(classes: int) -> int:
+    """The number of bins in each class's histogram."""
+    return max(256, min(8192, (1 << 18) // classes))
+
+
+def histogram(is_own: np.ndarray, places: Ints, bins: int) -> Ints:
+    """One class's counts (2, bins): of the other classes' rows in each bin, and of its own."""
+    return np.bincount(places + bins * is_own, minlength=2 * bins).reshape(2, bins)
 
 
 def bin_of(probabilities: Floats, bins: int) -> Ints:
@@ -42,35 +42,30 @@ def log_odds_at(places: np.ndarray, bins: int) -> Floats:
     return 2 * np.sinh((places / bins - 0.5) * _SPAN)
 
 
-def areas_under_curve(counts: Ints) -> Floats:
-    """Each class's AUC against the rest, NaN if either has too few rows. Rows in one bin count as ties."""
-    others, own = counts[:, 0].astype(np.float64), counts[:, 1]
-    wins = (own * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
-    enough = counts.sum(axis=2).min(axis=1) >= FEWEST_EVENTS
-    return ratio(wins, enough * own.sum(axis=1) * others.sum(axis=1))
+def area_under_curve(counts: Ints | Floats) -> float:
+    """A class's AUC against the rest, from its histogram. Rows in one bin count as ties."""
+    others, own = counts.astype(np.float64)
+    return float(own @ (others.cumsum() - others / 2) / (own.sum() * others.sum()))
 
 
-def measures(matrix: Ints, classes: Sequence[str], counts: Ints | None = None) -> dict[str, Any]:
-    """JSON values from a confusion matrix and perhaps histograms. What the rows cannot tell is None."""
+def measures(matrix: Ints, classes: Sequence[str], merged: Sequence[int] = ()) -> dict[str, Any]:
+    """JSON values from a confusion matrix. What the rows cannot tell is None.
+
+    `merged` lists the classes whose predictions are not all counted in their own column.
+    """
     known = matrix[: len(classes)]
     rows = known.sum(axis=1)
     recall = ratio(known.diagonal(), rows)
     sound = np.where(rows >= FEWEST_EVENTS, recall, np.nan)
-    found = {
+    sound[slice(None) if merged and len(classes) == 2 else list(merged)] = np.nan
+    return {
         "rows": int(matrix.sum()),
         "accuracy": number_or_none(ratio(known.trace(), matrix.sum())),
-        "balanced_accuracy": _mean(recall) if can_balance(rows) else None,
+        "balanced_accuracy": float(np.nanmean(recall)) if can_balance(rows) and not merged else None,
         "recall": dict(zip(classes, map(number_or_none, sound), strict=True)),
         "confusion": known.tolist(),
         "unknown_labels": int(matrix.sum() - known.sum()),
     }
-    if counts is not None:
-        areas = areas_under_curve(counts)
-        found |= {
-            "auc": _mean(areas),
-            "class_auc": dict(zip(classes, map(number_or_none, areas), strict=True)),
-        }
-    return found
 
 
 def can_balance(rows: Ints) -> bool:
@@ -85,7 +80,3 @@ def ratio(part: Any, whole: Any) -> Floats:
 
 def number_or_none(value: Any) -> float | None:
     return None if np.isnan(value) else float(value)
-
-
-def _mean(values: Floats) -> float | None:
-    return None if np.isnan(values).all() else float(np.nanmean(values))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,11 @@ async def evaluate(
         raise FederationError(f"site {fed.site.index} has another model than site 0")
 
     fed.site.enter("evaluating")
-    subgroups = by and await agree_on_subgroups(fed, by, one_source)
+    rows = await evaluating.rows_that_count(fed, len(y), per_site)
+    if len(rows) < len(y):
+        data = replace(data, X=X[rows], y=y[rows], groups=None if data.groups is None else data.groups[rows])
+        X, y = X[rows], y[rows]
+    subgroups = by and await agree_on_subgroups(fed, by.of_rows(rows), one_source)
     predicted, probabilities = predict(schema, predictor, X, measuring)
     own = Predictions(y, predicted, probabilities, classes, positive, data.groups)
     overall, further = await _module_rates(fed, predictor, data) if committee else ({}, {})
@@ -73,7 +77,7 @@ async def _module_rates(fed: Federation, committee: Predictor, data: SiteData) -
     hits = committee.module_hits(data.X, data.y)
     *total, rows = await fed.sum_counts(MODULE_HITS, [*hits, len(data.y)])
     *alone, vote = (np.array(total) / rows).tolist()
-    own = {"vote_accuracy": hits[-1] / len(data.y)}
+    own = {"vote_accuracy": hits[-1] / max(len(data.y), 1)}
     if len(committee.modules) == fed.site.count:
-        own["alone_accuracy"] = hits[fed.site.index] / len(data.y)
+        own["alone_accuracy"] = hits[fed.site.index] / max(len(data.y), 1)
     return {"vote_accuracy": vote, "module_accuracy": alone}, own

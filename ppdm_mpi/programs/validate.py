@@ -6,7 +6,8 @@ or the tuning, and the model is the one that `ppdm train` gives on the other sit
 those of all folds' predictions together.
 
 A total with a fold, less the same total without it, is the fold's own part. If a fold is one site's rows,
-all sites thus learn that site's own statistics, whatever the masks.
+all sites thus learn that site's own statistics, whatever the masks. So under the limits on detail a fold's
+model has no more detail than the rows left out can bear, and a site too small to be a fold sits out.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from ppdm_mpi.data.matching import find_column
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.table import Table
@@ -28,13 +30,13 @@ from ppdm_mpi.maths.landmarks import Gaussians
 from ppdm_mpi.maths.predictor import Predictor
 from ppdm_mpi.programs.evaluate import predict
 from ppdm_mpi.programs.train import train, training_plan
-from ppdm_mpi.protocols import agreement
+from ppdm_mpi.protocols import agreement, folding
 from ppdm_mpi.protocols.checks import suspicions
-from ppdm_mpi.protocols.evaluation import evaluating, folding
-from ppdm_mpi.protocols.evaluation.folding import SITES, Folding
+from ppdm_mpi.protocols.evaluation import evaluating
 from ppdm_mpi.protocols.evaluation.options import Measuring
 from ppdm_mpi.protocols.evaluation.predictions import Figures, Predictions
 from ppdm_mpi.protocols.evaluation.subgroups import Cells, agree_on_subgroups
+from ppdm_mpi.protocols.folding import SITES, Folding
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 
@@ -82,25 +84,43 @@ async def validate(fed: Federation, table: Table, study: Study) -> Figures:
         )
     study.folding.check(fed)
     await consent(fed, study.plan(), len(table))
+    members = await folding.sites_taking_part(fed, study.folding, _labelled(table, study.columns))
+    if len(members) == fed.site.count:
+        return await _cross_validate(fed, table, study)
+    found = None
+    if fed.site.index in members:
+        found = await _cross_validate(Subset(fed, members, "large sites"), table, study)
+    return await folding.share_result(fed, members, found, study.settings.per_site)
+
+
+def _labelled(table: Table, columns: ColumnOptions) -> int:
+    """The rows with a value in the column that is named as the label, or else in the last."""
+    name = None if columns.label is None else find_column(table.header, columns.label)
+    j = len(table.header.names) - 1 if name is None else table.header.names.index(name)
+    return int(np.count_nonzero(table.categories(j).codes >= 0))
+
+
+async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figures:
     fed.site.enter("agreeing on columns")
     data = await agreement.agree(fed, table, study.columns, impute=False, one_source=study.one_source)
     assert data.y is not None and data.rows is not None
     classes = data.schema.classes
     positive = study.measuring.positive_among(classes)
     await suspicions.warn_of_suspect_data(fed, data, study.columns.declared)
+    scored = await evaluating.rows_that_count(fed, len(data.y), study.settings.per_site)
     subgroups = None
     if study.measuring.by is not None:
-        cells = Cells.of(table, data.schema, study.columns, study.measuring.by).of_rows(data)
+        cells = Cells.of(table, data.schema, study.columns, study.measuring.by).of_rows(data.rows[scored])
         subgroups = await agree_on_subgroups(fed, cells, study.one_source)
-    folds, keys, holders = await folding.assign(fed, data, study.folding)
+    folds, keys, fits = await folding.assign(fed, data, study.folding)
 
     table = table.take(data.rows)
     own = Predictions(
         data.y, np.empty_like(data.y), np.zeros((len(table), len(classes))), classes, positive, keys
     )
-    for fold, members in enumerate(holders):
-        kept, rows = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        schema, predictor = await _train_without(fed, table.take(kept), study, fold, members)
+    for fit in fits:
+        kept, rows = np.flatnonzero(folds != fit.fold), np.flatnonzero(folds == fit.fold)
+        schema, predictor = await _train_without(fed, table.take(kept), study, fit)
         if not rows.size:
             continue
         fed.site.enter("evaluating")
@@ -113,20 +133,26 @@ async def validate(fed: Federation, table: Table, study: Study) -> Figures:
 
     fed.site.enter("evaluating")
     found = await evaluating.evaluate_predictions(
-        fed, own, study.measuring, study.settings.per_site, subgroups
+        fed,
+        own.of_rows(scored),
+        study.measuring,
+        study.settings.per_site,
+        subgroups,
+        within_sites=study.folding.folds == SITES,
     )
     return found | {"folds": study.folding.folds, "method": study.settings.method, "label": data.schema.label}
 
 
 async def _train_without(
-    fed: Federation, table: Table, study: Study, fold: int, members: list[int]
+    fed: Federation, table: Table, study: Study, fit: folding.Fit
 ) -> tuple[Schema, Predictor]:
-    """The model of this site's training rows and those of the other `members`, at every site."""
+    """The model of this site's training rows and those of the fit's other members, at every site."""
+    fold, members, ceiling = fit
     trained = None
     if fed.site.index in members:
         try:
             schema, outcome = await train(
-                Subset(fed, members, ("fold", fold)),
+                Subset(fed, members, ("fold", fold), ceiling),
                 table,
                 study.columns,
                 study.fold_settings,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppdm_mpi.maths.kernel_predictor import Weighted
+from ppdm_mpi.maths.metrics import measures
 from ppdm_mpi.report import charts
 from ppdm_mpi.report.coefficients import coefficient_table
 from ppdm_mpi.report.figures import MEASURES, Figures
@@ -59,7 +60,7 @@ def classifier_page(
         G=_weights(model, sites),
         errors=None
         if assessment is None or assessment.confusion is None
-        else _errors(model, assessment.confusion),
+        else _errors(model, assessment.confusion, assessment.figures.get("merged", ())),
         **_gains(
             assessment.site_rates or [] if assessment else [], sites, "R²" if model.numeric else "Accuracy"
         ),
@@ -119,15 +120,18 @@ def _gains(rates: list[list[float | None]], sites: Sequence[int | str], rate: st
     return {"rated": rated, "gains": gains, "gain_chart": chart}
 
 
-def _errors(model: Model, counts: np.ndarray) -> dict[str, Any]:
+def _errors(model: Model, counts: np.ndarray, merged: Sequence[int]) -> dict[str, Any]:
     classes, rows = model.schema.classes, model.trained.class_counts.tolist()
-    hits, true, predicted = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
+    recalls = measures(counts, classes, merged)["recall"]
+    hits, predicted = counts.diagonal(), counts.sum(axis=0)
     wrong = counts - np.diag(hits)
     worst = zip(*np.divmod(np.argsort(-wrong, None, "stable")[:MOST_CONFUSIONS], len(classes)), strict=True)
     return {
         "confusion": confusion_map(counts, classes),
         "by_class": [
-            ClassRow(name, rows[c], _share(hits[c], true[c]), _share(hits[c], predicted[c]))
+            ClassRow(
+                name, rows[c], recalls[name], None if recalls[name] is None else _share(hits[c], predicted[c])
+            )
             for c, name in enumerate(classes)
         ],
         "confusions": [(classes[i], classes[j], int(wrong[i, j])) for i, j in worst if wrong[i, j]],

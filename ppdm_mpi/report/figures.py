@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Figures = Mapping[str, Any]
@@ -33,6 +33,8 @@ _decimal, _percent = "{:.3f}".format, "{:.1%}".format
 MEASURES = {
     measure.key: measure
     for measure in (
+        Measure("auc_within_sites", "AUC within sites", "within", _decimal),
+        Measure("r2_within_sites", "R² within sites", "within", _decimal),
         Measure("auc", "AUC", "AUC", _decimal),
         Measure("average_precision", "average precision", "AP", _decimal),
         Measure("accuracy", "accuracy", "accuracy", _percent),
@@ -87,6 +89,15 @@ def decision_text(found: Figures) -> str:
     if found.get("positive") is None:
         return ""
     return f"Class {found['positive']!r} is positive, from a probability of {found['threshold']:g} up."
+
+
+def merged_text(merged: Sequence[str]) -> str:
+    """What to know of a confusion matrix in which some rows stand in another column."""
+    return bool(merged) * (
+        f"Too few sites have hits among the rows predicted as {', '.join(map(repr, merged))}, whose labels "
+        "would show. The confusion matrix counts some of them in another column, the rates that this would "
+        "change are left out, and the accuracy may be off by a row or two."
+    )
 
 
 def by_site(found: Figures) -> Breakdown:

@@ -10,7 +10,16 @@ import numpy as np
 
 from ppdm_mpi.report import charts
 from ppdm_mpi.report.charts import Line
-from ppdm_mpi.report.figures import MEASURES, WITHHELD, Breakdown, Figures, Measure, by_site, by_subgroup
+from ppdm_mpi.report.figures import (
+    MEASURES,
+    WITHHELD,
+    Breakdown,
+    Figures,
+    Measure,
+    by_site,
+    by_subgroup,
+    merged_text,
+)
 from ppdm_mpi.report.formats import percent
 from ppdm_mpi.report.heatmap import MOST_CELLS, HeatMap, heat_map
 from ppdm_mpi.report.page import render
@@ -33,6 +42,7 @@ class Shown:
     breakdowns: list[tuple[str, Breakdown, charts.Forest | None]]
     curves: dict[str, charts.Lines]
     confusion: HeatMap | None
+    merged: str
     withheld: str = WITHHELD
 
 
@@ -53,11 +63,16 @@ def shown(found: Figures) -> Shown:
     parts = {"sites": by_site(found), "subgroups": by_subgroup(found)}
     return Shown(
         found,
-        [MEASURES[key] for key in _leading(found) if found.get(key) is not None],
+        [
+            MEASURES[key]
+            for key in ("auc_within_sites", "r2_within_sites", *_leading(found))
+            if found.get(key) is not None
+        ][:4],
         [measure for measure in MEASURES.values() if measure.value(found)],
         [(name, breakdown, _forest(breakdown)) for name, breakdown in parts.items() if breakdown.parts],
         _curves(found),
         confusion_map(np.array(found["confusion"]), found["classes"]) if found["classes"] else None,
+        merged_text(found.get("merged", ())),
     )
 
 

@@ -69,7 +69,7 @@ def test_predict_loads_no_mpi(model, files):
 def test_evaluate_equals_scikit_learn_overall_and_by_site(ppdm, model, files, tmp_path):
     p = columns(ppdm("predict", model, write_csv(tmp_path / "all.csv", X, Y)).stdout, "probability")
     assert ppdm("evaluate", model, *files, "--json").json["per_site"][2] == {"site": 2, "withheld": True}
-    found = ppdm("evaluate", model, *files, "--json", "--min-rows", 1).json
+    found = ppdm("evaluate", model, *files, "--json", "--min-rows", 1, "--allow-row-sharing").json
     for measured, part in [(found, slice(None)), (found["per_site"][1], PARTS[1])]:
         y, predicted = Y[part], p[part].argmax(axis=1)
         assert measured["confusion"] == metrics.confusion_matrix(y, predicted).tolist()
@@ -77,7 +77,7 @@ def test_evaluate_equals_scikit_learn_overall_and_by_site(ppdm, model, files, tm
         assert measured["auc"] == pytest.approx(metrics.roc_auc_score(np.eye(3)[y], p[part]), abs=1e-3)
     assert found["per_site"][1]["alone_accuracy"] == pytest.approx(api.inspect(model)["S"][1][1])
     assert found["module_accuracy"][2] < found["vote_accuracy"]
-    assert f"{found['accuracy']:.1%}" in ppdm("evaluate", model, *files).stdout
+    assert f"{found['accuracy']:.1%}" in ppdm("evaluate", model, *files, "--allow-row-sharing").stdout
     assert "per_site" not in ppdm("evaluate", model, *files, "--json", "--no-per-site").json
 
 
@@ -95,8 +95,8 @@ def test_a_row_of_empty_cells_is_not_dropped_silently(ppdm, model, tmp_path):
 
 
 def test_a_site_with_a_class_of_its_own_counts_as_errors(ppdm, model, files, tmp_path):
-    other = write_csv(tmp_path / "other.csv", X[:6], [7] * 6)
-    assert ppdm("evaluate", model, files[0], other, "--json").json["unknown_labels"] == 6
+    other = write_csv(tmp_path / "other.csv", X[:12], [7] * 12)
+    assert ppdm("evaluate", model, files[0], other, "--json").json["unknown_labels"] == 12
     write_csv(other, X[:6], [7, 8] * 3)
     assert "does not know the label" in ppdm("evaluate", model, files[0], other, check=False).stderr
 

@@ -40,7 +40,7 @@ def files(write):
 
 
 def assert_equals_the_loop(ppdm, files, flags, folder, ranks=None):
-    shown = ["--min-rows", 1, "--json"]
+    shown = ["--min-rows", 1, "--allow-row-sharing", "--json"]
     found = ppdm("validate", *files, "--folds", "sites", *flags, *shown, ranks=ranks).json
     loop = []
     for file in files:
@@ -106,7 +106,7 @@ def test_k_folds_keep_a_patients_visits_together(write, ppdm):
 def test_a_site_with_no_rows_left_sits_a_fold_out(write, ppdm):
     frames = [patients(1, 9), *(patients(60, site) for site in range(3))]
     found = ppdm("validate", *write(frames), *LINEAR, "--folds", 3, "--json").json
-    assert (found["rows"], found["per_site"][0]["withheld"]) == (181, True)
+    assert (found["rows"], found["per_site"][0]["withheld"]) == (180, True)
 
 
 @pytest.mark.slow
@@ -116,6 +116,33 @@ def test_a_class_that_only_the_site_left_out_has_counts_as_errors(write, ppdm):
     found = ppdm("validate", *write(frames), *LINEAR, "--folds", "sites", "--json").json
     assert (found["classes"], found["recall"]["dead"]) == (["dead", "fine", "sick"], 0)
     assert found["recall"]["sick"] > 0.5
+
+
+@pytest.mark.parametrize("tiny", [0, 2])
+def test_a_tiny_site_is_no_fold_and_leaves_no_trace(tiny, write, ppdm):
+    frames, flags = [patients(60, site) for site in range(3)], [*LINEAR, "--folds", "sites", "--json"]
+    without = ppdm("validate", *write(frames), *flags).json
+    frames.insert(tiny, patients(30, 9))
+    frames[tiny].loc[3:, "y"] = None
+    done = ppdm("validate", *write(frames), *flags)
+    assert f"site {tiny}: this site sits out" in done.stderr
+    found = done.json
+    assert found["per_site"].pop(tiny) == {"site": tiny, "withheld": True}
+    assert [part["auc"] for part in found["per_site"]] == [part["auc"] for part in without["per_site"]]
+    assert (found["sites"], found["rows"], found["brier"]) == (4, 180, without["brier"])
+
+
+def test_leaving_out_sites_leads_with_the_figure_within_them(write, ppdm):
+    """A site with many events is predicted from those with few, which lowers the AUC over all rows."""
+    frames = [patients(150, site) for site in range(3)]
+    for frame, cut in zip(frames, (-1.5, 0, 1.5), strict=True):
+        frame["y"] = 1 * (0.5 * frame.a + np.random.default_rng(5).logistic(size=150) > cut)
+    flags = [*write(frames), *LINEAR, "--folds", "sites"]
+    found = ppdm("validate", *flags, "--json").json
+    within = found["auc_within_sites"]
+    assert within == pytest.approx(np.mean([part["auc"] for part in found["per_site"]]))
+    assert within > found["auc"] + 0.1
+    assert ppdm("validate", *flags, "--no-per-site").stdout.splitlines()[2].startswith("AUC within sites: 0.")
 
 
 def test_a_number(write, ppdm, tmp_path):

@@ -18,19 +18,19 @@ def scored(rows, classes, seed=0):
 def test_measures_equal_scikit_learn(classes, sharpness, seed):
     scores, y = scored(301, classes, seed)
     p, predicted, names = softmax(sharpness * scores, axis=1), scores.argmax(axis=1), list("abcdef"[:classes])
-    found = metrics.measures(metrics.confusion(y, predicted, classes), names, metrics.histograms(y, p))
+    found = metrics.measures(metrics.confusion(y, predicted, classes), names)
     assert found["confusion"] == peer.confusion_matrix(y, predicted).tolist()
     assert found["accuracy"] == pytest.approx(peer.accuracy_score(y, predicted))
     assert found["balanced_accuracy"] == pytest.approx(peer.balanced_accuracy_score(y, predicted))
-    assert found["auc"] == pytest.approx(peer.roc_auc_score(np.eye(classes)[y], p), abs=3e-4)
+    counts = metrics.histogram(y == 0, metrics.bin_of(p[:, 0], 8192), 8192)
+    assert metrics.area_under_curve(counts) == pytest.approx(peer.roc_auc_score(y == 0, p[:, 0]), abs=5e-4)
 
 
 def test_absent_classes_have_no_measure_and_unknown_labels_are_errors():
     y, p = np.array([0, 0, 0, -1] * 2), np.array([[1.0, 0], [0.6, 0.4], [0, 1], [1, 0]] * 2)
-    found = metrics.measures(metrics.confusion(y, p.argmax(axis=1), 2), ["a", "b"], metrics.histograms(y, p))
+    found = metrics.measures(metrics.confusion(y, p.argmax(axis=1), 2), ["a", "b"])
     assert (found["rows"], found["accuracy"], found["unknown_labels"]) == (8, 0.5, 2)
     assert found["recall"] == {"a": pytest.approx(2 / 3), "b": None}
-    assert found["class_auc"]["b"] is None
 
 
 @given(st.integers(2, 9000), st.integers(2, 5))

@@ -67,7 +67,7 @@ def report(ppdm, tmp_path):
 @pytest.fixture
 def train(ppdm, tmp_path):
     def model(*flags, data=WINE):
-        ppdm("train", data, "-o", tmp_path / "m.h5", *FIXED, *flags)
+        ppdm("train", data, "-o", tmp_path / "m.h5", *FIXED, "--allow-row-sharing", *flags)
         return tmp_path / "m.h5"
 
     return model
@@ -98,7 +98,7 @@ def test_a_committees_page_shows_the_models_own_figures(train, report, ppdm):
         ("--sites 4 --combiner average", "weights", "100"),
         ("--sites 4 --combiner vote --keep-modules", "weights", "each of the 4 modules has one vote"),
         ("--sites 4 --combiner nearest --keep-modules", None, "holds each site's module"),
-        ("--sites 4 --modules exact --allow-row-sharing", None, "holds the sites' training rows"),
+        ("--sites 4 --modules exact", None, "holds the sites' training rows"),
         ("--sites 4 --no-per-site", "gains", "withheld"),
         pytest.param("--sites 40 --method pooled", "gains", "22 sites had too few rows", marks=SLOW),
         ("--sites 4 --method pooled --min-rows 50", "gains", "No site had enough"),

@@ -1,34 +1,31 @@
-"""A classifier's figures with their intervals and curves, in three rounds of sums.
+"""A classifier's figures with their intervals and curves, from sums.
 
-1. The confusion matrix, and for each class the histograms of its predicted probability among its own rows
-   and among the rest. AUC, the curves and the calibration line follow from these.
-2. The Brier score.
-3. The squares of each row's influence on each figure, which are the figures' variances.
+1. The confusion matrix: see `hits`.
+2. For each class, the histogram of its predicted probability among its own rows and among the rest. AUC, the
+   curves and the calibration line follow from it: see `bins`.
+3. The Brier score.
+4. The squares of each row's influence on each figure, which are the figures' variances.
 
-All sites learn these totals. The histograms are fine, so they show nearly each row's prediction and label,
-though not at which site the row lies.
+All sites learn these totals.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.maths import curves, intervals, metrics
-from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.protocols.evaluation import bins, hits
+from ppdm_mpi.protocols.evaluation.bins import Histogram, sum_histograms
+from ppdm_mpi.protocols.evaluation.hits import Detail, Hits, count_hits
 from ppdm_mpi.protocols.evaluation.predictions import Figures, Predictions, Totals
 
-_COUNTS = (
-    "All sites learned the federation's confusion matrix, and fine histograms of each class's predicted "
-    "probabilities, in which single rows show."
-)
-CONFUSION = Release("confusion counts", _COUNTS)
-HISTOGRAMS = Release("score histograms", _COUNTS)
 LOSSES = Release("losses and variances", "All sites learned the Brier score, and each figure's variance.")
-RELEASES = (CONFUSION, HISTOGRAMS, LOSSES)
+RELEASES = (*hits.RELEASES, *bins.RELEASES, LOSSES)
 
 #: With more classes than this, there are no curves.
 MOST_CURVES = 30
@@ -40,119 +37,133 @@ class Estimate(NamedTuple):
     value: float
     #: How far each of this site's rows moves it.
     influences: Floats
-    #: The federation's rows on which it chiefly rests.
+    #: The federation's rows on which it chiefly rests, or 0 if it has no interval.
     trials: int
     interval: Callable[[float, float, float], intervals.Interval]
 
 
 async def measure_classifier(
-    totals: Totals, own: Predictions, fewest: int = 1, curve_rows: int | None = None
+    totals: Totals, own: Predictions, detail: Detail = Detail.MATRIX, curve_rows: int | None = None
 ) -> Figures:
-    """The figures of all rows behind `totals`.
+    """The figures of all rows behind `totals`. With `curve_rows`, also curves of points that far apart."""
+    counted = await count_hits(totals, own, detail)
+    histograms = await sum_histograms(totals, own, await _large_classes(totals, own, counted))
+    shown = {c: each for c, each in enumerate(histograms) if each.summed and own.positive in (None, c)}
+    areas = await areas_under_curve(totals, list(shown.values()))
 
-    A class has an AUC and a calibration line if it and the rest have `fewest` rows each. With `curve_rows`
-    there are curves, whose points are at least so many rows apart.
-    """
-    matrix = await totals.counts(CONFUSION, metrics.confusion(own.y, own.predicted, len(own.classes)))
-    counts = await totals.counts(HISTOGRAMS, metrics.histograms(own.y, own.probabilities))
-    counts = counts * (counts.sum(axis=2).min(axis=1) >= max(fewest, metrics.FEWEST_EVENTS))[:, None, None]
-    shown = [c for c in range(len(counts)) if counts[c].any() and own.positive in (None, c)]
-    rows = int(matrix.sum())
-    bins = [metrics.bin_of(p, counts.shape[2]) for p in own.probabilities.T]
+    async def line(fit: Callable[[Floats], curves.Recalibration | None]) -> Estimate | None:
+        def figure(counts: Floats) -> bins.Figure | None:
+            return (found.estimate, found.influences) if (found := fit(counts)) else None
 
-    def at_own_rows(by_cell: Floats, c: int) -> Floats:
-        return by_cell[(own.y == c).astype(np.intp), bins[c]]
+        fitted = await bins.figures(totals, list(shown.values()), figure)
+        return _mean([Estimate(*each, counted.rows, intervals.symmetric) for each in fitted if each])
 
-    def rarer(c: int) -> int:
-        return int(counts[c].sum(axis=1).min())
-
-    def line(fit: Callable[[Ints], curves.Recalibration | None]) -> Estimate | None:
-        return _mean(
-            [
-                Estimate(found.estimate, at_own_rows(found.influences, c), rows, intervals.symmetric)
-                for c in shown
-                if (found := fit(counts[c]))
-            ]
-        )
-
-    areas = metrics.areas_under_curve(counts)
-    estimates = _rates(matrix, own) | {
-        "auc": _mean(
-            [
-                Estimate(
-                    areas[c],
-                    at_own_rows(intervals.area_influences(counts[c]), c),
-                    rarer(c),
-                    intervals.for_area,
-                )
-                for c in shown
-            ]
-        ),
-        "brier": await _brier_score(totals, own, rows),
-        "calibration_slope": line(curves.calibration_slope),
-        "calibration_intercept": None if own.positive is None else line(curves.calibration_intercept),
+    estimates = _rates(counted, own) | {
+        "auc": _mean(areas),
+        "brier": await _brier_score(totals, own, histograms, counted.rows),
+        "calibration_slope": await line(curves.calibration_slope),
+        "calibration_intercept": None if own.positive is None else await line(curves.calibration_intercept),
     }
     known = {name: estimate for name, estimate in estimates.items() if estimate}
     influences = {name: estimate.influences for name, estimate in known.items()}
-    variances, units = await totals.variances(LOSSES, influences, own.groups)
+    variances, units = await totals.variances(LOSSES, influences, own.groups, from_counts=True)
 
-    found = metrics.measures(matrix, own.classes, counts)
+    found = counted.to_json(own.classes)
     found |= {name: estimate and float(estimate.value) for name, estimate in estimates.items()}
-    found["majority_accuracy"] = float(matrix[:-1].sum(axis=1).max() / rows)
-    precisions = [curves.average_precision(counts[c]) for c in shown]
-    found["average_precision"] = float(np.mean(precisions)) if precisions else None
-    found["intervals"] = {
-        name: list(
-            map(float, estimate.interval(estimate.value, variances[name], min(estimate.trials, units)))
-        )
-        for name, estimate in known.items()
+    by_class = {c: area.value for c, area in zip(shown, areas, strict=True)}
+    found["class_auc"] = {
+        name: by_class.get(c if own.positive is None else own.positive) for c, name in enumerate(own.classes)
     }
-    if None in (found["recall"][name] for name, row in zip(own.classes, matrix, strict=False) if row.any()):
-        found["intervals"].pop("balanced_accuracy", None)  # so few rows cannot tell its variance
+    precisions = await bins.figures(totals, list(shown.values()), _average_precision)
+    found["average_precision"] = float(np.mean([min(p[0], 1.0) for p in precisions if p])) if shown else None
+    found["intervals"] = {
+        name: list(map(float, each.interval(each.value, variances[name], min(each.trials, units))))
+        for name, each in known.items()
+        if each.trials
+    }
     if curve_rows is not None:
         found["curves"] = {
-            own.classes[c]: curves.threshold_curves(counts[c], curve_rows)
-            | {"calibration": curves.calibration_curve(counts[c], curve_rows)}
-            for c in shown
+            own.classes[c]: curves.threshold_curves(each.on_grid(each.edges[:-1]), curve_rows)
+            | {"calibration": curves.calibration_curve(each.on_grid(each.centres), curve_rows)}
+            for c, each in shown.items()
             if len(shown) <= MOST_CURVES
         }
     return found
 
 
-def _rates(matrix: Ints, own: Predictions) -> dict[str, Estimate | None]:
-    """The figures that are shares of rows in the confusion matrix."""
-    hit = own.y == own.predicted
+async def areas_under_curve(totals: Totals, histograms: Sequence[Histogram]) -> list[Estimate]:
+    """The AUC of each histogram's class against the rest."""
+    areas = await bins.figures(
+        totals,
+        histograms,
+        lambda counts: (metrics.area_under_curve(counts), intervals.area_influences(counts)),
+    )
+    return [
+        Estimate(min(max(area[0], 0.0), 1.0), area[1], int(each.counts.sum(axis=1).min()), intervals.for_area)
+        for area, each in zip(areas, histograms, strict=True)
+        if area
+    ]
 
-    def share(hits: int, trials: int, among: np.ndarray | bool) -> Estimate | None:
-        if not trials:
+
+def _average_precision(counts: Floats) -> bins.Figure:
+    """In place of influences: an event that falls from the top to the bottom takes its share with it."""
+    from_below = counts.cumsum(axis=1) / counts.sum(axis=1, keepdims=True)
+    return curves.average_precision(counts), from_below[[1, 1]] * [[0], [1 / counts[1].sum()]]
+
+
+async def _large_classes(totals: Totals, own: Predictions, counted: Hits) -> np.ndarray:
+    """Which classes have rows enough for a histogram, and leave enough for the rest."""
+    if counted.matrix is not None:
+        rows = counted.matrix[:-1].sum(axis=1)
+        return np.minimum(rows, counted.rows - rows) >= metrics.FEWEST_EVENTS
+    rows = own.matrix[:-1].sum(axis=1)
+    vote = await totals.vote([rows, len(own) - rows], max(totals.fewest, metrics.FEWEST_EVENTS))
+    return np.asarray(vote.kept.all(axis=0))
+
+
+def _rates(counted: Hits, own: Predictions) -> dict[str, Estimate | None]:
+    """The figures that are shares of rows in the confusion matrix."""
+    matrix, hit = counted.matrix, own.y == counted.predicted
+
+    def share(hits: int, trials: int, among: np.ndarray | bool, fewest: int = 1) -> Estimate | None:
+        if trials < fewest:
             return None
         value = hits / trials
         return Estimate(value, (hit - value) * among / trials, int(trials), intervals.for_share)
 
-    recalls = [share(matrix[c, c], matrix[c].sum(), own.y == c) for c in range(len(own.classes))]
-    sizes = matrix[:-1].sum(axis=1)
-    rates = {
-        "accuracy": share(matrix.trace(), matrix.sum(), True),
-        "balanced_accuracy": _mean([recall for recall in recalls if recall])
-        if metrics.can_balance(sizes)
-        else None,
-    }
+    rates = {"accuracy": share(counted.right, counted.rows, True)}
+    rates |= dict.fromkeys(("balanced_accuracy", *_AT_THRESHOLD))
+    if matrix is None or counted.merged:
+        return rates
+    sizes, fewest = matrix[:-1].sum(axis=1), metrics.FEWEST_EVENTS
+    recalls = [share(matrix[c, c], size, own.y == c) for c, size in enumerate(sizes)]
+    if metrics.can_balance(sizes) and (mean := _mean([recall for recall in recalls if recall])):
+        # A class of a few rows cannot tell its recall's variance.
+        rates["balanced_accuracy"] = mean._replace(trials=mean.trials * (sizes[sizes > 0].min() >= fewest))
     if own.positive is None:
-        return rates | dict.fromkeys(_AT_THRESHOLD)
+        return rates
     order = (own.positive, 1 - own.positive)
-    precisions = [share(matrix[c, c], matrix[:, c].sum(), own.predicted == c) for c in order]
-    shares = zip(_AT_THRESHOLD, [*(recalls[c] for c in order), *precisions], strict=True)
-    return rates | {
-        name: rate if rate and rate.trials >= metrics.FEWEST_EVENTS else None for name, rate in shares
-    }
+    of_true = [share(matrix[c, c], sizes[c], own.y == c, fewest) for c in order]
+    of_predicted = [share(matrix[c, c], matrix[:, c].sum(), own.predicted == c, fewest) for c in order]
+    return rates | dict(zip(_AT_THRESHOLD, [*of_true, *of_predicted], strict=True))
 
 
-async def _brier_score(totals: Totals, own: Predictions, rows: int) -> Estimate:
+async def _brier_score(
+    totals: Totals, own: Predictions, histograms: Sequence[Histogram], rows: int
+) -> Estimate:
     """The mean of Σ_c (p_c - [y = c])². For two classes it is halved, which makes it (p - y)²."""
-    losses = np.square(own.probabilities - (own.y[:, None] == np.arange(len(own.classes)))).sum(axis=1)
-    losses = (losses + (own.y < 0)) / (2 if len(own.classes) == 2 else 1)
-    score = float(await totals.values(LOSSES, losses.sum())) / rows
-    return Estimate(score, (losses - score) / rows, rows, intervals.for_loss)
+
+    def losses(probabilities: Sequence[Floats]) -> Floats:
+        squares = sum(np.square(p - (own.y == c)) for c, p in enumerate(probabilities)) + (own.y < 0)
+        return np.asarray(squares / (2 if len(own.classes) == 2 else 1))
+
+    exact = counted = losses(list(own.probabilities.T))
+    total = exact.sum()
+    if totals.secret:
+        counted = losses([each.probabilities(each.counted) for each in histograms])
+        total += bins.noise(totals, exact - losses([each.probabilities(each.bins) for each in histograms]))
+    score = max(float(await totals.values(LOSSES, total)) / rows, 0.0)
+    return Estimate(score, (counted - score) / rows, rows, intervals.for_loss)
 
 
 def _mean(estimates: list[Estimate]) -> Estimate | None:

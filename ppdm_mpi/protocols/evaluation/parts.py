@@ -1,71 +1,52 @@
-"""The figures of each site and of each subgroup, with no count under `min_rows` among them.
+"""The figures of each site and of each subgroup, with no small count among them.
 
-A part with fewer rows than that has no figures. A part whose confusion matrix has a cell of 1 to
-`min_rows` - 1 rows hides the matrix and all that is computed from it. `maths/suppression.py` says what else
-must then be hidden, since the total less the other parts would give the cell back.
+The total less the other parts gives a part back, so what one part must hide, all do. If any confusion matrix
+has a thin cell, none is sent, and the parts give only their numbers of hits. If the model was hardly ever
+right about some class that it predicted in some part, those numbers have noise too.
 
-A site's figures go to site 0, and it does not send a hidden matrix. A subgroup's figures are sums over
-the sites, so all sites learn its whole matrix, and only the printed result hides it.
+A site's figures go to site 0. A subgroup's are sums over the sites, so all sites learn them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.federation.sharing import for_every_user
-from ppdm_mpi.maths import metrics
 from ppdm_mpi.maths.arrays import Ints
-from ppdm_mpi.maths.suppression import accuracy_gives_small_cell, has_small_cell, with_companions
 from ppdm_mpi.protocols.evaluation.classification import measure_classifier
+from ppdm_mpi.protocols.evaluation.hits import Detail, vouches
 from ppdm_mpi.protocols.evaluation.predictions import Figures, Predictions, Totals
 from ppdm_mpi.protocols.evaluation.regression import measure_regression
 
-WITHHOLDING = Release(
-    "sites that withhold",
-    "All sites learned which sites have too few rows for figures of their own, or a cell of the confusion "
-    "matrix under --min-rows, and which cells those sites fill.",
-    optional=True,
+THIN_CELLS = Release(
+    "thin cells",
+    "All sites learned whether the confusion matrix of any site or subgroup has a cell with too few rows, "
+    "and at how many sites each cell of a subgroup's has enough.",
 )
 SITE_MEASURES = Release(
     "site measures",
-    "Site 0 and the sites on the way to it got the figures of each site with at least --min-rows rows, and "
-    "its confusion matrix unless a cell was under --min-rows. --no-per-site withholds these.",
+    "Site 0 and the sites on the way to it got the figures of each site that is large enough, and its "
+    "confusion matrix unless any site's had a thin cell. --no-per-site withholds these.",
     kind="rate",
     audience=SITE_ZERO,
     rows="min-rows",
     optional=True,
 )
-SUBGROUP_SIZES = Release(
-    "subgroup sizes", "All sites learned each subgroup's number of rows, and how many sites hold it."
-)
 SUBGROUP_MEASURES = Release(
     "subgroup measures",
-    "All sites learned the same totals for each subgroup of at least --min-rows rows, small counts included. "
-    "Those of a subgroup that lies at one site are that site's own.",
+    "All sites learned the same totals for each subgroup that is large enough, and its confusion matrix "
+    "unless any subgroup's had a thin cell. Those of a subgroup that lies at one site are that site's own.",
     rows="min-rows",
 )
 
 OTHERS = "(other or missing)"
-
-#: What a part still shows when it hides its matrix. Rounding keeps class counts from showing in fractions.
-_WITHOUT_COUNTS = (
-    "auc",
-    "class_auc",
-    "average_precision",
-    "brier",
-    "calibration_slope",
-    "calibration_intercept",
-)
-_DIGITS = 3
-_HIT_RATES = ("accuracy", "vote_accuracy", "alone_accuracy")
-
-#: The figures that are means over rows, or give one, so that the parts' figures add up to the whole's.
-_MEANS = (*_HIT_RATES, "brier", "rmse", "mae", "r2", "calibration_intercept")
 
 
 class Subgroups(NamedTuple):
@@ -74,128 +55,104 @@ class Subgroups(NamedTuple):
     codes: Ints
 
 
+def fewest_for_figures(fed: Federation) -> int:
+    """The fewest rows of a site or a subgroup that has figures of its own."""
+    return max(fed.min_rows, 2 * limits.FEWEST_ROWS if fed.limited else 1)
+
+
+async def takes_part(fed: Federation, rows: int, per_site: bool) -> bool:
+    """Whether this site's rows count. Those of small sites do if they cannot be isolated."""
+    if not fed.limited:
+        return True
+    fewest = fewest_for_figures(fed)
+    # The figures of the large sites can be taken from the total too, if they are shown.
+    hiding = rows * (rows < fewest or not per_site)
+    counts = bool((await limits.vote_on_groups(fed, [hiding], fewest)).whole[0]) or rows >= fewest
+    if not await fed.any(limits.SMALL_GROUPS, counts and rows > 0):
+        raise FederationError(
+            f"no site has {fewest} labelled rows, and together they are too few to hide each other's labels. "
+            "Add --allow-row-sharing if the sites may learn them"
+        )
+    if not counts:
+        fed.site.warn(
+            f"this site sits out, since figures over fewer than {fewest} rows would show their labels to the "
+            "other sites"
+        )
+    return counts
+
+
 async def measure(
-    totals: Totals, own: Predictions, fewest: int = 1, curve_rows: int | None = None
+    totals: Totals, own: Predictions, detail: Detail = Detail.MATRIX, curve_rows: int | None = None
 ) -> Figures:
     if own.classes:
-        return await measure_classifier(totals, own, fewest, curve_rows)
+        return await measure_classifier(totals, own, detail, curve_rows)
     return await measure_regression(totals, own, curve_rows)
 
 
-async def by_site(fed: Federation, own: Predictions, further: Figures) -> list[Figures] | None:
-    """Each site's figures, for whoever prints the result. `further` adds to this site's."""
-    site, fewest = fed.site, fed.min_rows if fed.site.count > 1 else 1
-    matrix = _matrix(own)
-    standing = np.zeros(site.count + 1, np.int64)
-    standing[site.index] = 2 if len(own) < fewest else has_small_cell(matrix, fewest)
-    standing[-1] = len(own) * (len(own) < fewest)
-    standing = await fed.sum_counts(WITHHOLDING, standing)
-
-    withheld = (standing[:-1] == 2).tolist()
-    # The means of the sites that are too small follow from the total, unless another site keeps its own back.
-    without_means = with_companions(withheld, sum(withheld) + (standing[-1] < fewest))
-    hidden = ((standing[:-1] > 0) | without_means).tolist()
-    # Site 0 can subtract its own matrix from the total, so it is no companion for another site.
-    hidden = with_companions(hidden, 2 + (hidden[0] and any(hidden[1:])))
-    hide_hits = False
-    if own.classes and any(hidden):
-        filled = await fed.sum_counts(WITHHOLDING, (matrix > 0) & hidden[site.index])
-        objects = hidden[site.index] and accuracy_gives_small_cell(matrix, filled, fewest)
-        hide_hits = bool(await fed.sum_counts(WITHHOLDING, objects))
-
-    found: Figures = {"withheld": withheld[site.index]}
-    if not withheld[site.index]:
-        figures = await measure(Totals(), own, fewest) | further
-        found |= _without_matrix(figures, hide_hits) if own.classes and hidden[site.index] else figures
-        if without_means[site.index]:
-            found = _without_means(found)
-    gathered = await fed.gather(SITE_MEASURES, {"site": site.index, **found})
-    return await for_every_user(fed, SITE_MEASURES, gathered)
+async def of_this_site(fed: Federation, totals: Totals, own: Predictions) -> Figures:
+    """This site's own figures, in the form in which they may leave it."""
+    alone = fed.site.count == 1
+    detail = Detail.MATRIX if alone else await _detail(fed, totals, [own], summed=False)
+    if len(own) < (1 if alone else fewest_for_figures(fed)):
+        return {"withheld": True}
+    return {"withheld": False} | await measure(replace(totals, fed=None), own, detail)
 
 
-async def by_subgroup(fed: Federation, own: Predictions, subgroups: Subgroups, lone: bool) -> list[Figures]:
+async def by_subgroup(
+    fed: Federation, totals: Totals, own: Predictions, subgroups: Subgroups, lone: bool
+) -> list[Figures]:
     """Each subgroup's figures, at every site. Without `lone`, a subgroup must lie at more than one site."""
-    members, at_one_site = await _members(fed, subgroups, lone)
-    totals = Totals(fed, SUBGROUP_MEASURES)
-    parts = [await measure(totals, own.of_rows(rows), fed.min_rows) for rows in members.values()]
-    if own.classes:
-        matrices = [np.array([*part["confusion"], [0] * len(own.classes)]) for part in parts]
-        for matrix, part in zip(matrices, parts, strict=True):
-            matrix[-1, 0] = part["unknown_labels"]
-        # The matrix of a subgroup at one site could complete those that the other sites show.
-        hidden = with_companions(
-            [
-                name in at_one_site or has_small_cell(m, fed.min_rows)
-                for name, m in zip(members, matrices, strict=True)
-            ]
-        )
-        filled = np.sum(
-            [(matrix > 0) & hides for matrix, hides in zip(matrices, hidden, strict=True)], axis=0
-        )
-        hide_hits = any(accuracy_gives_small_cell(matrix, filled, fed.min_rows) for matrix in matrices)
-        parts = [
-            _without_matrix(p, hide_hits) if hides else p for p, hides in zip(parts, hidden, strict=True)
-        ]
-    return [{"subgroup": name, **part} for name, part in zip(members, parts, strict=True)]
+    members = {name: own.of_rows(rows) for name, rows in (await _members(fed, subgroups, lone)).items()}
+    if not members:
+        return []
+    detail = await _detail(fed, totals, list(members.values()), summed=True)
+    totals = replace(totals, declared_as=SUBGROUP_MEASURES)
+    return [{"subgroup": name, **await measure(totals, rows, detail)} for name, rows in members.items()]
 
 
-async def _members(
-    fed: Federation, subgroups: Subgroups, lone: bool
-) -> tuple[dict[str, np.ndarray], set[str]]:
-    """This site's rows of each subgroup that is large enough, and of the others; and those at one site.
+async def _detail(fed: Federation, totals: Totals, parts: Sequence[Predictions], summed: bool) -> Detail:
+    """What all parts may tell of their matrices. If they are `summed`, two sites can cover for the others."""
+    if not parts[0].classes:
+        return Detail.MATRIX
+    matrices = np.array([part.matrix for part in parts])
+    filled, vouched = matrices >= totals.fewest, vouches(totals, np.array([part.foreseen for part in parts]))
+    thin, unvouched = (matrices > 0) & ~filled, matrices.any(axis=1) & ~vouched & fed.limited
+    if summed and fed.limited:
+        thin &= await fed.sum_counts(THIN_CELLS, filled) < 2
+        unvouched &= await fed.sum_counts(THIN_CELLS, vouched) < 2
+    elif summed:
+        thin &= await fed.sum_counts(THIN_CELLS, matrices) < totals.fewest
+    is_thin, is_unvouched = await fed.any(THIN_CELLS, [thin.any(), unvouched.any()])
+    return Detail.NOISY_HITS if is_unvouched else Detail.HITS if is_thin else Detail.MATRIX
 
-    The others' figures follow from the total, so the smallest subgroups join them until they are enough too.
+
+async def _members(fed: Federation, subgroups: Subgroups, lone: bool) -> dict[str, np.ndarray]:
+    """This site's rows of each subgroup that is large enough, and of the others.
+
+    The others' figures follow from the total, so subgroups join them, the smallest first, until they are
+    enough too.
     """
-    names, codes = subgroups
+    names, fewest = subgroups.names, fewest_for_figures(fed)
 
-    def enough(rows: int, sites: int) -> bool:
-        return rows >= fed.min_rows and (sites > 1 or lone)
+    async def vote(rows: Ints) -> tuple[np.ndarray, np.ndarray]:
+        """Which groups are kept, and whether this site's rows of each are."""
+        kept, _, own = await limits.vote_on_groups(fed, rows, fewest)
+        if not lone:
+            kept = kept & (await fed.sum_counts(SUBGROUP_MEASURES, own & (rows > 0)) > 1)
+        return kept, own & kept
 
-    own = np.bincount(codes[codes >= 0], minlength=len(names))
-    rows, sites = (await fed.sum_counts(SUBGROUP_SIZES, [own, own > 0])).tolist()
-    kept = [code for code in range(len(names)) if enough(rows[code], sites[code])]
+    rows = np.bincount(subgroups.codes[subgroups.codes >= 0], minlength=len(names))
+    is_kept, counts_here = await vote(rows)
+    codes = np.where(np.r_[counts_here, False][subgroups.codes.clip(-1)], subgroups.codes, -1)
+    sizes = await fed.sum_counts(SUBGROUP_MEASURES, rows * counts_here)
+    kept = np.flatnonzero(is_kept).tolist()
     while kept:
         others = ~np.isin(codes, kept)
-        other_rows, other_sites = await fed.sum_counts(SUBGROUP_SIZES, [others.sum(), others.any()])
-        if enough(other_rows, other_sites) or not other_rows:
-            members = {names[code]: codes == code for code in kept} | ({OTHERS: others} if other_rows else {})
-            holders = zip([*names, OTHERS], [*sites, other_sites], strict=True)
-            return members, {name for name, count in holders if count == 1 < fed.site.count}
-        kept.remove(min(kept, key=rows.__getitem__))
-    reason = f"{fed.min_rows} rows (--min-rows)" + ", at more than one site" * (not lone)
+        covered = (await vote(others.sum(keepdims=True)))[1][0]
+        any_others, any_exposed = await fed.any(SUBGROUP_MEASURES, others.any() & np.r_[True, ~covered])
+        if not any_exposed:
+            return {names[code]: codes == code for code in kept} | ({OTHERS: others} if any_others else {})
+        kept.remove(min(kept, key=sizes.__getitem__))
+    reason = f"{fewest} rows" + ", at more than one site" * (not lone)
     fed.site.announce(f"there are no figures by subgroup, since no two subgroups have {reason}")
-    return {}, set()
-
-
-def _matrix(own: Predictions) -> Ints:
-    if not own.classes:
-        return np.zeros((0, 0), np.int64)
-    return metrics.confusion(own.y, own.predicted, len(own.classes))
-
-
-def _without_matrix(figures: Figures, hide_hits: bool) -> Figures:
-    exact = ("rows", *(() if hide_hits else _HIT_RATES))
-
-    def shown(name: str, value: object) -> object:
-        return value if name in exact else _rounded(value) if name in _WITHOUT_COUNTS else None
-
-    ends = {name: shown(name, interval) for name, interval in figures["intervals"].items()}
-    return {name: shown(name, value) for name, value in figures.items()} | {
-        "recall": dict.fromkeys(figures["recall"]),
-        "intervals": {name: interval for name, interval in ends.items() if interval},
-    }
-
-
-def _without_means(figures: Figures) -> Figures:
-    def kept(values: Figures) -> Figures:
-        return {name: value for name, value in values.items() if name not in _MEANS}
-
-    return dict.fromkeys(figures) | kept(figures) | {"intervals": kept(figures["intervals"])}
-
-
-def _rounded(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_rounded, value))
-    return round(value, _DIGITS) if isinstance(value, float) else value
+    return {}

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.maths import metrics
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
 
 #: A result as JSON values. A figure that the rows cannot tell, or that is withheld, is None.
 Figures = dict[str, Any]
+
+#: The noise on a site's sum of terms, in their deviations.
+TERM_NOISE = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,16 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def matrix(self) -> Ints:
+        return metrics.confusion(self.y, self.predicted, len(self.classes))
+
+    @property
+    def foreseen(self) -> Ints:
+        """For each predicted class, the rows whose label is that class or the likeliest one."""
+        right = (self.y == self.predicted) | (self.y == self.probabilities.argmax(axis=1))
+        return np.bincount(self.predicted[right], minlength=len(self.classes))
+
     def of_rows(self, rows: np.ndarray) -> Predictions:
         groups = None if self.groups is None else self.groups[rows]
         return Predictions(
@@ -44,11 +60,48 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Totals:
-    """Sums over all sites' rows. Without a federation, this site's own rows are the whole."""
+    """Sums over all sites' rows. Without a federation, this site's own rows are the whole.
+
+    A sum of real numbers has so many digits that whoever knows the rows' features can solve it for their
+    labels. Under the limits on detail, each site therefore adds a little noise to its part.
+    """
 
     fed: Federation | None = None
     #: A release that stands for every sum.
     declared_as: Release | None = None
+    #: The source of this site's noise, or None without limits.
+    secret: np.random.Generator | None = None
+    #: The fewest rows of a bin.
+    fewest: int = 1
+
+    @classmethod
+    def of(cls, fed: Federation, own: Predictions) -> Totals:
+        # Half precision keeps the last digits, in which processors differ, from changing the noise.
+        rows = own.y, own.probabilities.astype(np.float16)
+        secret = limits.secret_generator("figures", *rows) if fed.limited else None
+        return cls(fed, None, secret, limits.fewest_rows(fed))
+
+    async def vote(self, own_rows: ArrayLike, fewest: int | None = None) -> limits.Groups:
+        """Which groups of rows are large enough to be summed."""
+        if self.fed is None:
+            return limits.Groups(*[np.asarray(own_rows) >= (fewest or self.fewest)] * 3)
+        return await limits.vote_on_groups(self.fed, own_rows, fewest or self.fewest)
+
+    def noise(self, deviations: float | Floats) -> Floats:
+        return (
+            np.zeros(np.shape(deviations))
+            if self.secret is None
+            else np.asarray(self.secret.normal(0, deviations))
+        )
+
+    async def of_terms(self, release: Release, terms: Sequence[np.ndarray]) -> Floats:
+        """The sum of each array of terms, which has one for each row."""
+        return await self.values(release, [self.noisy_sum(each) for each in terms])
+
+    def noisy_sum(self, terms: np.ndarray) -> float:
+        largest = float(np.abs(terms).max(initial=0))
+        spread = largest and largest * np.std(terms / largest)
+        return float(terms.sum() + self.noise(TERM_NOISE * spread))
 
     async def counts(self, release: Release, values: ArrayLike) -> Ints:
         if self.fed is None:
@@ -61,16 +114,18 @@ class Totals:
         return await self.fed.sum_exact(self.declared_as or release, values)
 
     async def variances(
-        self, release: Release, influences: dict[str, Floats], groups: Words | None
+        self, release: Release, influences: dict[str, Floats], groups: Words | None, from_counts: bool = False
     ) -> tuple[dict[str, float], int]:
         """Each figure's variance, and the number of independent rows or groups.
 
         A row's influence is how far it moves the figure. To first order a figure's error is the sum of the
         influences, so its variance is the sum of their squares, once each group's are added together.
+        Influences that follow `from_counts` that all sites hold need no noise.
         """
         terms: list[np.ndarray] = list(influences.values())
         if groups is not None:
             member = np.unique(groups, return_inverse=True)[1]
             terms = [np.bincount(member, term) for term in terms]
-        *squares, units = await self.values(release, [*(float(term @ term) for term in terms), len(terms[0])])
+        add = np.sum if from_counts and groups is None else self.noisy_sum
+        *squares, units = await self.values(release, [*(add(term * term) for term in terms), len(terms[0])])
         return dict(zip(influences, map(float, squares), strict=True)), round(units)

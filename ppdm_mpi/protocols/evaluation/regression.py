@@ -3,7 +3,7 @@
     rmse = √(Σe²/n),   mae = Σ|e|/n,   r2 = 1 - Σe²/Σ(y - ȳ)²,   calibration slope = cov(y, p)/var(p).
 
 All sites learn these sums, the figures' variances, and the mean prediction and outcome in bands of the
-prediction that hold at least `min_rows` rows each.
+prediction that hold enough rows each. Under the limits on detail every sum has a little noise: see `Totals`.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from ppdm_mpi.federation.releases import Release
-from ppdm_mpi.maths import curves, intervals
+from ppdm_mpi.maths import intervals
+from ppdm_mpi.protocols.evaluation.bins import cut_points
 from ppdm_mpi.protocols.evaluation.predictions import Figures, Predictions, Totals
 
 _SENTENCE = (
@@ -32,10 +33,10 @@ _EDGES = ndtri(np.arange(1, 10) / 10)
 async def measure_regression(totals: Totals, own: Predictions, curve_rows: int | None = None) -> Figures:
     """The figures of all rows behind `totals`. With `curve_rows`, also a curve of bands that large."""
     e = own.predicted - own.y
-    n, *sums = await totals.values(ERRORS, [len(e), own.y.sum(), own.predicted.sum(), abs(e).sum(), e @ e])
+    n, *sums = await totals.of_terms(ERRORS, [np.ones(len(e)), own.y, own.predicted, abs(e), e * e])
     mean, mean_prediction, mae, mse = (float(total / n) for total in sums)
     y, p = own.y - mean, own.predicted - mean_prediction
-    y_variance, p_variance, covariance = (await totals.values(ERRORS, [y @ y, p @ p, y @ p]) / n).tolist()
+    y_variance, p_variance, covariance = (await totals.of_terms(ERRORS, [y * y, p * p, y * p]) / n).tolist()
     # Rounding leaves a constant column a tiny variance, which would make nonsense of a quotient.
     unexplained = mse / y_variance if y_variance > (1e-14 * mean) ** 2 else None
     slope = covariance / p_variance if p_variance > (1e-14 * mean_prediction) ** 2 else None
@@ -72,11 +73,11 @@ async def measure_regression(totals: Totals, own: Predictions, curve_rows: int |
 
 
 async def _calibration_curve(totals: Totals, own: Predictions, band: np.ndarray, min_rows: int) -> Figures:
-    counts = (await totals.counts(ROWS, np.bincount(band, minlength=len(_EDGES) + 1))).cumsum()
-    ends = curves.cuts(counts, 1, counts, min_rows)
-    band, sizes, e = np.searchsorted(ends, band), np.diff(counts[ends], prepend=0), own.y - own.predicted
-    own_sums = [np.bincount(band, values, len(ends)) for values in (own.predicted, e, e * e)]
-    predicted, excess, squares = await totals.values(ERRORS, own_sums) / sizes
+    edges = await cut_points(totals, band[:, None], len(_EDGES) + 1, min_rows)
+    band, e = np.searchsorted(edges, band, "right") - 1, own.y - own.predicted
+    sizes = await totals.counts(ROWS, np.bincount(band, minlength=len(edges) - 1))
+    terms = [values[band == b] for values in (own.predicted, e, e * e) for b in range(len(sizes))]
+    predicted, excess, squares = (await totals.of_terms(ERRORS, terms)).reshape(3, -1) / sizes
     variances = np.maximum(squares - excess**2, 0) / np.maximum(sizes - 1, 1)
     observed = (predicted + excess).tolist()
     return {

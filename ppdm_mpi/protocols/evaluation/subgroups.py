@@ -10,13 +10,13 @@ import numpy as np
 from ppdm_mpi.data.cells import number_text, quote
 from ppdm_mpi.data.matching import find_column, no_such_column
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.schema import Schema, SiteData
+from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.protocols import moments, quantiles, vocabularies
 from ppdm_mpi.protocols.evaluation.parts import Subgroups
 from ppdm_mpi.protocols.vocabularies import Candidate, agree_on_values
@@ -56,10 +56,9 @@ class Cells(NamedTuple):
         codes = np.array([*map(levels.index, names), -1], np.int32)[cells.codes]
         return cls(column, TextCells(codes, levels), np.full(len(table), np.nan))
 
-    def of_rows(self, data: SiteData) -> Cells:
-        """Those of the rows that have a label."""
-        codes = TextCells(self.categories.codes[data.rows], self.categories.levels)
-        return Cells(self.name, codes, self.numbers[data.rows])
+    def of_rows(self, rows: Ints | None) -> Cells:
+        codes = TextCells(self.categories.codes[rows], self.categories.levels)
+        return Cells(self.name, codes, self.numbers[rows])
 
 
 async def agree_on_subgroups(fed: Federation, cells: Cells, one_source: bool) -> Subgroups:

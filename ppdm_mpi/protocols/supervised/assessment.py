@@ -1,17 +1,19 @@
 """The figures that `train` prints, from scores on rows that the model has not seen.
 
 All sites learn totals over the federation: a confusion matrix and histograms of probabilities, or sums of
-errors. With `per_site`, site 0 also learns two rates of each site.
+errors, within the same limits as those of `evaluate`. With `per_site`, site 0 also learns two rates of each
+site.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.sharing import for_every_user
@@ -19,21 +21,26 @@ from ppdm_mpi.maths import intervals, metrics
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
 from ppdm_mpi.maths.decision import CODES, Decision
 from ppdm_mpi.maths.targets import Labels, Number, Target
+from ppdm_mpi.protocols.evaluation.bins import sum_histograms
+from ppdm_mpi.protocols.evaluation.classification import areas_under_curve
+from ppdm_mpi.protocols.evaluation.hits import count_hits
+from ppdm_mpi.protocols.evaluation.parts import fewest_for_figures
+from ppdm_mpi.protocols.evaluation.predictions import Predictions, Totals
 from ppdm_mpi.protocols.supervised.folds import KEY_TOTALS, SIGNED_TOTALS, clustered_square
 
-#: AUC is given for up to so many classes, from histograms with so many bins.
+#: AUC is given for up to so many classes.
 MOST_CLASSES = 32
-BINS = 512
 
 _LIKELIEST = Decision()
 
 _ASSESSED = "All sites learned the federation's totals of the model's errors on rows that were left out."
-CONFUSION = Release("confusion counts", _ASSESSED)
+CLASS_TOTALS = Release(
+    "confusion counts and histograms",
+    "All sites learned the federation's confusion matrix on rows that were left out, and each class's "
+    "histogram of probabilities on them.",
+)
 VOTING_ERRORS = Release("voting errors", _ASSESSED)
 ERROR_SUMS = Release("error sums", _ASSESSED, rows="min-rows")
-HISTOGRAMS = Release(
-    "validation histograms", "All sites learned each class's histogram of probabilities on those rows."
-)
 SITE_ACCURACIES = Release(
     "site accuracies",
     "Site 0, the sites on the way to it and the model file got each site's accuracy on its own rows, alone "
@@ -46,7 +53,7 @@ SITE_ACCURACIES = Release(
 
 
 def releases(numeric: bool, per_site: bool) -> list[Release]:
-    totals = [ERROR_SUMS] if numeric else [CONFUSION, HISTOGRAMS, VOTING_ERRORS]
+    totals = [ERROR_SUMS] if numeric else [CLASS_TOTALS, VOTING_ERRORS, *limits.RELEASES]
     return [*totals, KEY_TOTALS, SIGNED_TOTALS, *[SITE_ACCURACIES] * per_site]
 
 
@@ -76,21 +83,26 @@ async def assess_classes(
 ) -> Assessment:
     """From each site's left-out rows: their class codes, probabilities and keys (see `folds`)."""
     classes, chosen = probabilities.shape[1], decision.predictions(CODES, probabilities, probabilities)
-    confusion = await fed.sum_counts(CONFUSION, metrics.confusion(y, chosen, classes)[:-1])
-    n = int(confusion.sum())
-    error = 1 - float(confusion.trace() / n)
-    widening = await _design_effect(fed, keys, (chosen != y) - error, n * error * (1 - error))
-    figures: dict[str, Any] = {}
-    if classes <= MOST_CLASSES:
-        own = metrics.histograms(y, probabilities).reshape(classes, 2, BINS, -1).sum(axis=3)
-        counts = await fed.sum_counts(HISTOGRAMS, own)
-        areas = fed.site.once(lambda: metrics.areas_under_curve(counts))
-        if not np.isnan(areas).all():
-            figures = {"auc": float(np.nanmean(areas)), "class_auc": list(map(metrics.number_or_none, areas))}
-        if figures and classes == 2:
-            variance = widening * (counts[1] * intervals.area_influences(counts[1]) ** 2).sum()
-            rarer = confusion.sum(axis=1).min() / widening
-            figures["auc_interval"] = list(intervals.for_area(figures["auc"], float(variance), float(rarer)))
+    own = Predictions(y, chosen, probabilities, tuple(map(str, range(classes))), 1 if classes == 2 else None)
+    totals = replace(Totals.of(fed, own), declared_as=CLASS_TOTALS)
+    counted = await count_hits(totals, own)
+    assert counted.matrix is not None
+    confusion, n, error = counted.matrix[:-1], counted.rows, 1 - counted.right / counted.rows
+    widening = await _design_effect(fed, keys, (counted.predicted != y) - error, n * error * (1 - error))
+    figures: dict[str, Any] = {"accuracy": 1 - error, "merged": counted.merged} if counted.merged else {}
+    rows = confusion.sum(axis=1)
+    if classes <= MOST_CLASSES and (large := np.minimum(rows, n - rows) >= metrics.FEWEST_EVENTS).any():
+        histograms = await sum_histograms(totals, own, large)
+        shown = [1] if classes == 2 else np.flatnonzero(large).tolist()
+        areas = [area.value for area in await areas_under_curve(totals, [histograms[c] for c in shown])]
+        by_class = (
+            areas * 2 if classes == 2 else list(map(dict(zip(shown, areas, strict=True)).get, range(classes)))
+        )
+        figures |= {"auc": float(np.mean(areas)), "class_auc": by_class}
+        if classes == 2:
+            counts = histograms[1].spread(histograms[1].counts)
+            variance = float(widening * (counts * intervals.area_influences(counts) ** 2).sum())
+            figures["auc_interval"] = list(intervals.for_area(areas[0], variance, rows.min() / widening))
     return Assessment(method, n, error, intervals.wilson(error, n / widening), confusion, figures)
 
 
@@ -101,7 +113,8 @@ async def assess_numbers(
     wanted = target.encode(y)[:, 0]
     squares = np.square((outputs[:, 0] - wanted).clip(-1e3, 1e3))
     terms = [np.ones(len(y)), squares, np.square(squares), np.sqrt(squares), wanted, np.square(wanted)]
-    n, *sums = (await fed.sum(ERROR_SUMS, np.sum(terms, axis=1))).tolist()
+    totals = Totals.of(fed, Predictions(y, outputs[:, 0], outputs[:, :0]))
+    n, *sums = (await totals.of_terms(ERROR_SUMS, terms)).tolist()
     mse, fourth, mae, mean, square = (total / n for total in sums)
     spread, variance = max(fourth - mse**2, 0.0), max(square - mean**2, 1e-12)
     widening = await _design_effect(fed, keys, squares - mse, n * spread)
@@ -129,7 +142,7 @@ async def site_rates(
     """At site 0, each site's accuracy or clipped R² with these two sets of scores."""
 
     def rate(scores: Floats | None) -> float | None:
-        if scores is None or len(y) < max(fed.min_rows, 1):
+        if scores is None or len(y) < fewest_for_figures(fed):
             return None
         return round(max(float(target.hits(scores[:, None], y).sum()) / len(y), 0.0), 3)
 

@@ -39,10 +39,13 @@ def in_groups(own, copies):
     return Predictions(**vars(own.of_rows(rows)) | {"groups": rows.astype(np.uint64)})
 
 
-def summed(own, sites=3):
+def summed(own, sites=3, allow_row_sharing=True):
+    """`sites` is their number, or the rows at which one site's end and the next's begin."""
     parts = np.array_split(np.arange(len(own)), sites)
     return federate(
-        sites, lambda fed: evaluate_predictions(fed, own.of_rows(parts[fed.site.index]), Measuring(), False)
+        len(parts),
+        lambda fed: evaluate_predictions(fed, own.of_rows(parts[fed.site.index]), Measuring(), False),
+        allow_row_sharing=allow_row_sharing,
     )[0]
 
 
@@ -128,6 +131,30 @@ def test_a_number(offset):
     bands = np.split(p.argsort(), np.cumsum(found["calibration"]["rows"])[:-1])
     assert found["calibration"]["observed"] == pytest.approx([y[rows].mean() for rows in bands], abs=1e-5)
     assert min(map(len, bands)) >= 5
+
+
+@pytest.mark.parametrize(
+    ("draw", "rows", "sites"),
+    [
+        (two_classes, 254, [104, 193, 209]),
+        (two_classes, 2000, [1988]),
+        (lambda rng, rows: two_classes(rng, rows, shift=-4.5), 1200, 3),
+        (three_classes, 240, 4),
+        (numbers, 240, 4),
+    ],
+    ids=["four sites", "one large site", "rare", "three classes", "number"],
+)
+def test_the_limits_hardly_move_the_figures(draw, rows, sites):
+    allowed = {"auc": 0.002, "brier": 0.002, "calibration_slope": 0.02, "rmse": 0.002, "r2": 0.002}
+    for seed in range(3):
+        own = draw(np.random.default_rng(seed), rows)
+        exact, limited = alone(own), summed(own, sites, allow_row_sharing=False)
+        for name in allowed.keys() & exact.keys():
+            assert 0 < abs(limited[name] - exact[name]) < allowed[name], name
+            assert limited["intervals"][name] == pytest.approx(
+                exact["intervals"][name], abs=5 * allowed[name]
+            )
+    assert summed(own, sites, allow_row_sharing=False) == limited
 
 
 def test_what_the_rows_cannot_tell_is_none():

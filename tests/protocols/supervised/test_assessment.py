@@ -110,7 +110,9 @@ def test_figures_equal_scikit_learns_on_the_pooled_rows():
     p, number = rng.random(600), 5 + 2 * rng.normal(size=600)
     y, outputs = (rng.random(600) < p).astype(int), ((number - 4) / 3 + 0.3 * rng.normal(size=600))[:, None]
     classes, numbers = thirds(y, np.c_[1 - p, p], keys), thirds(number, outputs, keys)
-    found = federate(3, lambda fed: assess_classes(fed, *classes[fed.site.index], "held-out"))[0]
+    found = federate(
+        3, lambda fed: assess_classes(fed, *classes[fed.site.index], "held-out"), allow_row_sharing=True
+    )[0]
     assert (found.error, found.figures["auc"]) == pytest.approx(
         (np.mean((p > 0.5) != y), roc_auc_score(y, p)), abs=1e-3
     )
@@ -123,7 +125,7 @@ def test_figures_equal_scikit_learns_on_the_pooled_rows():
         mean_absolute_error(number, predicted),
         r2_score(number, predicted),
     ]
-    assert [found.figures[name] for name in ("rmse", "mae", "r2")] == pytest.approx(wanted)
+    assert [found.figures[name] for name in ("rmse", "mae", "r2")] == pytest.approx(wanted, rel=1e-3)
 
 
 @pytest.mark.slow

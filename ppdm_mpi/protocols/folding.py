@@ -10,19 +10,26 @@ import numpy as np
 
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation import limits
+from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.sharing import for_every_user
 from ppdm_mpi.maths.arrays import Ints, Words
 from ppdm_mpi.maths.predictor import Predictor
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.maths.targets import Classes, Number
 from ppdm_mpi.options import Options, option
+from ppdm_mpi.protocols.evaluation.evaluating import WITHIN_SITES
+from ppdm_mpi.protocols.evaluation.parts import SITE_MEASURES
+from ppdm_mpi.protocols.evaluation.predictions import Figures
 from ppdm_mpi.protocols.supervised.folds import RELEASES as DEALING
 from ppdm_mpi.protocols.supervised.folds import Folds, deal_rows
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 SITES = "sites"
 MOST_FOLDS = 100
+#: Under the limits on detail, a site that is a fold has so many times the fewest rows of a group.
+SITE_FACTOR = 4
 
 _FOLDS = (
     "All sites learned how many sites have rows in each fold of the validation, and which outside it. "
@@ -37,6 +44,8 @@ SITE_TOTALS = Release(
     kind="unmasked",
     rows="site",
 )
+SITE_ROWS = Release("rows of each site", "All sites learned the number of rows of each site that is a fold.")
+RESULT = Release("result of the validation", "The sites that sat out got the result too.", kind="public")
 
 
 class FoldCount:
@@ -59,7 +68,9 @@ class Folding(Options):
     )
 
     def releases(self) -> list[Release]:
-        return [SITE_TOTALS] if self.folds == SITES else [*DEALING, FOLD_SITES, FOLD_TOTALS]
+        if self.folds == SITES:
+            return [SITE_TOTALS, SITE_ROWS, WITHIN_SITES, RESULT]
+        return [*DEALING, FOLD_SITES, FOLD_TOTALS]
 
     def check(self, fed: Federation) -> None:
         """Refuse what cannot work, before anything is sent."""
@@ -72,13 +83,59 @@ class Folding(Options):
         fed.terms.check(fed.site.count - 1)
 
 
+class Fit(NamedTuple):
+    """Training without one fold."""
+
+    fold: int
+    #: The sites that have other rows to train on.
+    members: list[int]
+    #: The fold's rows that a site could isolate, by taking this fit's totals from another's.
+    ceiling: int
+
+
 class Assignment(NamedTuple):
     #: The fold of each of this site's rows.
     folds: Ints
     #: Equal for the rows that belong together.
     keys: Words | None
-    #: For each fold, the sites that have other rows to train on.
-    members: list[list[int]]
+    fits: list[Fit]
+
+
+async def sites_taking_part(fed: Federation, folding: Folding, rows: int) -> list[int]:
+    """All sites, but for those that are too small to be a fold, since the folds' totals would show them."""
+    if folding.folds != SITES or not fed.limited:
+        return list(range(fed.site.count))
+    fewest = SITE_FACTOR * limits.fewest_rows(fed)
+    members = np.flatnonzero(await _rows_by_site(fed, rows >= fewest)).tolist()
+    if len(members) < 2:
+        raise FederationError(
+            f"--folds sites needs two sites with {fewest} labelled rows each, since it shows each site's own "
+            "totals. Use --folds 5, or add --allow-row-sharing if that is permitted"
+        )
+    if rows < fewest:
+        fed.site.warn(
+            f"this site sits out: --folds sites shows each site's own totals, which would give away fewer "
+            f"than {fewest} rows"
+        )
+    return list(members)
+
+
+async def _rows_by_site(fed: Federation, rows: int) -> Ints:
+    return await fed.sum_counts(SITE_ROWS, rows * (np.arange(fed.site.count) == fed.site.index))
+
+
+async def share_result(fed: Federation, members: list[int], found: Figures | None, per_site: bool) -> Figures:
+    """The result of the `members` among themselves, as one of all sites."""
+    site, release = fed.site, SITE_MEASURES if per_site and fed.allows(SITE_MEASURES) else RESULT
+    if members[0] != 0 and site.index == members[0]:
+        fed.send(release, 0, header=found)
+    elif members[0] != 0 and site.index == 0:
+        found = (await fed.receive(release, members[0])).header
+    found = dict(await for_every_user(fed, release, found) or {})
+    if "per_site" in found:
+        theirs = dict(zip(members, found["per_site"], strict=True))
+        found["per_site"] = [theirs.get(i, {"withheld": True}) | {"site": i} for i in range(site.count)]
+    return found | {"sites": site.count, "site_names": site.names and list(site.names)}
 
 
 async def assign(fed: Federation, data: SiteData, folding: Folding) -> Assignment:
@@ -89,9 +146,15 @@ async def assign(fed: Federation, data: SiteData, folding: Folding) -> Assignmen
             "leaving out each site in turn shows every site's own sums to all others",
             "Use --folds 5 if they must stay masked",
         )
-        everyone = range(site.count)
-        others = [[i for i in everyone if i != fold] for fold in everyone]
-        return Assignment(np.full(rows, site.index), data.groups, others)
+        sizes = (await _rows_by_site(fed, rows)).tolist()
+        present = [i for i, size in enumerate(sizes) if size]
+        if len(present) < 2:
+            raise FederationError("--folds sites needs at least two sites whose rows take part")
+        fits = [
+            Fit(fold, [i for i in present if i != fold], sizes[fold] if fed.limited else UNLIMITED)
+            for fold in present
+        ]
+        return Assignment(np.full(rows, site.index), data.groups, fits)
 
     count = int(folding.folds)
     dealt = await _deal(fed, data, count)
@@ -113,7 +176,9 @@ async def assign(fed: Federation, data: SiteData, folding: Folding) -> Assignmen
         )
     if site.count > 1:
         fed.record(FOLD_TOTALS)
-    return Assignment(folds, dealt.keys, [np.flatnonzero(row).tolist() for row in trains])
+    ceilings = (await limits.isolable_rows(fed, own)).tolist()
+    fits = [Fit(fold, np.flatnonzero(trains[fold]).tolist(), ceilings[fold]) for fold in range(count)]
+    return Assignment(folds, dealt.keys, fits)
 
 
 async def _deal(fed: Federation, data: SiteData, count: int) -> Folds:
