@@ -27,6 +27,8 @@ def plan_text(review: Mapping[str, Any]) -> str:
     verdict = (
         "Every site's policy allows this run." if review["allowed"] else f"Refused: {review['refusal']}."
     )
+    for warning in review["warnings"]:
+        lines += ["", textwrap.fill(f'The run would warn: "{warning}"', 100, break_on_hyphens=False)]
     return "\n".join([*lines, "", textwrap.fill(verdict, 100, break_on_hyphens=False)])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import re
@@ -106,6 +107,49 @@ class Spending:
     def epsilon(self) -> float:
         """The guarantee of all runs together, at the default δ."""
         return epsilon_of(self.rho())
+
+
+class PolicyRecord:
+    """The charges of all runs under one policy, in a file beside it. `max_epsilon` limits their total.
+
+    Charges that only a ledger holds count too, and are copied here with the run's first.
+    """
+
+    def __init__(
+        self, policy: str | os.PathLike[str], limit: float, ledger: str | os.PathLike[str] | None
+    ) -> None:
+        self.path = Path(f"{os.path.realpath(policy)}.spent")
+        self._limit, self._ledger = limit, ledger
+        self._in_ledger: set[Charge] | None = None
+
+    def spent(self, without: str | None) -> float:
+        return Spending(self._recorded() | self._earlier()).rho(without)
+
+    def charge(self, account: str, number: int, rho: float) -> None:
+        """It is written before the total is read, so two runs at once cannot both take what is left."""
+        new = {Charge(account, number, rho), *self._earlier()} - self._recorded()
+        lines = [{"format": "ppdm-spending", "version": 1, **each._asdict()} for each in sorted(new)]
+        try:
+            with open(self.path, "a") as file:
+                file.write("".join(f"{json.dumps(line)}\n" for line in lines))
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            cause = f"cannot record what is spent of the policy's max_epsilon: {error.strerror}"
+            raise InputError(cause, file=self.path) from None
+        # Shares that add up to the limit may pass it by rounding.
+        if epsilon_of(self.spent(None) * (1 - 1e-9)) > self._limit:
+            raise InputError(
+                "another run has meanwhile spent the rest of the policy's max_epsilon", file=self.path
+            )
+
+    def _recorded(self) -> set[Charge]:
+        return set(_charges_in(self.path) if self.path.exists() else ())
+
+    def _earlier(self) -> set[Charge]:
+        if self._in_ledger is None:
+            self._in_ledger = Spending.in_folder(self._ledger).charges
+        return self._in_ledger
 
 
 def _charges_in(path: Path) -> list[Charge]:

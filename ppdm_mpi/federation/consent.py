@@ -12,10 +12,12 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.budget import Budget
+from ppdm_mpi.federation.checkpoints import Checkpoint
 from ppdm_mpi.federation.policy import Policy
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
@@ -29,6 +31,9 @@ CONSENT = Release("consent", _SENTENCE, "public", rows="none")
 #: The tasks that take --epsilon, and what they release then.
 _PRIVATE_TASKS = ("train", "stats")
 _ANY_NOISY_SUM = Release("noisy sum", "", sensitivity=1.0)
+#: The tasks that keep no state, unless they add noise. A linear fit keeps none either.
+_TASKS_WITHOUT_STATE = ("check", "stats", "evaluate", "validate", "masked_sum")
+NOTHING_TO_SAVE = "--checkpoint has nothing to save in this run. If it is interrupted, it starts afresh"
 
 
 class Refusal(NamedTuple):
@@ -52,6 +57,28 @@ class Review:
 
     def refusals_of(self, release: Release) -> list[Refusal]:
         return [each for each in self.refusals if (each.topic, each.kind) == release.key]
+
+    @property
+    def withheld(self) -> list[str]:
+        """A sentence for each optional release that a policy forbids."""
+        optional = {release.key for release in self.plan.releases if release.optional}
+        last = {each.topic: each for each in self.refusals if (each.topic, each.kind) in optional}
+        return [
+            f"{each.topic!r} is withheld, as the policy of site {each.site} asks: {each.reason}"
+            for each in last.values()
+        ]
+
+    @property
+    def warnings(self) -> list[str]:
+        """All that the run will warn of, as far as that is known without a statistic."""
+        return [*self.terms.risks * (self.sites > 1), *self.withheld]
+
+    @property
+    def resumable(self) -> bool:
+        """Whether the run has anything for a checkpoint to save."""
+        settings = self.plan.settings
+        without_state = self.plan.task in _TASKS_WITHOUT_STATE or settings.get("method") == "linear"
+        return settings.get("epsilon") is not None or not without_state
 
     @property
     def refusal(self) -> str | None:
@@ -84,7 +111,8 @@ class Review:
             for release in self.plan.releases
         ]
         verdict = {"allowed": self.refusal is None, "refusal": self.refusal, "remedy": self.remedy}
-        return {"task": self.plan.task, "sites": self.sites, **verdict, "releases": releases}
+        said = {"warnings": self.warnings, "releases": releases}
+        return {"task": self.plan.task, "sites": self.sites, **verdict, **said}
 
 
 class DryRun(Exception):
@@ -112,6 +140,8 @@ async def consent(
     # A site that may send nothing at all must say so to its own user.
     door.check(CONSENT)
     door.set_budget(rho, account)
+    if record := fed.site.ledger.spending_records.get(fed.site.index):
+        door.budget = Budget(rho, record.spent(without=account))
     own = json.loads(json.dumps({"task": plan.task, **plan.settings}))
     if fed.site.separate:
         # Each user sees one site's output only, so every site looks for the difference itself.
@@ -131,10 +161,11 @@ async def consent(
     if review.refusal:
         raise FederationError(review.refusal)
     door.planned = {each.key for each in plan.releases if not review.refusals_of(each)}
-    for each in {refusal.topic: refusal for refusal in review.refusals}.values():
-        fed.site.announce(
-            f"{each.topic!r} is withheld, as the policy of site {each.site} asks: {each.reason}"
-        )
+    for text in review.withheld:
+        fed.site.announce(text)
+    if fed.checkpoint.enabled and not review.resumable:
+        fed.checkpoint = Checkpoint()
+        fed.site.announce(NOTHING_TO_SAVE)
 
 
 def refuse_differences(own: Mapping[str, Any], first: Mapping[str, Any], whose: str) -> None:
@@ -173,15 +204,24 @@ def _judge(plan: Plan, terms: Terms, sent: Sequence[Any]) -> tuple[list[Refusal]
     found = refusals(plan.releases, terms)
     min_rows = max([terms.min_rows, *(answer.policy.min_rows for answer in answers.values())])
     more_rows = f"--min-rows {min_rows}" if min_rows > terms.min_rows else ""
-    for flags, releases in {"": plan.releases, **plan.alternatives}.items():
-        for privacy in dict.fromkeys([terms.privacy, "masks"]):
-            needed = [release for release in releases if not release.optional]
-            if not refusals(needed, replace(terms, privacy=privacy, min_rows=min_rows)):
-                changes = (flags, "--privacy masks" * (privacy != terms.privacy), more_rows)
-                return found, " ".join(filter(None, changes)) or None
+    runs = {"": plan.releases, **plan.alternatives}.items()
+    for sharing, (flags, releases), privacy in product(
+        dict.fromkeys([terms.allow_row_sharing, False]), runs, dict.fromkeys([terms.privacy, "masks"])
+    ):
+        needed = [release for release in releases if not release.optional]
+        if not refusals(
+            needed, replace(terms, privacy=privacy, min_rows=min_rows, allow_row_sharing=sharing)
+        ):
+            changes = " ".join(
+                filter(None, (flags, "--privacy masks" * (privacy != terms.privacy), more_rows))
+            )
+            if sharing != terms.allow_row_sharing:
+                changes = f"{changes}, and" if changes else "the same"
+                changes += " without --allow-row-sharing"
+            return found, changes or None
     epsilon = _epsilon_left(list(answers.values()))
     if epsilon and plan.task in _PRIVATE_TASKS:
-        masked = replace(terms, privacy="masks")
+        masked = replace(terms, privacy="masks", allow_row_sharing=False)
         if not refusals([CONSENT, _ANY_NOISY_SUM], masked, rho_of(epsilon)):
             noisy = any(answer.budget.rho for answer in answers.values())
             rest = f" --delta {DELTA:g}" if noisy else " with --schema, and default settings otherwise"

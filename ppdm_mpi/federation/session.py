@@ -210,8 +210,8 @@ class Federation:
         # glibc hands freed blocks back to the kernel until it has seen a larger one freed. Without this
         # block, faulting the buffers in again triples the time of each sum of 100,000 values.
         np.empty(1 << 20)
-        if terms.allow_row_sharing:
-            site.ledger.warning(site.index, _WITHOUT_LIMITS)
+        for risk in terms.risks:
+            site.ledger.warning(site.index, risk)
         if graph is not None:
             self.record(_SCHEDULE)
             consensus = await Consensus.agree(tree, graph, terms.step == "chebyshev")
@@ -223,8 +223,6 @@ class Federation:
         if terms.privacy == "masks":
             self.record(Release("public keys", describe_masks(site.count), "public", rows="none"))
             masks = await Masks.agree(tree)
-        else:
-            site.ledger.warning(site.index, _IN_THE_CLEAR)
         kind = "unmasked" if masks is None else "masked"
 
         def add(topic: str, words: Words) -> Awaitable[Words]:
@@ -256,13 +254,6 @@ _SCHEDULE = Release(
     "consensus schedule", "Site 0 planned the consensus rounds for all.", "public", rows="none"
 )
 _MAGNITUDES = "For sums without a public bound, all sites learned the power of two above the largest part."
-_WITHOUT_LIMITS = (
-    "--allow-row-sharing lifted the limits on detail, so a site may be able to work out other sites' rows."
-)
-_IN_THE_CLEAR = (
-    "Sums were not masked: other sites saw each site's own counts and statistics, and a statistic of a "
-    "single row is that row."
-)
 
 
 def _readable(release: Release) -> Release:

@@ -13,6 +13,14 @@ PRIVACY_MODES = ("masks", "chunks", "none")
 GRAPHS = ("hypercube", "inverse-chord", "cycle", "random-regular")
 STEPS = ("chebyshev", "plain")
 
+_WITHOUT_LIMITS = (
+    "--allow-row-sharing lifted the limits on detail, so a site may be able to work out other sites' rows."
+)
+_IN_THE_CLEAR = (
+    "Sums were not masked: other sites saw each site's own counts and statistics, and a statistic of a "
+    "single row is that row."
+)
+
 
 @dataclass(frozen=True)
 class Terms(Options):
@@ -38,6 +46,11 @@ class Terms(Options):
     breach: float = option(
         1e-6, "With chunks, the highest chance that one neighbour gets all of a site's", Number(0, 1), "P"
     )
+
+    @property
+    def risks(self) -> list[str]:
+        """The warnings that lead the statement of any run of several sites on these terms."""
+        return [_WITHOUT_LIMITS] * self.allow_row_sharing + [_IN_THE_CLEAR] * (self.privacy == "none")
 
     @property
     def graph_in_use(self) -> str | tuple[Edge, ...]:

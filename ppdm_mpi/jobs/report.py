@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from jinja2 import TemplateError
 
 from ppdm_mpi.data.options import ColumnOptions
@@ -16,6 +17,7 @@ from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.jobs.opening import folder_of, is_dictionary, read_dictionary
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS
+from ppdm_mpi.options import declared
 from ppdm_mpi.report.classifier import classifier_page
 from ppdm_mpi.report.dictionary import dictionary_page
 from ppdm_mpi.report.figures import Figures
@@ -25,6 +27,10 @@ from ppdm_mpi.storage.model import Model, load_model
 from ppdm_mpi.storage.ownership import written_kind
 from ppdm_mpi.storage.results import KIND as RESULTS
 from ppdm_mpi.storage.results import load_results, model_digest
+
+#: Settings that leave the fit as it is, and those that a model records as training chose them.
+_NOT_OF_THE_FIT = ("per_site", "positive", "threshold", "keep_modules")
+_FILLED_IN = ("kernel", "meta_ridge", "basis_size")
 
 
 def report(
@@ -75,19 +81,46 @@ def _read_results(path: PathLike, model: Model | None) -> Figures:
     found = load_results(path)
     try:
         results_page([found], "")
+        difference = model and _difference(found, model)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, TemplateError) as error:
         raise InputError(f"the results are damaged ({type(error).__name__}: {error})", file=path) from None
-    if model is None:
-        return found
-    if set(found["classes"]) != set(model.schema.classes):
-        raise InputError("these results are for other classes than the model's", file=path)
-    if found.get("method", method := model.trained.settings.method) != method:
-        raise InputError(
-            f"these results are of --method {found['method']}, and the model is {method}", file=path
-        )
-    if found.get("model") not in (None, model_digest(model)):
-        raise InputError("these results are of another model; evaluate this one", file=path)
+    if difference:
+        raise InputError(f"these results are {difference}", file=path)
     return found
+
+
+def _difference(found: Figures, model: Model) -> str | None:
+    """What shows that the results are neither the model's own, nor a validation of its way of training."""
+    schema, settings = model.schema, model.trained.settings
+    if set(found["classes"]) != set(schema.classes):
+        return "for other classes than the model's"
+    if found.get("method", settings.method) != settings.method:
+        return f"of --method {found['method']}, and the model is {settings.method}"
+    if "model" in found:
+        return None if found["model"] == model_digest(model) else "of another model; evaluate this one"
+    if found.get("label") != schema.label:
+        return f"for the label {found.get('label')!r}, and the model's is {schema.label!r}"
+    rows = int(model.trained.class_counts.sum())
+    if "training" not in found:
+        return None if found["rows"] == rows else f"of {found['rows']:,} rows, and the model of {rows:,}"
+    asked, means = found["training"]["settings"], found["training"]["means"]
+    for name, option in declared(type(settings)).items():
+        given, own = asked.get(name, option.default), getattr(settings, name)
+        if given != own and name not in _NOT_OF_THE_FIT and not (given is None and name in _FILLED_IN):
+            return f"of another {option.flag_name} than the model's"
+    if set(means) != {column.name for column in schema.columns}:
+        return "of other columns than the model's"
+    same_rows = all(
+        len(column.fill) == len(means[column.name])
+        and np.allclose(column.fill, means[column.name], 1e-9, 1e-12)
+        for column in schema.columns
+    )
+    # A site that is too small to be a fold has no part in such a validation.
+    return (
+        None
+        if same_rows or (found["folds"] == "sites" and found["rows"] < rows)
+        else "of other rows than the model's"
+    )
 
 
 def _name(path: PathLike) -> str:

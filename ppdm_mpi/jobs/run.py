@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, TypeVar
 
 from ppdm_mpi.errors import Stopped, explained
-from ppdm_mpi.federation.consent import DryRun
+from ppdm_mpi.federation.consent import NOTHING_TO_SAVE, DryRun
 from ppdm_mpi.federation.resuming import agree_on_resume_point
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.statement import statement
@@ -17,7 +17,7 @@ from ppdm_mpi.jobs.console import showing_progress, without_repeats
 from ppdm_mpi.jobs.options import RunOptions
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.places import Place, find_place
-from ppdm_mpi.jobs.policies import read_policy
+from ppdm_mpi.jobs.policies import read_policy, spending_record
 from ppdm_mpi.jobs.ranks import compare_ranks
 from ppdm_mpi.jobs.sources import Sources
 from ppdm_mpi.maths.threads import core_share, use_threads
@@ -64,6 +64,7 @@ def run_sites(
     ledger = Ledger(options.ledger)
     warn = without_repeats(options.on_warning)
     scheduler: Scheduler | None = None
+    hosted: list[Federation] = []
 
     def whereabouts() -> tuple[int | None, str]:
         return scheduler.whereabouts() if scheduler else (None, "starting")
@@ -77,7 +78,7 @@ def run_sites(
         ledger,
         on_warning=warn,
         on_send=options.on_send,
-        must_stop=lambda: asked_to_stop(options),
+        must_stop=lambda: asked_to_stop(options) and all(fed.checkpoint.enabled for fed in hosted),
         company=connection.company._replace(names=names),
     )
     results: dict[int, Any] = {}
@@ -89,7 +90,7 @@ def run_sites(
             if leads and not options.quiet:
                 layout = connection.description and f"{connection.description}, threads each: {threads}"
                 stack.enter_context(showing_progress(lambda: scheduler.current, layout))
-            results = _run_hosted(scheduler, transport, place, program, options)
+            results = _run_hosted(scheduler, transport, place, program, options, hosted)
     except (Exception, KeyboardInterrupt, SystemExit) as error:
         if transport.size == 1 and not isinstance(error, Exception):
             transport.finish(None, whereabouts()[1])
@@ -116,7 +117,9 @@ def _run_hosted(
     place: Place,
     program: Callable[[Federation], Awaitable[T]],
     options: RunOptions,
+    hosted: list[Federation],
 ) -> dict[int, T | DryRun]:
+    """Each site's handle is added to `hosted`."""
     count = place.count
     terms = options.terms(count)
     terms.check(count)
@@ -138,6 +141,9 @@ def _run_hosted(
         policy = read_policy(options.policy_file, site.index)
         checkpoint = None if folder is None else FolderCheckpoint(folder, site.index, settings)
         fed = Federation(site, terms, checkpoint, policy, options.dry_run)
+        hosted.append(fed)
+        if record := spending_record(policy, site.index, options):
+            site.ledger.spending_records[site.index] = record
         if options.broker is not None:
             fed.door.record(SEEN_BY_BROKER)
         if checkpoint:
@@ -147,6 +153,8 @@ def _run_hosted(
         try:
             return await program(fed)
         except DryRun as ended:
+            if options.checkpoint is not None and not ended.review.resumable:
+                site.announce(NOTHING_TO_SAVE)
             return ended
 
     try:

@@ -24,7 +24,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.network.message import Message
@@ -37,6 +37,13 @@ def ledger_path(folder: str | os.PathLike[str], site: int) -> Path:
     return Path(folder, f"site-{site:03d}.jsonl")
 
 
+class SpendingRecord(Protocol):
+    """What a site has spent of its policy's `max_epsilon`, whatever ledgers its runs had."""
+
+    def spent(self, without: str | None) -> float: ...
+    def charge(self, account: str, number: int, rho: float) -> None: ...
+
+
 class Ledger:
     """The ledgers of the sites that one rank hosts."""
 
@@ -45,6 +52,8 @@ class Ledger:
         self.bytes: Counter[str] = Counter()
         #: Each site's releases and warnings, in order and as they are written.
         self.entries: dict[int, list[Mapping[str, Any]]] = defaultdict(list)
+        #: By site. Each is told of a noisy sum before that is sent, and may refuse it.
+        self.spending_records: dict[int, SpendingRecord] = {}
         self._run = secrets.token_hex(4)
         self.folder = None if folder is None else Path(folder)
         self._begun: list[int] = []
@@ -72,6 +81,8 @@ class Ledger:
 
     def release(self, site: int, entry: Mapping[str, Any]) -> None:
         """Log a release before any of it is sent. `entry` has the fields of a release line."""
+        if "rho" in entry and site in self.spending_records:
+            self.spending_records[site].charge(entry["account"], entry["number"], entry["rho"])
         self._write(site, entry)
         self.entries[site].append(entry)
 

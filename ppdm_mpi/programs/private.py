@@ -80,8 +80,6 @@ async def _begin(
         "labelled": labelled,
     }
     await consent(fed, Plan(task, [promise, *releases], shared), 0, guarantee.rho, saved_account(fed))
-    if fed.door.policy.max_epsilon is not None and fed.site.ledger.folder is None:
-        fed.site.warn("without --ledger, the policy's max_epsilon limits this run alone, and not their sum")
     fed.site.enter("agreeing on columns")
     rows = await encode_rows(fed, table, columns, labelled)
     encoding = np.frombuffer(json.dumps([task, rows.schema.to_json()]).encode(), np.uint8)

@@ -13,7 +13,9 @@ from ppdm_mpi import CommitteeClassifier, InputError, PooledRidgeClassifier
 from ppdm_mpi.federation.policy import Policy
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.network.scheduler import simulate
+from ppdm_mpi.network import stop
+from ppdm_mpi.network.scheduler import Scheduler, simulate
+from ppdm_mpi.network.site import Site
 from tests.helpers import declare
 
 QUICK = ("--basis-size", 8, "--sigma", 2, "--ridge", 0.01)
@@ -56,8 +58,15 @@ def train(ppdm, files, tmp_path):
             0,
             {"min_rows": 2},
             "--modules exact --allow-row-sharing",
-            "single rows",
-            "the same without --modules",
+            "no single row",
+            "the same without --modules, and without --allow-row-sharing",
+        ),
+        (
+            0,
+            SUMS_ONLY,
+            "--method pooled --allow-row-sharing",
+            "lifts",
+            "the same without --allow-row-sharing",
         ),
         (1, {"min_sites": 4}, "", "at least 4 sites, and this run has 3", None),
     ],
@@ -91,6 +100,46 @@ def test_a_dry_run_gives_each_verdict_and_sends_no_statistic(train, tmp_path):
     assert done.returncode == 0 and done.json["allowed"]
     assert sent(tmp_path / "ledger", "topic") == {"settings", "consent"}
     assert not (tmp_path / "model.h5").exists() and not (tmp_path / "state").exists()
+
+
+@pytest.mark.parametrize(
+    ("limits", "flags", "said"),
+    [
+        ({}, "--privacy none", "Sums were not masked"),
+        ({}, "--allow-row-sharing", "lifted the limits"),
+        (SUMS_ONLY, "--method pooled", "is withheld"),
+    ],
+)
+def test_a_dry_run_gives_the_warnings_of_the_real_run(train, limits, flags, said):
+    warnings = train(1, limits, *flags.split(), "--dry-run", "--json").json["warnings"]
+    real = train(1, limits, *flags.split(), "--json")
+    assert said in warnings[0] and all(
+        text in real.json["disclosure"] or text in real.stderr for text in warnings
+    )
+    assert said in train(1, limits, *flags.split(), "--dry-run").stdout
+    assert train(1, {}, "--dry-run", "--json").json["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    "command", ["stats", "check", "train --method linear", "train --method linear --dry-run"]
+)
+def test_a_run_without_state_says_that_there_is_nothing_to_save(ppdm, files, tmp_path, command):
+    output = ["-o", tmp_path / "model.h5"] * command.startswith("train")
+    done = ppdm(*command.split(), *files, *output, "--checkpoint", tmp_path / "state")
+    assert done.stderr.count("nothing to save") == 1
+
+
+def test_only_a_run_that_saves_is_stopped_for_its_checkpoint(ppdm, files, tmp_path, monkeypatch):
+    enter, asked = Site.enter, []
+    monkeypatch.setattr(
+        Site, "enter", lambda site, phase: asked.append("columns" in phase) or enter(site, phase)
+    )
+    monkeypatch.setattr(stop, "requested", lambda: any(asked))
+    monkeypatch.setattr(Scheduler, "attend", lambda scheduler: scheduler._take_mail(wait=False))
+    for flags, status in ((["--method", "linear"], 0), (QUICK, 75)):
+        asked.clear()
+        done = ppdm("train", *files, *flags, "-o", tmp_path / "m.h5", "--checkpoint", tmp_path, check=False)
+        assert done.returncode == status and ("nothing to save" in done.stderr) == (status == 0)
 
 
 def test_the_door_enforces_the_policy_without_a_plan():

@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from ppdm_mpi.errors import PpdmError
-from ppdm_mpi.federation.budget import Charge, Guarantee, Spending
+from ppdm_mpi.errors import InputError, PpdmError
+from ppdm_mpi.federation.budget import Charge, Guarantee, PolicyRecord, Spending
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.noise import NoisySums
 from ppdm_mpi.federation.releases import Plan, Release
@@ -72,6 +72,27 @@ def test_the_total_has_the_stated_noise(sites, colluders, graph):
     assert total.std() == pytest.approx(deviation, rel=0.03)
     assert total.mean() == pytest.approx(0.5 * sites, abs=0.04 * deviation)
     assert all(np.array_equal(total, results[site].total) for site in range(sites))
+
+
+def test_a_policy_s_limit_holds_without_a_ledger_and_with_a_new_one(ppdm, study):
+    policy = study.folder / "policy.json"
+    policy.write_text(json.dumps({"version": 1, "max_epsilon": 2}))
+    (study.folder / "link.json").symlink_to(policy)
+    ppdm(*study.command("stats", 1), "--ledger", study.folder / "before the policy")
+    ppdm(*study.command("stats", 1), "--ledger", study.folder / "before the policy", "--policy", policy)
+    ppdm(*study.command("stats", 1), "--policy", policy)
+    for flags in ([policy], [policy, "--ledger", study.folder / "new"], [study.folder / "link.json"]):
+        done = ppdm(*study.command("stats", 1), "--policy", *flags, check=False)
+        assert done.returncode == 2 and f"has spent ε = {epsilon_of(3 * rho_of(1.0)):.3g}" in done.stderr
+
+
+def test_two_runs_at_once_cannot_both_spend_what_is_left(tmp_path):
+    first, second = (PolicyRecord(tmp_path / "policy.json", 2, None) for _ in range(2))
+    assert first.spent(None) == second.spent(None) == 0
+    first.charge("a", 0, rho_of(2.0))
+    first.charge("a", 0, rho_of(2.0))  # as when it resumes
+    with pytest.raises(InputError, match="meanwhile"):
+        second.charge("b", 0, rho_of(0.1))
 
 
 def test_a_policy_limits_all_runs_together(ppdm, study):
