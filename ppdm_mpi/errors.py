@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 
+#: What the loader, Arrow and Python say when they are denied the memory for a library or a thread.
+_NO_ROOM = ("failed to map segment", "Failed to launch worker thread", "can't start new thread")
+
 
 def site_label(index: int, name: str | None) -> str:
     return f"site {index}" + (f" ({name})" if name else "")
@@ -82,6 +85,8 @@ def explained(error: BaseException, phase: str | None = None) -> PpdmError:
         known = PpdmError(f"{error.strerror}{during}", file=error.filename and str(error.filename))
     elif isinstance(error, MemoryError):
         known = PpdmError(f"out of memory{during}. {error}".strip())
+    elif any(words in str(error) for words in _NO_ROOM):
+        known = PpdmError(f"out of memory or threads{during}; see `ulimit -a`. {error}")
     elif isinstance(error, KeyboardInterrupt):
         known = PpdmError(f"interrupted{during}")
     else:

@@ -33,6 +33,7 @@ _PRIVATE_TASKS = ("train", "stats")
 _ANY_NOISY_SUM = Release("noisy sum", "", sensitivity=1.0)
 #: The tasks that keep no state, unless they add noise. A linear fit keeps none either.
 _TASKS_WITHOUT_STATE = ("check", "stats", "evaluate", "validate", "masked_sum")
+_FOLDS_BY_SITE = "Leaving out each site in turn shows every site's own sums to all others."
 NOTHING_TO_SAVE = "--checkpoint has nothing to save in this run. If it is interrupted, it starts afresh"
 
 
@@ -71,7 +72,8 @@ class Review:
     @property
     def warnings(self) -> list[str]:
         """All that the run will warn of, as far as that is known without a statistic."""
-        return [*self.terms.risks * (self.sites > 1), *self.withheld]
+        by_site = [_FOLDS_BY_SITE] * (self.plan.settings.get("folds") == "sites")
+        return [*(self.terms.risks + by_site) * (self.sites > 1), *self.withheld]
 
     @property
     def resumable(self) -> bool:

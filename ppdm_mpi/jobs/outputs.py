@@ -12,7 +12,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -61,7 +61,7 @@ class Guard:
                 f"this is a ppdm {found} file, and would be overwritten; name another", file=path
             )
 
-    def table(self, path: PathLike | None, kind: str, features: Collection[str] = ()) -> None:
+    def table(self, path: PathLike | None, kind: str) -> None:
         """A CSV output that `writing_text` will mark as `kind`, or standard output for None."""
         if path is not None:
             self.file(path, kind)
@@ -128,7 +128,7 @@ class Guard:
 
 
 @contextmanager
-def writing_text(output: PathLike | None, kind: str = "prediction") -> Iterator[TextIO]:
+def writing_text(output: PathLike | None, kind: str) -> Iterator[TextIO]:
     """A stream to a file that appears only if the block succeeds, or standard output for None."""
     if output is None:
         try:

@@ -93,7 +93,7 @@ def fit_under_ulimits() -> None:
                 f"`ulimit {flag}` allows {size_text(limit)} of memory, and ppdm's libraries alone need about "
                 f"{size_text(needed)}. Raise the limit"
             )
-    if threads := threads_under_ulimits():
+    if threads := min(threads_under_ulimits() or 0, os.cpu_count() or 1):
         for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
             asked = os.environ.get(name, "")
             os.environ[name] = str(min(int(asked) or threads, threads) if asked.isdecimal() else threads)

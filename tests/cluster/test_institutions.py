@@ -62,7 +62,7 @@ def test_sites_that_are_kept_apart_get_the_models_of_an_mpi_run(isolated, ppdm, 
         (home / "run.sh").write_text(site_script(site))
 
     script = [ROOT / "tests/cluster/institutions.sh", tmp_path, *{sys.base_prefix, sys.prefix, str(ROOT)}]
-    done = finish(start([*prefix, *script]), timeout=220)
+    done = finish(start([*prefix, *script], {"mqtt_proxy": ""}), timeout=220)
 
     assert done.returncode == 0, done.stderr
     assert len({(home / "user").read_text() for home in homes} - {"0\n"}) == 3

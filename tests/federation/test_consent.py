@@ -17,6 +17,7 @@ from ppdm_mpi.network import stop
 from ppdm_mpi.network.scheduler import Scheduler, simulate
 from ppdm_mpi.network.site import Site
 from tests.helpers import declare
+from tests.interruptions import write_sites
 
 QUICK = ("--basis-size", 8, "--sigma", 2, "--ridge", 0.01)
 SUMS_ONLY = {"allow": ["masked", "public"]}
@@ -121,12 +122,26 @@ def test_a_dry_run_gives_the_warnings_of_the_real_run(train, limits, flags, said
 
 
 @pytest.mark.parametrize(
-    "command", ["stats", "check", "train --method linear", "train --method linear --dry-run"]
+    "command",
+    [
+        "stats",
+        "check",
+        "validate --method linear",
+        "train --method linear",
+        "train --method linear --dry-run",
+    ],
 )
 def test_a_run_without_state_says_that_there_is_nothing_to_save(ppdm, files, tmp_path, command):
     output = ["-o", tmp_path / "model.h5"] * command.startswith("train")
     done = ppdm(*command.split(), *files, *output, "--checkpoint", tmp_path / "state")
     assert done.stderr.count("nothing to save") == 1
+
+
+def test_a_dry_run_warns_of_folds_by_site(ppdm, tmp_path):
+    files = write_sites(tmp_path, rows=120, sites=3)
+    command = ["validate", *files, "--method", "linear", "--folds", "sites", "--json"]
+    (warning,) = ppdm(*command, "--dry-run").json["warnings"]
+    assert warning in ppdm(*command).json["disclosure"]
 
 
 def test_only_a_run_that_saves_is_stopped_for_its_checkpoint(ppdm, files, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from ppdm_mpi.errors import InputError
+from ppdm_mpi.errors import InputError, explained
 from ppdm_mpi.maths import memory
 from ppdm_mpi.maths.memory import available_bytes
 from tests.helpers import finish, start
@@ -97,3 +97,8 @@ def test_blas_is_never_left_without_its_buffer(moment, said):
 def test_a_limit_below_what_the_libraries_need_is_refused_before_they_load(flag):
     done = finish(start(["sh", "-c", f"ulimit {flag} 200000; exec {sys.executable} -m ppdm_mpi demo"]))
     assert done.returncode == 2 and done.stderr.startswith(f"Error: `ulimit {flag}` allows 205 MB")
+
+
+def test_a_library_or_thread_that_finds_no_room_is_no_unexpected_error():
+    for error in (ImportError("a.so: failed to map segment"), RuntimeError("can't start new thread")):
+        assert str(explained(error, "reading")).startswith("out of memory or threads while reading")
