@@ -7,11 +7,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ppdm_mpi.data import screening
+from ppdm_mpi.data.identifiers import numbers_rows
 from ppdm_mpi.data.numeric import check_formulas, number_words
 from ppdm_mpi.data.schema import ignore
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.data.vocabulary import Vocabulary
+from ppdm_mpi.maths.suspects import FEWEST_ROWS
 
 
 class Finding(IntEnum):
@@ -31,6 +33,9 @@ class Finding(IntEnum):
     UNFIT = 7
     #: The site has reported a problem.
     FAULTY = 8
+    #: Numbers that plainly are a row number or an identifier, and enough numbers that are not.
+    ROW_NUMBERS = 9
+    MEASURED = 10
 
 
 class Examined(NamedTuple):
@@ -69,10 +74,13 @@ def examine(table: Table, j: int, kind: str | None, listed: Vocabulary | None, l
         return Examined([Finding.NUMBERS], present)
     if not numbers:
         return Examined([Finding.LIMITS], present)
+    if labelled and numbers_rows(table, j):
+        return Examined([Finding.NUMBERS, Finding.ROW_NUMBERS], present)
     if screening.counts_rows(table, j):
         return (
             Examined([Finding.NUMBERS, Finding.COUNTER], present) if labelled else Examined([Finding.UNFIT])
         )
     if screening.holds_numeric_codes(table, j):
         return Examined([Finding.CODES], present)
-    return Examined([Finding.NUMBERS, *[Finding.PADDED] * bool(screening.padded_numbers(table, j))], present)
+    further = {Finding.PADDED: screening.padded_numbers(table, j), Finding.MEASURED: numbers >= FEWEST_ROWS}
+    return Examined([Finding.NUMBERS, *filter(further.get, further)], present)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from ppdm_mpi.data.cells import LABEL_NAMES, clean, fold, listing, quote
 from ppdm_mpi.data.declared import Declared
 from ppdm_mpi.data.header import Header, name_in_file
-from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.options import ROWS, ColumnOptions
 from ppdm_mpi.errors import InputError
 
 SHIFTED = "LIBSVM indices are taken as they stand, but seem to count from another start (0 or 1)"
@@ -29,6 +29,8 @@ class ColumnPlan:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     group: str | None = None
+    #: The columns that are taken as they stand, and perhaps ROWS.
+    accepted: list[str] = field(default_factory=list)
 
     @property
     def needed(self) -> list[str]:
@@ -168,6 +170,7 @@ def plan_columns(
     dropped = {name for c in options.drop if resolve("--drop", c) for name in find_columns(reference, c)}
     if options.group is not None:
         plan.group = resolve("--group", options.group)
+    plan.accepted = [name for c in options.accept if (name := ROWS if c == ROWS else resolve("--accept", c))]
     kept = [name for name in plan.layout.names if name not in dropped and name != plan.group]
     given = declared.label if options.label is None else options.label
     if given is not None:

@@ -18,6 +18,9 @@ _MOST_SKIPPED = 10**12
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 _DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
+#: What `--accept` calls the rows themselves.
+ROWS = "rows"
+
 #: The heading, in `--help`, of the flags that say how a file is written.
 READING = "Reading files"
 

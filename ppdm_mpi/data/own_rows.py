@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,23 @@ from ppdm_mpi.data.matching import ColumnPlan, by_position, locate
 from ppdm_mpi.data.numeric import Warn
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Table
-from ppdm_mpi.data.value_labels import as_declared
+from ppdm_mpi.data.value_labels import as_declared, with_codes
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.maths.arrays import Floats, Ints
+
+
+@dataclass
+class Readings:
+    """What the sites have settled, by column. It is the same at all of them."""
+
+    #: The codes for a missing value.
+    missing: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The columns that are read by their codes, though some sites have value labels for them.
+    by_code: list[str] = field(default_factory=list)
+    #: The value label of each code, where all sites have the same.
+    aliases: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: A line for each reading.
+    lines: list[str] = field(default_factory=list)
 
 
 class OwnRows(NamedTuple):
@@ -39,7 +54,7 @@ def no_rows(plan: ColumnPlan) -> OwnRows:
 
 
 def own_rows(
-    table: Table, plan: ColumnPlan, label: str | None, options: ColumnOptions, warn: Warn
+    table: Table, plan: ColumnPlan, label: str | None, options: ColumnOptions, warn: Warn, readings: Readings
 ) -> OwnRows:
     """Raises InputError if the table does not fit the plan, or has no usable row."""
     table = missing.without(table, missing.everywhere(options.missing))
@@ -53,6 +68,11 @@ def own_rows(
         warn(f"{table.file or 'the table'} has no header, so its columns are matched by position")
     table = as_declared(table, plan.layout, places, label, options)
     table, codes = missing.apply_column_codes(table, options, plan.layout, places)
+    table = with_codes(table, [places[name] for name in readings.by_code if name in places])
+    table = missing.without_in_columns(
+        table, {places[n]: c for n, c in readings.missing.items() if n in places}
+    )
+    codes |= {name: (*codes.get(name, ()), *more) for name, more in readings.missing.items()}
     rows, numbers, groups = np.arange(len(table)), None, None
     if label is not None and label in places and options.numeric_label:
         table, rows = labels.with_number(table, places[label], warn)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -76,6 +76,8 @@ class Schema:
     group: str | None = None
     #: Values that stood for a missing one in single columns.
     column_missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: What was doubtful about the training data. They name columns, but no site and no site's figures.
+    warnings: tuple[str, ...] = ()
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -213,6 +215,7 @@ class Schema:
         optional = {
             "numeric": self.numeric,
             "group": self.group,
+            "warnings": list(self.warnings),
             "column_missing": {name: list(codes) for name, codes in self.column_missing.items()},
         }
         return {
@@ -252,7 +255,8 @@ class Schema:
                 raise ValueError("its label or group does not fit its columns")
             codes = {name: strings(given) for name, given in value.get("column_missing", {}).items()}
             everywhere = strings(value["missing"])
-            return cls(columns, layout, label, labels, everywhere, kind, values, numeric, group, codes)
+            kept = strings(value.get("warnings", []))
+            return cls(columns, layout, label, labels, everywhere, kind, values, numeric, group, codes, kept)
         except (KeyError, AttributeError, TypeError, ValueError, OverflowError) as error:
             cause = f"{error} is absent" if isinstance(error, KeyError) else str(error)
             raise InputError(f"the column schema is damaged: {cause}") from None
@@ -314,6 +318,10 @@ class SiteData:
     rows: Ints | None = None
     #: The federation's moments of the values that are present in X, if the sites have summed them.
     moments: Moments | None = None
+    #: The columns that tie this site's rows together and are not its group, with their numbers of values.
+    ties: Mapping[str, int] = field(default_factory=dict)
+    #: The columns that the user takes as they stand.
+    accepted: Collection[str] = ()
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.schema, self.X, self.y))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, PLACEHOLDERS, listing, quote
 from ppdm_mpi.data.codes import has_fractions, padding, value_key
+from ppdm_mpi.data.identifiers import ID_NAME
 from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_MAGNITUDE, MAX_NAME_LENGTH
 from ppdm_mpi.data.numeric import check_numbers, first_row, not_a_number, real_words, stray_words
 from ppdm_mpi.data.table import Table
@@ -26,7 +27,6 @@ _DATE = re.compile(
 _AMOUNT = re.compile(r"[-+(]?[$€£¥] ?-?[\d.,]+\)?|[-+]?[\d.,]+ ?[%$€£¥]|[-+]?\d*[.,]\d+ ?[^\W\d]{1,4}")
 _WITH_UNIT = re.compile(r"[-+]?\d+(?:[.,]\d+)* ?((?:[^\W\d_]|[°%‰])[\w/^°%.·]{0,11})")
 _TWO_CAPITALS = re.compile("[A-Z]{2}")
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|mrn))|.*[a-z](Id|ID)")
 
 
 class NotAFeature(InputError):
@@ -158,7 +158,7 @@ def counts_rows(table: Table, j: int) -> bool:
     column = table.numbers[:, j]
     if len(column) < 10 or table.summary.present[j] < len(column) or not float(column[0]).is_integer():
         return False
-    if _ID_NAME.fullmatch(table.header.names[j]):
+    if ID_NAME.fullmatch(table.header.names[j]):
         return not (column % 1).any() and len(np.unique(column)) > 0.9 * len(column)
     return all((np.diff(part) > 0).all() and not (part % 1).any() for part in (column[:10], column))
 

@@ -100,6 +100,27 @@ def clash(sets: Holdings) -> str | None:
     return None
 
 
+def translation(sets: Holdings) -> str | None:
+    """Evidence that the sites spell the same few values in two ways, such as M/F and male/female."""
+    islands = _islands(sets)
+    if len(islands) < 2 or not all(2 <= len(words) == len(islands[0]) <= 3 for words in islands):
+        return None
+    one, other = islands[:2]
+    if all(map(is_number, one | other)):
+        # Numbers in a row, such as 0/1 beside 2/3, are likelier to be different classes.
+        same = len(islands) == 2 and set(map(float, one | other)) != set(_from_least(one | other))
+    else:
+        pairs = [(a, b) for a in one for b in other]
+        shortened = {a for a, b in pairs if _shortens(fold(a), fold(b))}
+        yes_or_no = any(fold(a) in group and fold(b) in group for a, b in pairs for group in _SYNONYMS)
+        same = shortened == one or yes_or_no or any(is_number(a) != is_number(b) for a, b in pairs)
+    return _contrast(sets, one, other) if same else None
+
+
+def _from_least(numbers: Collection[str]) -> list[float]:
+    return [min(map(float, numbers)) + step for step in range(len(numbers))]
+
+
 def doubt(sets: Holdings) -> str | None:
     """Weaker evidence of the same: sites with no value in common, or with equally many but different ones."""
     islands = sorted(_islands(sets), key=len, reverse=True)

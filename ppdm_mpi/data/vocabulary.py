@@ -64,6 +64,11 @@ class Vocabulary:
         aliases = {alias: level for alias, level in self.aliases.items() if level in levels}
         return Vocabulary(tuple(level for level in self.levels if level in levels), aliases, self.strict)
 
+    def also(self, spellings: Mapping[str, str] | None) -> Vocabulary:
+        """This vocabulary with further spellings, each given with one that it knows."""
+        more = {new: self.levels[at] for new, old in (spellings or {}).items() if (at := self.code(old)) >= 0}
+        return Vocabulary(self.levels, more | dict(self.aliases), self.strict)
+
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = {"levels": list(self.levels), "aliases": dict(self.aliases)}
         return stored | {"strict": True} if self.strict else stored

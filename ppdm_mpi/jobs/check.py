@@ -76,7 +76,7 @@ class Checked:
     ok: bool = True
     #: Those of this rank's own sites, which may quote their cells, and on rank 0 those of the federation.
     problems: list[str] = field(default_factory=list)
-    #: Suspect data at this rank's own sites. It does not stop training, so `ok` ignores it.
+    #: Suspect data at this rank's own sites that would not stop training, and which `ok` ignores.
     warnings: list[str] = field(default_factory=list)
     #: On the rank that hosts site 0, and at every site over a broker.
     findings: Findings | None = None
@@ -110,9 +110,11 @@ def check(
         releases = [*agreement.RELEASES, *suspicions.RELEASES, PROBLEMS, RANKS, VERDICT]
         await consent(fed, Plan("check", releases, settings), 0)
         agreed, held[site.index] = await _agree(fed, sources, labelled, report)
-        found.extend(own)
         usable = agreed if agreed and agreed.data.schema.columns else None
-        doubts = await suspicions.suspect_data(fed, usable.data, sources.columns.declared) if usable else []
+        doubts: list[str] = []
+        if usable:
+            await suspicions.vet(fed, usable.data, sources.columns, report, doubts.append)
+        found.extend(own)
         suspect[site.index] = [f"{site_label(site.index, site.name)}: {text}" for text in doubts]
         # No site passes this sum before all have entered it, so `held` is then complete.
         faults, doubted = (await fed.sum_counts(PROBLEMS, [len(own), len(doubts)])).tolist()

@@ -1,4 +1,4 @@
-"""Finding missing-value codes, absurd cells and repeated rows in one site's own data."""
+"""Finding missing-value codes, absurd cells, telling gaps and repeated rows in one site's own data."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import entr
 
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
 from ppdm_mpi.maths.hashing import scrambled
 
 #: Numbers that registries and loggers write for a missing value, with either sign.
-_CODES = np.array(
+USUAL_CODES = np.array(
     [
         1,
         7,
@@ -70,7 +71,7 @@ def doubtful_columns(X: Floats) -> dict[int, Floats]:
 
 def _is_code(values: Floats) -> np.ndarray:
     """Rounded, because a float32 file holds a code such as -999.9 only nearly."""
-    return np.isin(np.abs(values).clip(max=1e30).round(3), _CODES)
+    return np.isin(np.abs(values).clip(max=1e30).round(3), USUAL_CODES)
 
 
 def missing_code(ordered: Floats) -> float | None:
@@ -122,6 +123,33 @@ def _stands_apart(sound: Floats, distance: float, reach: float) -> bool:
         return True
     logs = np.log(sound[sound > 0])
     return math.log(sound[len(sound) // 2] + distance) > logs.mean() + 5 * logs.std()
+
+
+def told_by(marks: np.ndarray, y: Ints) -> tuple[float, int]:
+    """The most that the marks tell of whether a row has some class, from 0 to 1, and that class.
+
+    It is the share of the class's entropy that they explain. Marks that only one of two classes has, or
+    lacks, count threefold, since they leave no doubt. Whatever could be chance counts as 0.
+    """
+    classes = np.bincount(y)
+    marked = np.bincount(y[marks], minlength=len(classes))
+    sides = np.array([marked, classes - marked])
+    sizes = sides.sum(axis=1, keepdims=True)
+
+    def entropy(some: Ints, rows: Ints | int) -> Floats:
+        return rows * (entr(some / rows) + entr(1 - some / rows))
+
+    gain = entropy(classes, len(y)) - entropy(sides, sizes).sum(axis=0)
+    certain = (sides >= 0.99 * sizes).any(axis=0) & (len(classes.nonzero()[0]) == 2)
+    share = np.where(gain > 12, gain / np.maximum(entropy(classes, len(y)), 1), 0) * np.where(certain, 3, 1)
+    which = int(np.lexsort([marked / np.maximum(classes, 1), share.round(9)])[-1])
+    return min(float(share[which]), 1.0), which
+
+
+def explained_by(marks: np.ndarray, y: Floats) -> float:
+    """The share of y's variance that the marks explain. Whatever could be chance counts as 0."""
+    between = marks.var() * (y[marks].mean() - y[~marks].mean()) ** 2 / (y.var() or np.inf)
+    return float(between) if between * len(y) > 20 else 0.0
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ async def train(
         )
     coded = settings.for_codes(schema.classes)
     if check_data:
-        await suspicions.warn_of_suspect_data(fed, data, columns.declared)
+        schema = replace(schema, warnings=await suspicions.vet(fed, data, columns))
     if method := OTHER_METHODS.get(settings.method):
         return schema, _for_event(await method.train(fed, data, coded), settings, schema.classes)
     moments = data.moments

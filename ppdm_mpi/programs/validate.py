@@ -106,7 +106,7 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
     assert data.y is not None and data.rows is not None
     classes = data.schema.classes
     positive = study.measuring.positive_among(classes)
-    await suspicions.warn_of_suspect_data(fed, data, study.columns.declared)
+    await suspicions.vet(fed, data, study.columns)
     scored = await evaluating.rows_that_count(fed, len(data.y), study.settings.per_site)
     subgroups = None
     if study.measuring.by is not None:

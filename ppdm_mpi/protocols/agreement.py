@@ -1,7 +1,8 @@
 """Agreeing on columns, categories and classes, in five steps, each of which every site must pass.
 
 1. Column names go to site 0, which chooses the label and the features and tells all.
-2. Each site checks its own columns. A sum says how many sites hold numbers, codes or text in each.
+2. Each site checks its own columns, and suspect ones get their plain reading: see `readings`. A sum
+   says how many sites hold numbers, codes or text in each.
 3. Sums of counts by hash show how many different values the label and each text column have, and which of
    them are too rare to use. Identifiers and free text are stopped here, even if every site is tiny.
 4. Only now do common labels and categories go to site 0, which joins their spellings and tells all.
@@ -17,24 +18,22 @@ its groups and a label that is a number.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ppdm_mpi.data import missing
-from ppdm_mpi.data.cells import counted, listing, quote
-from ppdm_mpi.data.findings import Finding, examine
+from ppdm_mpi.data.cells import counted, listing
 from ppdm_mpi.data.header import Header
-from ppdm_mpi.data.matching import ColumnPlan, match_names, plan_columns
-from ppdm_mpi.data.numeric import not_a_number, real_words
+from ppdm_mpi.data.identifiers import tying_columns
+from ppdm_mpi.data.matching import ColumnPlan, plan_columns
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.own_rows import OwnRows, no_rows, own_rows
+from ppdm_mpi.data.own_rows import OwnRows, Readings, no_rows, own_rows
 from ppdm_mpi.data.schema import Column, Schema, SiteData, indicators
 from ppdm_mpi.data.table import Table
-from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation import limits
@@ -42,6 +41,8 @@ from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.scaling import Moments
 from ppdm_mpi.protocols import small_groups, vocabularies
+from ppdm_mpi.protocols.checks import readings
+from ppdm_mpi.protocols.kinds import KINDS, agree_on_kinds
 from ppdm_mpi.protocols.moments import RELEASES as MOMENTS
 from ppdm_mpi.protocols.moments import column_moments
 from ppdm_mpi.protocols.vocabularies import Candidate, Values, agree_on_values
@@ -49,18 +50,19 @@ from ppdm_mpi.protocols.vocabularies import Candidate, Values, agree_on_values
 _NAMED = "Each site's column names went to site 0, and to any site between. All sites learned their union."
 OWN_COLUMNS = Release("column names", _NAMED, "public", SITE_ZERO)
 AGREED_COLUMNS = Release("agreed columns", _NAMED, "public")
-KINDS = Release(
-    "values present and kinds of column",
-    "All sites learned the federation's number of rows and of values in each column, and how many sites "
-    "hold numbers, codes, text or nothing in it.",
+RELEASES = (
+    OWN_COLUMNS,
+    AGREED_COLUMNS,
+    readings.VOTES,
+    KINDS,
+    *limits.RELEASES,
+    *vocabularies.RELEASES,
+    *MOMENTS,
 )
-RELEASES = (OWN_COLUMNS, AGREED_COLUMNS, KINDS, *limits.RELEASES, *vocabularies.RELEASES, *MOMENTS)
 
 #: A kernel's detail follows its smallest class. So a class that has under this share of the rows, and under
 #: so many, sits out if two others are left.
 _NEGLIGIBLE_SHARE, _NEGLIGIBLE_ROWS = 0.005, 50
-
-_NO_CELLS = TextCells(np.empty(0, dtype=np.int32), [])
 
 
 def shared_settings(options: ColumnOptions) -> dict[str, Any]:
@@ -73,6 +75,7 @@ def shared_settings(options: ColumnOptions) -> dict[str, Any]:
         "label": options.label,
         "group": options.group,
         "drop": sorted(map(str, options.drop)),
+        "accept": sorted(map(str, options.accept)),
         # An estimator adds the positions of a DataFrame's categories, which may differ between sites.
         "categorical": sorted(name for name in options.categorical if isinstance(name, str)),
         "digest of the schema file": hashlib.sha256(repr(listed).encode()).hexdigest()[:12],
@@ -150,7 +153,6 @@ class Negotiation:
         self.labelled, self.one_source, self._report = labelled, one_source, report
         self.declared = options.declared
         self.sound = True
-        self.places: Mapping[str, int] = {}
 
     def report(self, error: InputError) -> None:
         self.sound = False
@@ -163,11 +165,18 @@ class Negotiation:
             return None
         label = plan.label if self.labelled else None
         target = label if self.options.numeric_label else None
-        own = self._own_rows(table, plan, label)
-        table, self.places = own.table, own.places
-        rows, present, numeric, candidates = await self._agree_on_kinds(
-            table, plan, None if target else label
+        own = self._own_rows(table, plan, label, Readings())
+        read = await readings.agree_on_readings(self.fed, own, plan, self.options, self.labelled)
+        if own.places and (read.missing or read.by_code):
+            own = self._own_rows(table, plan, label, read)
+        table, warn = own.table, self._warn_of(own.table)
+        kinds = await agree_on_kinds(
+            self.fed, own, plan, self.options, self.labelled, self.sound, self.report, warn
         )
+        self.sound, rows, present, numeric, candidates, lines = kinds
+        for line in (lines := [*read.lines, *lines]):
+            self.site.announce(line)
+        ties = dict(tying_columns(table, plan, own.places)) if label and plan.group is None else {}
         taking_part = not self.sound or await small_groups.site_takes_part(self.fed, len(table), rows)
         own, candidates = _only(np.full(len(table), taking_part), own, candidates)
         values = await self._agree_on_classes([c for c in candidates if c.is_label], rows)
@@ -190,18 +199,18 @@ class Negotiation:
                 columns.append(Column(name, (0.0,)))
             elif name in values and len(levels := values[name].vocabulary.levels) > 1:
                 fill = (0.0,) * len(levels[indicators(len(levels))])
-                columns.append(Column(name, fill, values[name].vocabulary))
+                columns.append(Column(name, fill, values[name].vocabulary.also(read.aliases.get(name))))
         schema = Schema(
             tuple(columns),
             plan.layout,
             plan.label,
-            values[label].vocabulary if label and not target else Vocabulary(),
+            values[label].vocabulary.also(read.aliases.get(label)) if label and not target else Vocabulary(),
             missing.everywhere(self.options.missing),
             numeric=target is not None,
             group=plan.group,
             column_missing=own.column_missing,
         )
-        X = schema.matrix(table, self.places, self._warn_of(table), consume=consume, training=True)
+        X = schema.matrix(table, own.places, warn, consume=consume, training=True)
         y = next((schema.labels.encode(c.cells) for c in candidates if c.is_label), own.numbers)
         small_groups.join_rare_levels(schema, X, values, self.site.warn)
         numbers = np.flatnonzero([schema.columns[j].categories is None for j in schema.variables])
@@ -211,9 +220,11 @@ class Negotiation:
             await small_groups.hide_lone_values(self.fed, y[:, None], np.arange(1), [target], self.site.warn)
         rows = int(await self.fed.sum_counts(KINDS, len(X)))
         moments = await column_moments(self.fed, X)
-        data = SiteData(
-            schema.with_moments(moments), X, y, own.groups, table.without_cells(), own.rows, moments
-        )
+        if gappy := dict.fromkeys(schema.sources[j] for j in np.flatnonzero(moments.count < rows)):
+            lines.append(f"values are missing in {listing(gappy)}, and the model had to make up for them")
+        schema = replace(schema.with_moments(moments), warnings=tuple(lines) if self.labelled else ())
+        origin = table.without_cells()
+        data = SiteData(schema, X, y, own.groups, origin, own.rows, moments, ties, plan.accepted)
         counts = {name: agreed.counts for name, agreed in values.items()}
         present |= {name: sum(counts[name].values()) for name in present if counts.get(name)}
         present |= dict(zip(names, moments.count[numbers].tolist(), strict=True))
@@ -248,10 +259,10 @@ class Negotiation:
             self.site.announce(warning)
         return plan
 
-    def _own_rows(self, table: Table | None, plan: ColumnPlan, label: str | None) -> OwnRows:
+    def _own_rows(self, table: Table | None, plan: ColumnPlan, label: str | None, read: Readings) -> OwnRows:
         if table is not None:
             try:
-                return own_rows(table, plan, label, self.options, self.site.warn)
+                return own_rows(table, plan, label, self.options, self.site.warn, read)
             except InputError as error:
                 self.report(error)
         self.sound = False
@@ -270,92 +281,6 @@ class Negotiation:
                 warn(str(table.error(text)))
 
         return once
-
-    async def _agree_on_kinds(
-        self, table: Table, plan: ColumnPlan, label: str | None
-    ) -> tuple[int, dict[str, int], set[str], list[Candidate]]:
-        """The federation's rows, each feature's count, the numeric features, and the other columns."""
-        names = [*plan.features, *([label] if label else [])]
-        fixed = {
-            names[j]: listed
-            for name, j in match_names(names, self.declared.columns).items()
-            if isinstance(listed := self.declared.columns[name], Vocabulary)
-        }
-        if label and self.declared.classes:
-            fixed[label] = self.declared.classes
-        # For each column, its findings and last its values present. A further row is for the whole table.
-        own = np.zeros((len(names) + 1, len(Finding) + 1), dtype=np.int64)
-        cells: dict[str, TextCells] = {}
-        for name, counts in zip(names, own, strict=False):
-            if name not in self.places:
-                continue
-            kind = "label" if name == label else plan.kinds.get(name)
-            try:
-                found = examine(table, self.places[name], kind, fixed.get(name), self.labelled)
-            except InputError as error:
-                self.report(error)
-                counts[Finding.FAULTY] = 1
-                continue
-            counts[list(found.findings)], counts[-1] = 1, found.present
-            if found.cells is not None:
-                cells[name] = found.cells
-            for remark in found.remarks:
-                self._warn_of(table)(remark)
-        own[-1, [-1, Finding.FAULTY]] = len(table), not self.sound
-        total = await self.fed.sum_counts(KINDS, own)
-        self.sound = not total[-1, Finding.FAULTY]
-
-        numeric, candidates, scarce = set(), [], []
-        for name, mine, sites in zip(names, own.tolist(), total.tolist(), strict=False):
-            if sites[Finding.FAULTY] or sites[Finding.UNFIT]:
-                continue
-            numbers, words = sites[Finding.NUMBERS], sites[Finding.WORDS]
-            if numbers and words and not sites[Finding.CODES]:
-                self._refuse_mixture(table, name, bool(mine[Finding.WORDS]), numbers)
-            elif words or sites[Finding.CODES] or name == label or (sites[Finding.LIMITS] and not numbers):
-                if name not in cells:
-                    cells[name] = table.categories(self.places[name]) if name in self.places else _NO_CELLS
-                vouched = plan.kinds.get(name) == "category" or bool(sites[Finding.CODES])
-                candidates.append(Candidate(name, cells[name], name == label, vouched, fixed.get(name)))
-            elif sites[-1] >= self.fed.min_rows:
-                numeric.add(name)
-            else:
-                scarce.append(name)
-
-        def where(finding: Finding) -> list[str]:
-            return [names[j] for j in np.flatnonzero(total[:-1, finding]) if names[j] not in scarce]
-
-        self._announce(where(Finding.UNFIT), "set aside as dates, row numbers, identifiers or free text")
-        self._announce(
-            where(Finding.COUNTER),
-            "used as a feature, though it looks like a row number or identifier; "
-            "use --drop unless it is a measurement",
-        )
-        self._announce(where(Finding.CODES), "taken as categories, since leading zeros tell values apart")
-        self._announce(
-            [name for name in where(Finding.PADDED) if name in numeric],
-            "taken as numbers in spite of leading zeros; use --categorical for codes",
-        )
-        if self.sound:
-            self._announce(scarce, f"left out, with fewer than {self.fed.min_rows} values in the federation")
-            self._announce(where(Finding.EMPTY), "empty at some sites, where the federation's mean stands in")
-        present = {
-            name: int(total[j, -1]) for j, name in enumerate(plan.features) if not total[j, Finding.UNFIT]
-        }
-        return int(total[-1, -1]), present, numeric, candidates
-
-    def _refuse_mixture(self, table: Table, name: str, has_words: bool, others: int) -> None:
-        """Some sites hold numbers in a column and some text. Those with text say so, with an example."""
-        self.sound = False
-        if has_words:
-            j = self.places[name]
-            context = f"but only numbers at {others} other site{'s' * (others > 1)}"
-            remedy = f", --categorical {quote(name)}, or a --schema file that maps the spellings"
-            self.report(not_a_number(table, j, real_words(table, j), context, remedy))
-
-    def _announce(self, names: list[str], what: str) -> None:
-        if names:
-            self.site.announce(f"{what}: column{'s' * (len(names) > 1)} {listing(names)}")
 
 
 def _only(kept: np.ndarray, own: OwnRows, candidates: list[Candidate]) -> tuple[OwnRows, list[Candidate]]:

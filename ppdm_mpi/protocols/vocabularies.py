@@ -63,6 +63,8 @@ class Candidate(NamedTuple):
     vouched: bool
     #: Its values, if the schema file lists them.
     fixed: Vocabulary | None
+    #: Values that differ between the sites are taken as different ones.
+    accepted: bool = True
 
 
 class Values(NamedTuple):
@@ -226,10 +228,16 @@ def _union(offers: Sequence[dict[str, list[str]]], candidates: Sequence[Candidat
         if len(sets) < 2:
             continue
         clash = spelling.clash(sets)
-        if clash and c.is_label:
+        if clash and c.is_label and not c.accepted:
             problems.append(
                 f"the sites seem to spell their labels differently: {clash}. Give a --schema file whose "
-                '"classes" maps each class to its other spellings, or lists them all if they do differ'
+                f'"classes" maps each class to its other spellings, or use --accept {quote(c.name)} if '
+                "they do differ"
+            )
+        elif not c.accepted and (evidence := spelling.translation(sets)):
+            problems.append(
+                f"column {quote(c.name)} holds {evidence}. If they mean the same, map their spellings in a "
+                f"--schema file. If not, use --accept {quote(c.name)}"
             )
         elif evidence := clash or (c.is_label and spelling.doubt(sets)):
             warnings.append(

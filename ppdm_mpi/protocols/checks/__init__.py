@@ -1,1 +1,1 @@
-"""Warnings about data that can be read but is probably wrong. A site tells only its own user."""
+"""Data that can be read but is probably wrong: its plain readings, what stops a run, and warnings."""

@@ -1,25 +1,31 @@
 """Comparing a site's columns with the other sites': units, zeros and gaps.
 
-All sites learn, for each column, the federation's number of values and of zeros, and the mean and
-deviation of log|x|. A site takes its own part out of these totals and has the other sites' figures. On
-the log scale a change of units is a shift, while long tails and single bad cells move little.
+All sites learn, for each column, the federation's number of gaps and of zeros, and the mean and deviation of
+x and of log|x|, overall and within sites. A site takes its own part out of these totals and has the other
+sites' figures. On the log scale a change of units is a shift, while long tails and single bad cells move
+little. Zeros, gaps or values that are too few to hide in a total are left out of it: see `limits`.
+
+Sites may differ in truth, and then they differ in many columns. So the more a site is like the others in its
+other columns, the less evidence it takes to stop a run over one of them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
-from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.data.schema import Column
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.metrics import ratio
-from ppdm_mpi.maths.suspects import FEWEST_ROWS, sample_of
-from ppdm_mpi.protocols.checks.own_rows import Suspicion
+from ppdm_mpi.maths.suspects import FEWEST_ROWS
+from ppdm_mpi.protocols.checks.findings import Kind, Suspicion
+from ppdm_mpi.protocols.small_groups import count_unusual
 
 _SENTENCE = (
     "So that each site could check its columns, all sites learned each column's number of zeros, the mean "
@@ -35,11 +41,14 @@ _EXCESS = 0.2
 
 
 class Counts(NamedTuple):
-    """By column, among the sampled rows."""
+    """By column, among the sampled rows that may be summed."""
 
     rows: Ints
-    present: Ints
+    gaps: Ints
     zeros: Ints
+    #: The values that are measured, and those of them that are not zero.
+    values: Ints
+    nonzero: Ints
     #: The sites at which the column has too many different values to be a code or a grade.
     varied: Ints
 
@@ -48,60 +57,99 @@ class Spread(NamedTuple):
     rows: Ints
     mean: Floats
     deviation: Floats
+    #: The deviation from each site's own mean.
+    within: Floats
 
     @classmethod
-    def of(cls, count: Ints, powers: Floats) -> Spread:
-        """From the sums of the values and of their squares."""
-        mean, square = ratio(powers, count)
-        return cls(count, mean, np.sqrt(np.maximum(square - mean**2, 0)))
+    def of(cls, count: Ints, sums: Floats) -> Spread:
+        """From the sums of the values, of their squares, and of their squares about their site's mean."""
+        mean, square, within = ratio(sums, count)
+        return cls(count, mean, np.sqrt(np.maximum(square - mean**2, 0)), np.sqrt(np.maximum(within, 0)))
 
 
-async def compare_columns(fed: Federation, schema: Schema, table: Floats) -> list[list[Suspicion]]:
-    """What is odd about this site's columns, by kind. `table` has a column for each of the file's."""
-    numeric = np.array([column.categories is None for column in schema.columns])
-    X = sample_of(table)
+async def compare_columns(
+    fed: Federation, columns: Sequence[Column], X: Floats
+) -> tuple[list[Suspicion], Floats]:
+    """What is odd about this site's columns, and for each how unlike the other sites its other columns are.
+
+    X is a sample of the rows, with a column for each of the file's.
+    """
+    numeric = np.array([column.categories is None for column in columns])
     present, zero = ~np.isnan(X), (X == 0) & numeric
+    unusual = count_unusual(X, np.arange(X.shape[1]), limits.fewest_rows(fed))
+    groups = np.array([(~present).sum(axis=0), zero.sum(axis=0), *unusual[1:]])
+    gaps, zeros, nonzero, varying = (await limits.vote_on_groups(fed, groups)).own
+    measured = present & numeric & nonzero & varying
     distinct = (np.diff(np.sort(X, axis=0), axis=0) > 0).sum(axis=0)
-    own = np.array([np.full(len(numeric), len(X)), present.sum(0), zero.sum(0), distinct >= FEWEST_ROWS])
+    cells = (np.ones_like(present), ~present & gaps, zero & zeros, measured, measured & ~zero)
+    own = np.array([*(each.sum(axis=0) for each in cells), numeric & (distinct >= FEWEST_ROWS)])
     total = await fed.sum_counts(COUNTS, own)
     here, everywhere, elsewhere = Counts(*own), Counts(*total), Counts(*(total - own))
 
-    measured = numeric & (everywhere.present - everywhere.zeros >= max(fed.min_rows, FEWEST_ROWS))
-    centre, scale = np.array([(column.fill[0], column.spread or 1.0) for column in schema.columns]).T
-    logs = np.log(np.abs(np.where(present & ~zero & measured, X, 1.0)))
-    standard = np.where(present & measured, (X - centre) / scale, 0.0)
-    powers = np.array([[values.sum(axis=0), np.square(values).sum(axis=0)] for values in (logs, standard)])
-    summed = await fed.sum(MAGNITUDES, powers)
+    centre, scale = np.array([(column.fill[0], column.spread or 1.0) for column in columns]).T
+    logs = np.log(np.abs(np.where(measured & ~zero, X, 1.0)))
+    standard = np.where(measured, (X - centre) / scale, 0.0)
+    sums = np.array([_sums(logs, here.nonzero), _sums(standard, here.values)])
+    summed = await fed.sum(MAGNITUDES, sums)
+    (own_logs, own_values), (other_logs, other_values), (all_logs, all_values) = (
+        (Spread.of(counts.nonzero, part[0]), Spread.of(counts.values, part[1]))
+        for counts, part in ((here, sums), (elsewhere, summed - sums), (everywhere, summed))
+    )
 
-    def spreads(counts: Counts, powers: Floats) -> tuple[Spread, Spread]:
-        nonzero = Spread.of((counts.present - counts.zeros) * measured, powers[0])
-        return nonzero, Spread.of(counts.present * measured, powers[1])
-
-    own_logs, own_values = spreads(here, powers)
-    other_logs, other_values = spreads(elsewhere, summed - powers)
-    all_logs, all_values = spreads(everywhere, summed)
     # Zero is no plausible value of a varied column whose other values keep well away from it.
-    pooled = all_logs.deviation
-    tightest = np.fmin(pooled, np.where(other_logs.rows >= 3 * FEWEST_ROWS, other_logs.deviation, np.nan))
-    zero_is_odd = (everywhere.varied > 0) & (everywhere.zeros > 0) & (tightest < 0.3)
-    if coded := [schema.columns[j].name for j in np.flatnonzero(zero_is_odd & (pooled < 0.3))]:
+    zero_is_odd = (everywhere.varied > 0) & (everywhere.zeros > 0) & (all_logs.within < 0.3)
+    if coded := [columns[j].name for j in np.flatnonzero(zero_is_odd & (all_logs.deviation < 0.3))]:
         fed.site.announce(
             f"0 lies far from all other values of the column{'s' * (len(coded) > 1)} {listing(coded)}. If it "
             f"stands for a missing value, say so as in --missing {quote(f'{coded[0]}=0')}"
         )
+    filled, filled_elsewhere = here.rows - here.gaps, elsewhere.rows - elsewhere.gaps
+    only_here = elsewhere.zeros <= filled_elsewhere / 100
+    many_zeros = _exceeds(here.zeros, filled, elsewhere.zeros, filled_elsewhere) & (everywhere.varied > 0)
+    many_zeros &= zero_is_odd | only_here | (here.zeros == filled)
 
-    many_zeros = _exceeds(here.zeros, here.present, elsewhere.zeros, elsewhere.present)
-    only_here = (here.zeros == here.present) | (elsewhere.zeros <= elsewhere.present / 100)
-    many_zeros &= (everywhere.varied > 0) & (zero_is_odd | only_here)
     usual = await _with_most_sites(fed, [own_logs, own_values], [all_logs, all_values])
+    rescaled = _distance(own_logs, other_logs) * ~usual[0]
+    rescaled *= np.abs(own_logs.mean - other_logs.mean) > np.log(_LEAST_FACTOR)
+    # Sites more often differ in truth by a shift than by a factor, so a shift must be twice as wide.
+    apart = np.maximum(rescaled, _distance(own_values, other_values) * ~usual[1] / 2) * (here.varied > 0)
     far = _other_units(own_logs, other_logs) & ~usual[0] | _shifted(own_values, other_values) & ~usual[1]
-    typical = np.exp(own_logs.mean - other_logs.mean)
+    unlike = _unlikeness(own_values, other_values, all_values, ignored=apart > 3)
+    stops = apart > np.minimum(2 + 8 * unlike, 12)
     means = centre + scale * np.array([own_values.mean, other_values.mean])
-    return [
-        list(_zeros(schema, many_zeros, here, elsewhere)),
-        list(_distances(schema, far & ~many_zeros, means, typical)),
-        list(_gaps(schema, here, elsewhere)),
+    found = [
+        *_zeros(columns, many_zeros, here, elsewhere),
+        *_distances(
+            columns, (far | stops) & ~many_zeros, stops, means, np.exp(own_logs.mean - other_logs.mean)
+        ),
+        *_gaps(columns, here, elsewhere),
     ]
+    return found, unlike
+
+
+def _sums(values: Floats, count: Ints) -> list[Floats]:
+    total, squares = values.sum(axis=0), np.square(values).sum(axis=0)
+    return [total, squares, squares - total**2 / np.maximum(count, 1)]
+
+
+def _distance(own: Spread, others: Spread) -> Floats:
+    """The gap between the means in deviations, if the deviations are alike. Units change only the mean."""
+    narrower, wider = np.sort([own.within, others.within], axis=0)
+    alike = _comparable(own, others) & (wider < 2.5 * narrower)
+    gap = np.abs(own.mean - others.mean) / np.where(alike, wider, np.inf)
+    return np.where(alike, np.maximum(gap - _chance(own) / 2, 0), 0.0)
+
+
+def _unlikeness(own: Spread, others: Spread, whole: Spread, ignored: np.ndarray) -> Floats:
+    """For each column, the typical gap between this site's means and the others' in the other columns.
+
+    It is in deviations within sites, and less what chance explains.
+    """
+    judged = _comparable(own, others) & (whole.within > 0) & ~ignored
+    gaps = np.abs(own.mean - others.mean) / np.where(judged, whole.within, np.inf)
+    chance = 1 / np.maximum(own.rows, 1) + 1 / np.maximum(others.rows, 1)
+    squares = np.where(judged, np.minimum(gaps, 3) ** 2 - chance, 0.0)
+    return np.sqrt(np.maximum(squares.sum() - squares, 0) / np.maximum(judged.sum() - judged, 1))
 
 
 async def _with_most_sites(fed: Federation, own: list[Spread], whole: list[Spread]) -> np.ndarray:
@@ -109,7 +157,10 @@ async def _with_most_sites(fed: Federation, own: list[Spread], whole: list[Sprea
 
     Then one large site has drawn the mean away, and this site is not the odd one.
     """
-    (count, mean, deviation), centre = np.array(own).swapaxes(0, 1), np.array([each.mean for each in whole])
+    (count, mean, deviation, _), centre = (
+        np.array(own).swapaxes(0, 1),
+        np.array([each.mean for each in whole]),
+    )
     sides = np.array([mean - centre > deviation, centre - mean > deviation])
     *voters, sites = await fed.sum_counts(COUNTS, [*sides, count > 0])
     return (sides & (np.array(voters) > sites / 2)).any(axis=0)
@@ -151,33 +202,39 @@ def _exceeds(own: Ints, own_rows: Ints, others: Ints, other_rows: Ints) -> np.nd
     return excess > np.maximum(_EXCESS, 5 * error)
 
 
-def _zeros(schema: Schema, odd: np.ndarray, here: Counts, elsewhere: Counts) -> Iterator[Suspicion]:
-    own, others = ratio(here.zeros, here.present), ratio(elsewhere.zeros, elsewhere.present)
+def _zeros(
+    columns: Sequence[Column], odd: np.ndarray, here: Counts, elsewhere: Counts
+) -> Iterator[Suspicion]:
+    own, others = (ratio(each.zeros, each.rows - each.gaps) for each in (here, elsewhere))
     for j in np.flatnonzero(odd):
-        name = schema.columns[j].name
-        yield Suspicion(
+        name = columns[j].name
+        text = (
             f"column {quote(name)} is far from the federation's: it is 0 in {own[j]:.0%} of the rows here, "
             f"and in {others[j]:.0%} at the other sites. If 0 stands for a missing value, use "
             f"--missing {quote(f'{name}=0')}"
         )
+        yield Suspicion(Kind.ZEROS, name, text)
 
 
-def _distances(schema: Schema, far: np.ndarray, means: Floats, factors: Floats) -> Iterator[Suspicion]:
+def _distances(
+    columns: Sequence[Column], far: np.ndarray, stops: np.ndarray, means: Floats, factors: Floats
+) -> Iterator[Suspicion]:
     for j in np.flatnonzero(far):
-        factor = max(factors[j], 1 / factors[j])
+        name, factor = columns[j].name, max(factors[j], 1 / factors[j])
         size = f", and typical values are {factor:.3g} times {'larger' if factors[j] > 1 else 'smaller'}"
-        yield Suspicion(
-            f"column {quote(schema.columns[j].name)} is far from the federation's: its mean is "
-            f"{means[0, j]:.4g} here and {means[1, j]:.4g} at the other sites"
-            f"{size if factor >= _LEAST_FACTOR else ''}. Check that all use the same units"
+        text = (
+            f"column {quote(name)} is far from the federation's: its mean is {means[0, j]:.4g} here and "
+            f"{means[1, j]:.4g} at the other sites{size if factor >= _LEAST_FACTOR else ''}. If the units "
+            f"differ, convert it or use --drop {quote(name)}"
         )
+        yield Suspicion(Kind.UNITS, name, text, bool(stops[j]))
 
 
-def _gaps(schema: Schema, here: Counts, elsewhere: Counts) -> Iterator[Suspicion]:
-    own, others = here.rows - here.present, elsewhere.rows - elsewhere.present
-    for j in np.flatnonzero(_exceeds(own, here.rows, others, elsewhere.rows)):
-        yield Suspicion(
-            f"column {quote(schema.columns[j].name)} has many more gaps than elsewhere: it is missing in "
-            f"{own[j] / here.rows[j]:.0%} of the rows here, and in {others[j] / elsewhere.rows[j]:.0%} at "
-            "the other sites"
+def _gaps(columns: Sequence[Column], here: Counts, elsewhere: Counts) -> Iterator[Suspicion]:
+    own, others = ratio(here.gaps, here.rows), ratio(elsewhere.gaps, elsewhere.rows)
+    for j in np.flatnonzero(_exceeds(here.gaps, here.rows, elsewhere.gaps, elsewhere.rows)):
+        text = (
+            f"column {quote(columns[j].name)} has many more gaps than elsewhere: it is missing in "
+            f"{own[j]:.0%} of the rows here, and in {others[j]:.0%} at the other sites"
         )
+        yield Suspicion(Kind.GAPS, columns[j].name, text)

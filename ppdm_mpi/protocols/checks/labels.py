@@ -6,7 +6,7 @@ differences between the sites' patients or units play no part. The sites sum
     A = Σ φφᵀ,   B = Σ φtᵀ.
 
 Each takes its own part out, solves the others' least squares, and correlates that model's predictions with
-its own targets. No model and no result is sent.
+its own targets. No model and no result is sent. The features and classes keep to the `limits`.
 
 A site with swapped labels also spoils the model that a sound site is tested with. So a large site's rows are
 weighted down, and the sites count about alike. Also, only leaving out the guilty site makes the others fit
@@ -21,26 +21,29 @@ from typing import NamedTuple
 import numpy as np
 
 from ppdm_mpi.data.cells import quote
-from ppdm_mpi.data.schema import SiteData
+from ppdm_mpi.data.schema import Column, Schema, SiteData
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import lapack, regression
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.suspects import FEWEST_ROWS, sample_of
-from ppdm_mpi.protocols.checks.own_rows import Suspicion
+from ppdm_mpi.protocols.checks.findings import Kind, Suspicion
 
 _SENTENCE = (
     "So that each site could check its labels, all sites learned the federation's covariances of the "
     "features, their squares and the label, and at how many sites the others' linear model fails."
 )
 COUNTS = Release("label check", _SENTENCE, optional=True)
-COVARIANCES = Release("label check covariances", _SENTENCE, rows="min-rows", optional=True)
+COVARIANCES = Release("label check covariances", _SENTENCE, rows="min-rows", optional=True, detailed=True)
 
 _MOST_FEATURES = 100
 _MOST_CLASSES = 50
-#: Sums over too few rows for their size could give the rows away.
+#: With fewer rows to a feature, the others' model would fail by chance.
 _ROWS_PER_FEATURE = 8
 _CLIP = 4.0
+#: Values within so many deviations of each other count as one.
+_NEAR = 0.05
 
 
 class Failure(NamedTuple):
@@ -52,28 +55,37 @@ class Failure(NamedTuple):
     opposite: bool
 
 
-async def compare_labels(fed: Federation, data: SiteData) -> list[Suspicion]:
+async def compare_labels(fed: Federation, data: SiteData, label: Column, unlike: float) -> list[Suspicion]:
+    """`unlike` says how far this site's features are from the other sites'."""
     assert data.y is not None
-    classes, y = data.schema.classes, sample_of(data.y)
+    classes, X, y = data.schema.classes, sample_of(data.X), sample_of(data.y)
+    least = max(limits.fewest_rows(fed), FEWEST_ROWS)
     own_counts = np.bincount(y, minlength=len(classes)) if classes else np.array([len(y)])
+    own_counts *= len(y) >= FEWEST_ROWS
+    own_counts *= (await limits.vote_on_groups(fed, own_counts, least)).own
     counts = await fed.sum_counts(COUNTS, own_counts)
-    rows = int(counts.sum())
-    common = [c for c in np.argsort(-counts, kind="stable")[:_MOST_CLASSES] if counts[c] >= 2 * _least(fed)]
-    if rows < 4 * _least(fed) or not common:
+    common = [c for c in np.argsort(-counts, kind="stable")[:_MOST_CLASSES] if counts[c] >= least]
+    if (rows := int(counts[common].sum())) < 2 * least:
         return []
+    # The rows of other classes sit out, since the targets would leave them as a class of their own.
+    kept = np.isin(y, [c for c in common if own_counts[c]]) if classes else np.full(len(y), own_counts[0] > 0)
+    X, y = X[kept], y[kept]
     if classes:
         targets = (y[:, None] == np.array(common)).astype(np.float64)
     else:
-        mean = float(await fed.sum_exact(COVARIANCES, y.sum())) / rows
-        deviation = math.sqrt(float(await fed.sum_exact(COVARIANCES, np.square(y - mean).sum())) / rows)
-        targets = np.clip((y[:, None] - mean) / (deviation or 1.0), -_CLIP, _CLIP)
+        targets = np.clip((y[:, None] - label.fill[0]) / (label.spread or 1.0), -_CLIP, _CLIP)
 
-    features = _features(data, min(_MOST_FEATURES, rows // _ROWS_PER_FEATURE))
-    features, targets = features - features.mean(axis=0), targets - targets.mean(axis=0)
+    isolable = int(await limits.isolable_rows(fed, len(y), rows))
+    most = min(_MOST_FEATURES, rows // _ROWS_PER_FEATURE, limits.most_features(isolable))
+    features = await _features(fed, data.schema, X, most)
+    if not features.shape[1]:
+        return []
+    features, targets = (each - each.sum(axis=0) / max(len(y), 1) for each in (features, targets))
     Z = np.hstack([features, targets])
-    weight = min(1.0, rows / (2 * fed.site.count * len(y)))
-    own = np.append(weight * lapack.pack(Z.T @ Z), (len(y) - 1) * weight ** np.arange(1, 3))
-    others = await fed.sum(COVARIANCES, own, bound=rows * _CLIP**2) - own
+    weight = min(1.0, rows / (2 * fed.site.count * max(len(y), 1)))
+    own = np.append(weight * lapack.pack(Z.T @ Z), max(len(y) - 1, 0) * weight ** np.arange(1, 3))
+    release = COVARIANCES.at(features.shape[1], isolable)
+    others = await fed.sum(release, own, bound=4 * rows * _CLIP**2) - own
     failure, fit = _test_others(others, features, targets, own_counts[common] if classes else None)
 
     failing, fits = await fed.sum(COUNTS, [1.0, fit] if failure else [0.0, 0.0], bound=1.0)
@@ -81,29 +93,36 @@ async def compare_labels(fed: Federation, data: SiteData) -> list[Suspicion]:
         return []
     what = f"class {quote(classes[common[failure.target]])}" if classes else "the label"
     cause = "swapped or coded differently" if failure.opposite else "shuffled, or meant something else"
-    return [
-        Suspicion(
-            f"the other sites' model fails on this site's rows, as if its labels were {cause}: the model's "
-            f"prediction of {what} has a correlation with the truth of {failure.here:+.2f} here, and of "
-            f"{failure.elsewhere:+.2f} at the other sites"
-        )
-    ]
+    text = (
+        f"the other sites' model fails on this site's rows, as if its labels in {quote(label.name)} were "
+        f"{cause}: the model's prediction of {what} has a correlation with the truth of {failure.here:+.2f} "
+        f"here, and of {failure.elsewhere:+.2f} at the other sites"
+    )
+    mirrored = failure.here < -max(failure.elsewhere / 2, 3.5 / math.sqrt(len(y)))
+    return [Suspicion(Kind.LABELS, label.name, text, stops=bool(mirrored and unlike < 0.5))]
 
 
-def _least(fed: Federation) -> int:
-    return max(fed.min_rows, FEWEST_ROWS // 2)
+async def _features(fed: Federation, schema: Schema, X: Floats, most: int) -> Floats:
+    """Standardised features, and their squares if there is room. Too many are projected at random.
 
-
-def _features(data: SiteData, most: int) -> Floats:
-    """Standardised features, and their squares if there is room. Too many are projected at random."""
-    columns = data.schema.columns
-    centre = np.concatenate([column.fill for column in columns])
-    scale = np.array([column.spread or 0.5 for column in columns])[data.schema.variables]
-    X = np.nan_to_num(np.clip((sample_of(data.X) - centre) / scale, -_CLIP, _CLIP))
+    A feature in which only a few rows stand out would single them out, and is left out. So is the square of
+    one in which only a few rows have a third value.
+    """
+    centre = np.concatenate([column.fill for column in schema.columns])
+    scale = np.array([column.spread or 0.5 for column in schema.columns])[schema.variables]
+    X = np.nan_to_num(np.clip((X - centre) / scale, -_CLIP, _CLIP))
+    standing_out, rest = [], X
+    for _ in range(2):
+        middle = np.maximum(np.count_nonzero(~np.isnan(rest), axis=0) - 1, 0) // 2
+        usual = np.sort(rest, axis=0)[middle, np.arange(X.shape[1])] if len(X) else 0.0
+        rest = np.where(np.abs(rest - usual) > _NEAR, rest, np.nan)
+        standing_out.append(np.count_nonzero(~np.isnan(rest), axis=0))
+    varied, curved = (await limits.vote_on_groups(fed, standing_out)).whole
+    X, squares = X[:, varied], X[:, varied & curved] ** 2 / _CLIP
     if X.shape[1] > most:
         directions = np.random.default_rng(0).normal(size=(X.shape[1], most)) / math.sqrt(X.shape[1])
         return np.clip(X @ directions, -_CLIP, _CLIP)
-    return np.hstack([X, X * X / _CLIP]) if 2 * X.shape[1] <= most else X
+    return np.hstack([X, squares]) if X.shape[1] + squares.shape[1] <= most else X
 
 
 def _test_others(
