@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ppdm_mpi import api
-from ppdm_mpi.cli.columns import SCHEME, column_options, source_options_with_task
+from ppdm_mpi.cli.columns import SCHEME, column_options, source_options, source_options_with_task
 from ppdm_mpi.cli.options import Numeric, Sectioned, bundle, flags, json_option, run_options
 from ppdm_mpi.cli.output import emit, printable, statement, table
 from ppdm_mpi.cli.private import private_stats_text
 from ppdm_mpi.errors import site_label
 from ppdm_mpi.federation.budget import Guarantee
 from ppdm_mpi.options import Number
+from ppdm_mpi.protocols.supervised.settings import Settings
 
 if TYPE_CHECKING:
     from ppdm_mpi.data.options import ColumnOptions
@@ -116,21 +117,20 @@ def _stats_text(found: dict[str, Any], min_rows: int) -> str:
 
 
 @click.command(cls=Sectioned)
-@source_options_with_task
+@source_options
 @no_label_option
-@click.option(
-    "--basis-size", type=click.IntRange(1), metavar="M", help="As for train; it sets the memory needed."
-)
+@bundle("settings", Settings, flags(Settings))
+@click.option("-o", "--output", hidden=True, expose_value=False)
 @run_options
 @json_option
-def check(sources: Sources, no_label: bool, basis_size: int | None, run: RunOptions, as_json: bool) -> int:
+def check(sources: Sources, no_label: bool, settings: Settings, run: RunOptions, as_json: bool) -> int:
     """Find every problem with the files and the ranks, without training.
 
-    Each site also looks for suspect data: missing codes, absurd cells, repeated rows, and units, gaps or
-    labels unlike the other sites'. Each rank prints its own sites' findings, since they may quote cells. Any
-    problem gives exit status 2; suspect data only gives warnings.
+    It takes the flags of train, and gives exit status 2 if the data would stop that run. With --epsilon, it
+    also finds what that run would leave out or misread in silence. Each rank prints its own sites' findings,
+    since they may quote cells.
     """
-    checked = api.check(sources, run, not no_label, basis_size)
+    checked = api.check(sources, run, not no_label, settings=settings)
     # One write, so that the ranks' lines do not run into each other.
     lines = [
         *(f"Problem: {text}" for text in checked.problems),

@@ -24,6 +24,10 @@ def inspect(model: str, as_json: bool) -> None:
     """Show a model's settings, important variables, S and G."""
     found = api.inspect(model)
     parts = [summary(found), f"Features: {', '.join(found['features'])}"]
+    if found["warnings"]:
+        parts.append(
+            "\n".join(["Warnings about the training data:", *(f"  - {w}" for w in found["warnings"])])
+        )
     if found["classes"]:
         parts.append(table(["class", "rows"], found["classes"].items()))
     if found["importance"]:

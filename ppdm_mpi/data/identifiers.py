@@ -27,14 +27,14 @@ def numbers_rows(table: Table, j: int) -> bool:
     """Whether column j plainly numbers the rows: whole numbers that all differ, as no measurement would."""
     name, rows = table.header.names[j], int(table.summary.present[j])
     start = table.numbers[:FEWEST_ROWS, j]
-    if rows < max(FEWEST_ROWS // 2, 0.9 * len(table)) or np.nan_to_num(start % 1).any():
+    if rows < max(FEWEST_ROWS // 2, 0.9 * len(table)) or (np.floor(start) < start).any():
         return False
     named = any(pattern.fullmatch(name) for pattern in (ID_NAME, _ROW_NAME, _PERSON_NAME))
     column = table.numbers[:, j][~np.isnan(table.numbers[:, j])]
     if not named and len(np.unique(column[:200])) < len(column[:200]):
         return False
     values = np.unique(column)
-    if (values % 1).any() or len(values) <= (0.9 * rows if named else rows - 1):
+    if (np.floor(values) < values).any() or len(values) <= (0.9 * rows if named else rows - 1):
         return False
     ties = rows**2 / (2 * (values[-1] - values[0] + 1))  # that so many values in this range would have
     steps = np.diff(column)
@@ -52,7 +52,7 @@ def tying_columns(table: Table, plan: ColumnPlan, places: Mapping[str, int]) -> 
     if plan.label not in places or len(table) < 2 * FEWEST_ROWS:
         return
     table = table if len(table) <= _ROWS else table.take(np.arange(_ROWS))
-    whole = ~np.nan_to_num(table.numbers[:FEWEST_ROWS] % 1).any(axis=0)
+    whole = ~(np.floor(start := table.numbers[:FEWEST_ROWS]) < start).any(axis=0)
     features, label = set(plan.features), places[plan.label]
     for name, j in places.items():
         personal = _PERSON_NAME.fullmatch(name)
@@ -85,7 +85,7 @@ def _codes(table: Table, j: int) -> Ints:
 
 
 def _values(table: Table, j: int) -> Floats:
-    """Ranks, so that no outlier counts for much."""
+    """Each value's place among the different ones, so that no outlier counts for much."""
     codes = _codes(table, j)
     return np.where(codes < 0, np.nan, codes)
 

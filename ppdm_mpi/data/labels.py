@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 import numpy as np
 
 from ppdm_mpi.data.cells import counted, listing, quote
+from ppdm_mpi.data.codes import value_key
 from ppdm_mpi.data.groups import group_hashes
 from ppdm_mpi.data.matching import find_column, no_such_column
 from ppdm_mpi.data.numeric import (
@@ -109,10 +110,18 @@ def _codes(table: Table, j: int, schema: Schema, warn: Warn, unknown_tolerated: 
         cause = (
             f"the model does not know the label {listing(unknown)}; its classes are {listing(schema.classes)}"
         )
-        if unknown_tolerated is not None and len(unknown) == len(cells.levels) > unknown_tolerated:
+        foreign = unknown_tolerated is not None and len(unknown) == len(cells.levels) > unknown_tolerated
+        if foreign or _are_renumbered(cells.levels, schema.classes):
             raise table.error(cause, 0)
         warn(str(table.error(f"{cause}. Such rows count as errors", int((y < 0).argmax()))))
     return np.maximum(y, -1)
+
+
+def _are_renumbered(held: Sequence[str], classes: Sequence[str]) -> bool:
+    """Whether the labels are the classes counted from another start, as 1/2 are for 0/1."""
+    keys = [sorted(map(value_key, words)) for words in (held, classes)]
+    from_0, from_1 = (sorted(map(str, range(start, start + len(classes)))) for start in (0, 1))
+    return len(held) > 1 and sorted(keys) in ([from_0, from_1], [["-1", "1"], ["0", "1"]])
 
 
 def _without(table: Table, gaps: np.ndarray, warn: Warn, hint: str = "") -> tuple[Table, Ints]:

@@ -13,7 +13,7 @@ from ppdm_mpi.data.header import Header, name_in_file
 from ppdm_mpi.data.options import ROWS, ColumnOptions
 from ppdm_mpi.errors import InputError
 
-SHIFTED = "LIBSVM indices are taken as they stand, but seem to count from another start (0 or 1)"
+SHIFTED = "LIBSVM indices seem to count from another start (0 or 1)"
 
 
 @dataclass
@@ -157,9 +157,6 @@ def plan_columns(
     if reference.sparse:
         reference = reference.spanning(name for header in holders if header.sparse for name in header.names)
     plan = ColumnPlan(reference._replace(names=tuple(reference.content)), None, [])
-    first = next(iter(holders))
-    if shifted := [site for h, sites in holders.items() if counts_differently(first, h) for site in sites]:
-        plan.warnings.append(f"{SHIFTED} at {site_list(shifted)} than at {site_list(holders[first])}")
 
     def resolve(flag: str, column: str | int) -> str | None:
         name = find_column(reference, column)
@@ -171,6 +168,15 @@ def plan_columns(
     if options.group is not None:
         plan.group = resolve("--group", options.group)
     plan.accepted = [name for c in options.accept if (name := ROWS if c == ROWS else resolve("--accept", c))]
+    first = next(iter(holders))
+    shifted = [
+        site for header, sites in holders.items() if counts_differently(first, header) for site in sites
+    ]
+    if shifted and reference.names[0] not in plan.accepted:
+        plan.problems.append(
+            f"{SHIFTED} at {site_list(shifted)} than at {site_list(holders[first])}; number them alike, "
+            f"or use --accept {quote(reference.names[0])}"
+        )
     kept = [name for name in plan.layout.names if name not in dropped and name != plan.group]
     given = declared.label if options.label is None else options.label
     if given is not None:

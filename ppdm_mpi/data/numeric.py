@@ -44,6 +44,10 @@ def number_words(table: Table, j: int) -> dict[str, float]:
     return {word: number for word, number in found.items() if number is not None}
 
 
+def truth_words(table: Table, j: int) -> list[str]:
+    return [word for word in table.word_counts(j) if word.casefold() in TRUTHS]
+
+
 def stray_words(table: Table, j: int) -> dict[str, int]:
     """How often each word that cannot stand among numbers stands in column j."""
     return {w: n for w, n in real_words(table, j).items() if _stands_for(w, table.decimal) is None}
@@ -111,7 +115,7 @@ def read_number_words(table: Table, j: int, numbers: Floats, warn: Warn) -> None
     values = np.array([*(found.get(level, np.nan) for level in levels), np.nan])[codes]
     np.copyto(numbers, values, where=~np.isnan(values))
     name = quote(table.header.names[j])
-    if not (limits := sorted(word for word in found if word.casefold() not in TRUTHS)):
+    if not (limits := sorted(found.keys() - truth_words(table, j))):
         warn(f"in column {name}, True is read as 1 and False as 0")
         return
     warn(

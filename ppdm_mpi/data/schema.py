@@ -17,7 +17,14 @@ from ppdm_mpi.data.groups import Hashes
 from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.limits import MAX_MAGNITUDE, check_size
 from ppdm_mpi.data.matching import SHIFTED, by_position, counts_differently, locate, repeated_name
-from ppdm_mpi.data.numeric import Warn, check_formulas, check_numbers, read_number_words
+from ppdm_mpi.data.numeric import (
+    Warn,
+    check_formulas,
+    check_numbers,
+    not_a_number,
+    read_number_words,
+    truth_words,
+)
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Table, row_tiles
 from ppdm_mpi.data.value_labels import as_expected
@@ -185,6 +192,8 @@ class Schema:
             check_formulas(table, j, warn)
             if column.categories is None:
                 check_numbers(table, j)
+                if not (training or 0 <= column.fill[0] <= 1) and (truths := truth_words(table, j)):
+                    raise not_a_number(table, j, truths, "but the model's values are not 0 and 1")
                 worded += [(start, j)] * (j in table.words)
             else:
                 found = table.categories(j, column.categories)

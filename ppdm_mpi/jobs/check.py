@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
-import platform
-from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from importlib import metadata
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ppdm_mpi import __version__
+from ppdm_mpi.data.numeric import Warn
+from ppdm_mpi.data.readers import read_table
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError, InputError, site_label
 from ppdm_mpi.federation.consent import consent
+from ppdm_mpi.federation.noise import colluders_for
 from ppdm_mpi.federation.releases import SITE_ZERO, Plan, Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.jobs.machines import describe_rank, rank_problems
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.maths import fused
-from ppdm_mpi.maths.memory import available_bytes, basis_bytes, exact_module_bytes
+from ppdm_mpi.maths.memory import available_bytes
 from ppdm_mpi.network.mpi import world
-from ppdm_mpi.network.site import Site
+from ppdm_mpi.programs.private import check_trainable
 from ppdm_mpi.protocols import agreement
 from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
 from ppdm_mpi.protocols.checks import suspicions
+from ppdm_mpi.protocols.checks.private_reading import losses
+from ppdm_mpi.protocols.private.rows import HEADER, check_schema, encode_rows, reading_options, rows_under
 from ppdm_mpi.protocols.supervised.census import default_basis_size
 from ppdm_mpi.protocols.supervised.settings import Settings
 
-_PACKAGES = ("numpy", "scipy", "pyarrow", "mpi4py", "cryptography", "h5py")
-#: A rank's need follows from its rows, so only a power of two above it is told, and at least this.
-_LEAST_TOLD = 16 << 20
+Report = Callable[[InputError], None]
+
 
 _FOUND = (
     "All sites learned the federation's numbers of problems and of warnings about suspect data, and whether "
@@ -84,10 +83,19 @@ class Checked:
 
 
 def check(
-    sources: Sources, run: RunOptions | None = None, labelled: bool = True, basis_size: int | None = None
+    sources: Sources,
+    run: RunOptions | None = None,
+    labelled: bool = True,
+    basis_size: int | None = None,
+    settings: Settings | None = None,
 ) -> Checked:
-    """Check all sites' files and the ranks' software and memory. Every rank must call this."""
-    run = run or RunOptions()
+    """Check all sites' files, for training with `settings`, and the ranks' software and memory.
+
+    Every rank must call this.
+    """
+    run, chosen = run or RunOptions(), settings or Settings(task=sources.columns.task)
+    sources = replace(sources, columns=replace(sources.columns, task=chosen.task))
+    private = chosen.epsilon is not None
     checked = Checked()
     found: list[InputError] = []
     held: dict[int, tuple[int, int]] = {}  # each hosted site's rows and bytes
@@ -106,14 +114,22 @@ def check(
             elif site.index == 0 or site.separate:
                 found.append(error)
 
-        settings = {"labelled": labelled, **agreement.shared_settings(sources.columns)}
-        releases = [*agreement.RELEASES, *suspicions.RELEASES, PROBLEMS, RANKS, VERDICT]
-        await consent(fed, Plan("check", releases, settings), 0)
-        agreed, held[site.index] = await _agree(fed, sources, labelled, report)
-        usable = agreed if agreed and agreed.data.schema.columns else None
+        alike = {
+            "labelled": labelled,
+            "epsilon": chosen.epsilon,
+            **agreement.shared_settings(sources.columns),
+        }
+        releases = [HEADER] if private else [*agreement.RELEASES, *suspicions.RELEASES]
+        await consent(fed, Plan("check", [*releases, PROBLEMS, RANKS, VERDICT], alike), 0)
         doubts: list[str] = []
-        if usable:
-            await suspicions.vet(fed, usable.data, sources.columns, report, doubts.append)
+        if private:
+            agreed, held[site.index] = None, (0, 0)
+            await _check_private(fed, sources, chosen, labelled, report, doubts.append)
+        else:
+            agreed, held[site.index] = await _agree(fed, sources, chosen, labelled, report)
+        usable = private or (agreed is not None and _is_trainable(fed, agreed, chosen, labelled, report))
+        if agreed and usable:
+            await suspicions.vet(fed, agreed.data, sources.columns, report, doubts.append)
         found.extend(own)
         suspect[site.index] = [f"{site_label(site.index, site.name)}: {text}" for text in doubts]
         # No site passes this sum before all have entered it, so `held` is then complete.
@@ -121,12 +137,12 @@ def check(
         mine = None
         if site.index == min(held):
             shape = (agreed.rows, len(agreed.data.schema.features)) if agreed else (0, 0)
-            landmarks = basis_size or default_basis_size(Settings(), *shape, site.count)
-            mine = _describe_rank(site, described["mpi"], free, list(held.values()), landmarks)
+            landmarks = basis_size or chosen.basis_size or default_basis_size(Settings(), *shape, site.count)
+            mine = describe_rank(site, described["mpi"], free, list(held.values()), landmarks)
         told = await fed.gather(RANKS, [len(own), mine]) or []
         by_rank = [about for _, about in told if about] or [mine]
-        differences = await fed.broadcast(VERDICT, told and _rank_problems(by_rank, site.announce))
-        checked.ok = usable is not None and not (faults or differences)
+        differences = await fed.broadcast(VERDICT, told and rank_problems(by_rank, site.announce))
+        checked.ok = usable and not (faults or differences)
         if site.index == 0 or site.separate:
             found.extend(map(FederationError, differences))
             schema = agreed.data.schema if agreed else None
@@ -159,7 +175,7 @@ def _environment(run: RunOptions, sites: int) -> dict[str, Any]:
 
 
 async def _agree(
-    fed: Federation, sources: Sources, labelled: bool, report: Callable[[InputError], None]
+    fed: Federation, sources: Sources, settings: Settings, labelled: bool, report: Report
 ) -> tuple[Agreed | None, tuple[int, int]]:
     """The agreement, if it is reached, and this site's rows and the bytes that loading them takes."""
     try:
@@ -168,64 +184,58 @@ async def _agree(
         table = None
         report(FederationError(str(error)) if sources.simulated else error)
     fed.site.enter("checking the files")
-    agreed = await Negotiation(fed, sources.columns, labelled, sources.simulated, report).run(table)
-    if agreed and not agreed.data.schema.columns:
-        report(no_features(fed))
+    for_kernel = labelled and settings.method != "linear"
+    agreed = await Negotiation(fed, sources.columns, labelled, sources.simulated, report, for_kernel).run(
+        table
+    )
     if table is None:
         return agreed, (0, 0)
     encoded = agreed.data.X.nbytes if agreed else table.numbers.nbytes
     return agreed, (len(table), encoded + max(encoded, table.numbers.nbytes))
 
 
-def _describe_rank(
-    site: Site, mpi: str | None, free: int, held: list[tuple[int, int]], landmarks: int
-) -> dict[str, Any]:
-    data = sum(size for _, size in held)
-    versions = {"ppdm-mpi": __version__, "Python": platform.python_version(), "MPI": mpi}
-    for package in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return {
-        # Sites are dealt to the ranks in turn, so a rank's first site has its number.
-        "rank": site.index,
-        "node": None if site.separate else platform.node(),
-        "versions": versions,
-        "kernel": fused.in_use(),
-        "free": free,
-        "needed": _rounded_up(data + basis_bytes(landmarks)),
-        "needed_exact": _rounded_up(data + exact_module_bytes(max(rows for rows, _ in held))),
-    }
+def _is_trainable(
+    fed: Federation, agreed: Agreed, settings: Settings, labelled: bool, report: Report
+) -> bool:
+    schema = agreed.data.schema
+    try:
+        if not schema.columns:
+            raise no_features(fed)
+        if labelled and not schema.numeric and len(schema.classes) < 2:
+            raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
+        settings.positive_among(schema.classes)
+    except InputError as error:
+        report(FederationError(error.cause))
+        return False
+    return True
 
 
-def _rounded_up(size: int) -> int:
-    return 1 << (max(size, _LEAST_TOLD) - 1).bit_length()
-
-
-def _rank_problems(ranks: list[dict[str, Any]], warn: Callable[[str], None]) -> list[str]:
-    """Differences between ranks that stop a job. Lesser ones, and doubts about memory, are warnings."""
-    problems = []
-    for package in dict.fromkeys(name for about in ranks for name in about["versions"]):
-        first = {about["versions"].get(package): about["rank"] for about in reversed(ranks)}
-        if len(first) > 1:
-            where = ", ".join(
-                f"{version or 'none'} on rank {rank}" for version, rank in reversed(first.items())
-            )
-            text = f"the ranks run different versions of {package}: {where}"
-            if package in ("ppdm-mpi", "MPI"):
-                problems.append(f"{text}; install the same one everywhere")
-            else:
-                warn(f"{text}, so results may differ in their last digits")
-    needed: Counter[str] = Counter()
-    nodes = [(about["node"] or f"the machine of site {about['rank']}", about) for about in ranks]
-    for node, about in nodes:
-        needed[node] += about["needed"]
-    for node, about in dict(nodes).items():
-        if needed[node] > about["free"]:
-            warn(
-                f"training may need up to {needed[node] / 2**30:,.1f} GiB on {node}, which has "
-                f"{about['free'] / 2**30:,.1f} GiB free; lower --basis-size, or use more nodes"
-            )
-    return problems
+async def _check_private(
+    fed: Federation, sources: Sources, settings: Settings, labelled: bool, report: Report, warn: Warn
+) -> None:
+    """Refuse what `train --epsilon` would, and tell this site's user what that run would lose in silence."""
+    columns = reading_options(sources.columns)
+    check_schema(columns, labelled)
+    check_trainable(columns)
+    colluders_for(fed, settings)
+    table = read_site(replace(sources, columns=columns), fed.site, fed.seed)
+    rows = await encode_rows(fed, table, columns, labelled)
+    settings.positive_among(rows.schema.classes)
+    if sources.simulated:  # the two readings would be dealt differently, so site 0 judges the whole file
+        if fed.site.index:
+            return
+        table = read_table(sources.path(0), columns)
+        rows = rows_under(rows.schema.layout, table, columns, labelled)
+    try:
+        whole = read_table(sources.path(fed.site.index), sources.columns)
+        found = list(losses(table, rows, whole, rows_under(rows.schema.layout, whole, columns, labelled)))
+    except InputError as error:
+        found = [(error, True)]
+    for loss, grave in found:
+        if grave:
+            report(loss)
+        else:
+            warn(str(loss))
 
 
 def _in_order(errors: list[InputError]) -> list[str]:

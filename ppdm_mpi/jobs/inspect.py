@@ -42,6 +42,7 @@ def summarise(model: Model) -> dict[str, Any]:
         "validation": _validation(model),
         "importance": _importance(model),
         **model.predictor.summary(model.schema.features, classes),
+        "warnings": list(model.schema.warnings),
         "seconds": model.seconds,
         "disclosure": model.disclosure,
     }
@@ -83,7 +84,9 @@ def _validation(model: Model) -> dict[str, Any] | None:
         return None
     if (confusion := assessment.confusion) is None:
         return {"rows": assessment.rows, **assessment.figures}
-    found = measures(confusion, model.schema.classes) | assessment.figures
+    found = (
+        measures(confusion, model.schema.classes, assessment.figures.get("merged", ())) | assessment.figures
+    )
     if "class_auc" in found:
         found["class_auc"] = dict(zip(model.schema.classes, found["class_auc"], strict=True))
     return found | {

@@ -40,9 +40,7 @@ async def train_private(
     if has_basis:
         raise refusal("--basis", "a dictionary is fitted without noise, and the model would hold its atoms")
     columns = replace(columns, task=settings.task)
-    if settings.task == "classify" and (classes := columns.declared.classes) and len(classes.levels) < 2:
-        raise FederationError('the schema file must list at least two "classes"')
-    training.check_width(columns.declared)
+    check_trainable(columns)
     releases = training.releases(settings.task == "regress")
     sums, rows = await _begin(fed, "train", releases, table, columns, settings, True)
     schema, predictor, class_counts = await training.fit_private(sums, rows)
@@ -50,6 +48,12 @@ async def train_private(
         schema = replace(schema, label_type=label_type.name)
     settings = replace(settings, colluders=sums.colluders)
     return schema, Trained(predictor, settings, fed.site.count, class_counts, None)
+
+
+def check_trainable(columns: ColumnOptions) -> None:
+    if columns.task == "classify" and (classes := columns.declared.classes) and len(classes.levels) < 2:
+        raise FederationError('the schema file must list at least two "classes"')
+    training.check_width(columns.declared)
 
 
 async def describe_private(

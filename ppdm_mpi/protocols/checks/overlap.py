@@ -6,7 +6,7 @@ about n·(N - n)/B (Charikar, Chen and Farach-Colton, "Finding frequent items in
 
 With L other keys to a counter, a known key's presence shows with an AUC of Φ(1/√2L). So single rows get one
 counter for every twelve that a site could isolate, which gives 0.58 and finds only large overlaps. Runs of
-eight rows get one each, since testing for a run takes all eight. Runs are taken in the file's order, for a
+eight rows get two each, since testing for a run takes all eight. Runs are taken in the file's order, for a
 copied block, and in the order of the hashes, for a copy that was sorted another way.
 """
 
@@ -34,7 +34,7 @@ SKETCH = Release(
 ROWS_PER_COUNTER = 12
 _RUN = 8
 _MOST_COUNTERS = 1 << 14
-_DEVIATIONS = 4.5
+_DEVIATIONS = 6
 
 
 async def compare_rows(fed: Federation, keys: Words) -> list[Suspicion]:
@@ -45,7 +45,9 @@ async def compare_rows(fed: Federation, keys: Words) -> list[Suspicion]:
     own_rows = np.array(list(map(len, distinct)))
     rows = await fed.sum_counts(SKETCH, own_rows)
     isolable = np.minimum(await limits.isolable_rows(fed, own_rows, rows), rows)
-    sizes = np.minimum(isolable // [ROWS_PER_COUNTER if fed.limited else 1, 1, 1], _MOST_COUNTERS)
+    sizes = np.minimum(
+        [isolable[0] // (ROWS_PER_COUNTER if fed.limited else 1), *2 * isolable[1:]], _MOST_COUNTERS
+    )
     own = [counters(hashes, size) for hashes, size in zip(distinct, sizes, strict=True)]
     totals = np.split(await fed.sum_counts(SKETCH, np.concatenate(own)), sizes.cumsum()[:-1])
 

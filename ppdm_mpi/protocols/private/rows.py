@@ -10,18 +10,19 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdm_mpi.data import missing
 from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, listing
 from ppdm_mpi.data.codes import padding
 from ppdm_mpi.data.header import TARGET, Header
 from ppdm_mpi.data.matching import ColumnPlan, find_column, locate, plan_columns
-from ppdm_mpi.data.numeric import read_number_words
+from ppdm_mpi.data.numeric import read_number_words, real_words
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Column, Schema, ignore, indicators
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.value_labels import as_declared
-from ppdm_mpi.data.vocabulary import Vocabulary
+from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
@@ -45,6 +46,8 @@ class PrivateRows:
     numbers: Floats | None
     #: The public limits of each column and, last, of the label.
     bounds: Floats
+    #: (n, columns): the gaps that are cells which do not fit the schema. Only `check` may look at them.
+    unfit: NDArray[np.bool_]
 
     @property
     def numeric(self) -> list[int]:
@@ -54,7 +57,9 @@ class PrivateRows:
     def labelled(self) -> PrivateRows:
         kept = self.codes >= 0
         numbers = None if self.numbers is None else self.numbers[kept]
-        return replace(self, cells=self.cells[kept], codes=self.codes[kept], numbers=numbers)
+        return replace(
+            self, cells=self.cells[kept], codes=self.codes[kept], numbers=numbers, unfit=self.unfit[kept]
+        )
 
     def features(self) -> Floats:
         """The matrix that `Schema.encode` gives, with its gaps."""
@@ -123,7 +128,13 @@ async def encode_rows(
     ):
         raise table.error(problems[0])
     names, *flags = await fed.broadcast(HEADER, layout)
-    plan = plan_columns({Header(tuple(names), *flags): [0]}, options, declared, labelled)
+    return rows_under(Header(tuple(names), *flags), table, options, labelled)
+
+
+def rows_under(layout: Header, table: Table, options: ColumnOptions, labelled: bool) -> PrivateRows:
+    """The table's rows, in the order of the `layout`'s columns."""
+    declared = options.declared
+    plan = plan_columns({layout: [0]}, options, declared, labelled)
     table = missing.without(table, missing.everywhere(options.missing)).spanning(plan.layout.names)
     label = plan.label if labelled else None
     places = _places(table, plan, label)
@@ -132,15 +143,17 @@ async def encode_rows(
 
     listed = {find_column(plan.layout, name): name for name in declared.columns}
     limits = {name: declared.bounds.get(listed.get(name, ""), _UNBOUNDED) for name in (*plan.features, label)}
-    columns, cells = [], []
+    columns, cells, unfit = [], [], []
     for name in plan.features:
         if isinstance(kind := declared.columns[listed[name]], Vocabulary):
             codes = kind.encode(table.categories(places[name], kind))
             columns.append(Column(name, (0.0,) * len(kind.levels[indicators(len(kind.levels))]), kind))
             cells.append(np.where(codes < 0, np.nan, codes))
+            unfit.append(codes == UNKNOWN)
         else:
             columns.append(Column(name, (0.0,)))
             cells.append(_numbers(table, places[name], limits[name]))
+            unfit.append(np.isnan(cells[-1]) & _has_words(table, places[name]))
 
     classes, codes, numbers = Vocabulary(), np.zeros(len(table), np.int64), None
     if label is not None and options.task == "regress":
@@ -158,9 +171,8 @@ async def encode_rows(
         numeric=numbers is not None,
         column_missing=column_missing,
     )
-    return PrivateRows(
-        schema, np.column_stack(cells), codes, numbers, np.array([*limits.values()], np.float64)
-    )
+    bounds = np.array([*limits.values()], np.float64)
+    return PrivateRows(schema, np.column_stack(cells), codes, numbers, bounds, np.column_stack(unfit))
 
 
 def _numbers(table: Table, j: int, bounds: tuple[float, float]) -> Floats:
@@ -178,6 +190,14 @@ def _numbers(table: Table, j: int, bounds: tuple[float, float]) -> Floats:
         thousands = np.abs(whole) <= 2 * reach if np.isfinite(reach) else table.delimiter == ","
         np.copyto(numbers, np.where(thousands, whole, whole / 1000), where=~np.isnan(whole))
     return numbers
+
+
+def _has_words(table: Table, j: int) -> NDArray[np.bool_]:
+    return (
+        table.words[j].where(real_words(table, j).__contains__)
+        if j in table.words
+        else np.zeros(len(table), bool)
+    )
 
 
 def _places(table: Table, plan: ColumnPlan, label: str | None) -> dict[str, int]:
