@@ -12,6 +12,11 @@ from numpy.typing import NDArray
 #: Arrays and JSON values by name.
 State = dict[str, Any]
 
+BEYOND_LIMITS = (
+    "the checkpoint is from a release without limits on detail, and cannot go on within them. It is left as "
+    "it is. Add --allow-row-sharing to finish that run, or name an empty folder with --checkpoint"
+)
+
 
 class Checkpoint:
     """One site's saved states. This base keeps nothing; `storage.checkpoints` keeps files."""
@@ -23,6 +28,8 @@ class Checkpoint:
     exists = False
     #: False if another site has lost its checkpoint. Its data may have changed unseen, so no state is kept.
     complete = True
+    #: Whether it was written before there were limits on detail. Known once it is bound.
+    predates_limits = False
 
     def bind(self, settings: Any, *arrays: NDArray[Any] | None) -> None:
         """Tie the checkpoint to these settings (JSON) and this data, or refuse if it is tied to others."""

@@ -60,7 +60,7 @@ async def isolable_rows(fed: Federation, own: ArrayLike, total: ArrayLike | None
     outside = np.where(own < total, total - own, total)
     steps = _ROW_STEPS[total.max(initial=0) >= _ROW_STEPS]
     too_high = await fed.any(ISOLABLE_ROWS, outside[..., None] < steps)
-    return np.minimum(np.r_[0, steps][np.count_nonzero(~too_high, axis=-1)], fed.ceiling)
+    return np.asarray(np.r_[0, steps][np.count_nonzero(~too_high, axis=-1)])
 
 
 class Groups(NamedTuple):
@@ -96,6 +96,14 @@ async def vote_on_groups(fed: Federation, own_rows: ArrayLike, fewest: int | Non
         )
         whole[doubtful], kept[doubtful] = ~objects, ~objects | suffices
     return Groups(kept, whole, whole | kept & enough_here)
+
+
+async def none_or_enough(fed: Federation, own_rows: ArrayLike) -> NDArray[np.bool_]:
+    """Whether each group may be summed with all its rows. All sites get the same."""
+    own_rows = np.asarray(own_rows)
+    if not fed.limited:
+        return np.ones(own_rows.shape, bool)
+    return ~await fed.any(SMALL_GROUPS, (own_rows > 0) & ~(await vote_on_groups(fed, own_rows)).own)
 
 
 def secret_generator(purpose: str, *rows: NDArray[Any] | None) -> np.random.Generator:

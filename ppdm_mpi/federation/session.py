@@ -58,7 +58,8 @@ class Federation:
         self.min_rows = terms.min_rows
         #: Whether the limits on detail apply. See `limits`.
         self.limited = site.count > 1 and not terms.allow_row_sharing
-        #: The most rows that count as isolable, if other totals of the run can be taken from this one's.
+        #: The rows that a site isolates by taking these totals from others of the run, as of another fold.
+        #: It limits the features that those totals have in common.
         self.ceiling = UNLIMITED
         self.checkpoint = Checkpoint() if checkpoint is None else checkpoint
         self.door = Door(site, terms, policy or Policy())

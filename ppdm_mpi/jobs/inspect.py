@@ -35,6 +35,7 @@ def summarise(model: Model) -> dict[str, Any]:
         **model.run,
         **model.marks,
         "sums": trained.form,
+        "kernel_features": _kernel_features(model),
         "validation_error": assessment and assessment.error,
         "validation_interval": assessment and assessment.interval and list(assessment.interval),
         "validation_method": _method(model),
@@ -59,6 +60,14 @@ def inspect(path: PathLike) -> dict[str, Any]:
         "G": rule.weights.tolist() if isinstance(rule, Weighted) else None,
         "site_accuracy": [{"alone": alone, "together": both} for alone, both in rates] if rates else None,
     }
+
+
+def _kernel_features(model: Model) -> int | None:
+    """The landmarks and ramps of the final fit, which has the most of any."""
+    predictor = model.predictor
+    if not isinstance(predictor, KernelPredictor) or model.trained.settings.exact:
+        return None
+    return len((predictor.network or predictor.modules[0]).weights)
 
 
 def _title(settings: dict[str, Any]) -> str:

@@ -20,7 +20,7 @@ from ppdm_mpi.maths.predictor import ReadArray
 MOST_STEPS = 32
 
 
-def _capacity(knots: Sequence[Floats]) -> Ints:
+def capacity(knots: Sequence[Floats]) -> Ints:
     """The most ramps that each column can have: one for each step between knots, and one across them all."""
     steps = np.array([len(each) - 1 for each in knots]).clip(0, MOST_STEPS)
     return steps + (steps > 1)
@@ -42,8 +42,8 @@ class Ramps:
         A column's first ramp spans all its knots, and so is a linear term. The others share one unit of
         prior variance, however many they are.
         """
-        capacity = _capacity(knots)
-        dealt = in_turn(np.sqrt(importance) + 1e-6, min(most, int(capacity.sum())), capacity)
+        room = capacity(knots)
+        dealt = in_turn(np.sqrt(importance) + 1e-6, min(most, int(room.sum())), room)
         ramps: list[tuple[float, ...]] = []
         for column, count in enumerate(np.bincount(dealt, minlength=len(knots)).tolist()):
             own = knots[column]

@@ -65,18 +65,20 @@ class Likelihood:
         """The log-odds against class 0 (n, C), or the predicted number (n, 1)."""
         return self.design @ (np.insert(B, 0, 0.0, axis=1) if self.classes else B)
 
-    def derivatives(self, B: Floats) -> Derivatives:
+    def derivatives(self, B: Floats, factors: Floats | None = None) -> Derivatives:
+        """With `factors`, each row's part of the Hessian is multiplied by its own."""
         p, outputs = self.shape
         loss, gradient, hessian = 0.0, np.zeros((outputs, p)), np.zeros((outputs, p, outputs, p))
         step = max(256, _TILE_VALUES // p)
         for start in range(0, len(self.y), step):
             part = self.of_rows(slice(start, start + step))
             Z, (part_loss, fitted, residuals) = part.design, part._fit(B)
+            scaled = Z.T if factors is None else Z.T * factors[start : start + step]
             loss += part_loss
             gradient += residuals.T @ Z
             for k, j in zip(*np.triu_indices(outputs), strict=True):
                 weights = fitted[:, k] * ((k == j) - fitted[:, j]) if self.classes else 1.0
-                hessian[k, :, j] += (Z.T * weights) @ Z
+                hessian[k, :, j] += (scaled * weights) @ Z
         upper = np.triu(hessian.reshape(outputs * p, -1))
         return Derivatives(loss, gradient.ravel(), upper + np.triu(upper, 1).T)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from numpy.typing import NDArray
@@ -74,6 +74,9 @@ class _LedgerOf:
 
     def __init__(self, whole: Site) -> None:
         self._whole = whole
+
+    def release(self, index: int, entry: Mapping[str, Any]) -> None:
+        self._whole.ledger.release(self._whole.index, entry)
 
     def warning(self, index: int, text: str, shared: bool = True) -> None:
         self._whole.ledger.warning(self._whole.index, text, shared=shared)

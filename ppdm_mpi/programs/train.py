@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import NamedTuple
 
 from ppdm_mpi.data.options import ColumnOptions
@@ -15,6 +16,7 @@ from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.landmarks import Gaussians
 from ppdm_mpi.options import declared
+from ppdm_mpi.programs import largest_alone
 from ppdm_mpi.programs.private import train_private
 from ppdm_mpi.protocols import agreement, label_types
 from ppdm_mpi.protocols.checks import suspicions
@@ -24,6 +26,9 @@ from ppdm_mpi.protocols.private.settings import refusal
 from ppdm_mpi.protocols.supervised import training, width
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
+
+#: With so many features a kernel does nearly as well as with any number.
+ENOUGH_FEATURES = 200
 
 
 class Method(NamedTuple):
@@ -41,7 +46,13 @@ OTHER_METHODS: dict[str, Method] = {"linear": Method(linear.releases, linear.tra
 def training_plan(settings: Settings, columns: ColumnOptions, typed_labels: bool = False) -> Plan:
     def releases(settings: Settings) -> list[Release]:
         of_method = OTHER_METHODS.get(settings.method, training).releases(settings)
-        return [*agreement.RELEASES, *label_types.RELEASES * typed_labels, *suspicions.RELEASES, *of_method]
+        return [
+            *agreement.RELEASES,
+            *label_types.RELEASES * typed_labels,
+            *suspicions.RELEASES,
+            *largest_alone.RELEASES,
+            *of_method,
+        ]
 
     return Plan(
         "train",
@@ -80,8 +91,11 @@ async def train(
     columns = replace(columns, task=settings.task)
     resolved = settings if settings.method in OTHER_METHODS else training.as_resumed(fed, settings)
     await consent(fed, training_plan(resolved, columns, label_type is not None), len(table))
-    if settings.method not in OTHER_METHODS and resolved.family == "laplace":
-        await width.refuse_hopeless_width(fed, len(table), len(table.header.names) - len(columns.drop))
+    columns_used = len(table.header.names) - len(columns.drop)
+    if settings.method == "linear":
+        linear.refuse_too_many(columns_used - (columns.group is not None))
+    elif resolved.family == "laplace":
+        await width.refuse_hopeless_width(fed, len(table), columns_used)
     fed.site.enter("agreeing on columns")
     data = await agreement.agree(
         fed,
@@ -102,28 +116,42 @@ async def train(
     coded = settings.for_codes(schema.classes)
     if check_data:
         schema = replace(schema, warnings=await suspicions.vet(fed, data, columns))
+    fit = partial(_fit, data=data, settings=coded, mixture_for=mixture_for, everywhere=everywhere)
+    features = 1 + X.shape[1] if settings.method == "linear" else ENOUGH_FEATURES
+    if (largest := await largest_alone.find_largest(fed, len(y), features)) is None:
+        return schema, _for_event(await fit(fed), settings, schema.classes)
+    alone = partial(fit, data=replace(data, moments=None))
+    trained = await largest_alone.train_alone(fed, largest, len(y), schema, alone)
+    return schema, _for_event(trained, settings, schema.classes)
+
+
+async def _fit(
+    fed: Federation,
+    data: SiteData,
+    settings: Settings,
+    mixture_for: Callable[[Schema], Gaussians] | None,
+    everywhere: bool,
+) -> Trained:
     if method := OTHER_METHODS.get(settings.method):
-        return schema, _for_event(await method.train(fed, data, coded), settings, schema.classes)
-    moments = data.moments
-    if resolved.kernel == "gaussian":
+        return await method.train(fed, data, settings)
+    (schema, X, y), moments = data, data.moments
+    if training.as_resumed(fed, settings).kernel == "gaussian":
         schema.impute(X)
         moments = None  # filling the gaps has changed them
-    mixture = mixture_for(schema) if mixture_for and fed.site.index == 0 else None
-    trained = await training.train_kernel_model(
+    return await training.train_kernel_model(
         fed,
         X,
         y,
         len(schema.classes),
-        coded,
+        settings,
         groups=data.groups,
         names=schema.features,
         sources=schema.sources,
         moments=moments,
-        mixture=mixture,
+        mixture=mixture_for(schema) if mixture_for and fed.site.index == 0 else None,
         overwrite=True,
         everywhere=everywhere,
     )
-    return schema, _for_event(trained, settings, schema.classes)
 
 
 def _check_row_sharing(settings: Settings, allowed: bool) -> None:

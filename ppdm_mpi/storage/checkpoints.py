@@ -21,12 +21,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.federation.checkpoints import Checkpoint, State
+from ppdm_mpi.federation.checkpoints import BEYOND_LIMITS, Checkpoint, State
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.storage.atomic import PathLike, check_writable, is_temporary, replacing
 from ppdm_mpi.storage.hdf5 import FileContents, read_file, stored_kind, write_file
 
-VERSION = 1
+#: Version 1 is from before the limits on detail.
+VERSION = 2
 
 _STATE = re.compile(r"(.+)-(0[0-9]{5}|[1-9][0-9]{5,})\.h5")
 
@@ -73,8 +74,15 @@ class FolderCheckpoint(Checkpoint):
         path = self._folder / "identity.h5"
         if self.exists:
             # An option that was added since the checkpoint was written counts as having had its default.
-            earlier = _defaults(Terms()) | _defaults(settings) | _read(path).meta
-            if changed := [key for key in earlier | identity if earlier.get(key) != identity.get(key)]:
+            stored = _read(path)
+            earlier = _defaults(Terms()) | _defaults(settings) | stored.meta
+            self.predates_limits = stored.version == 1 and self.complete
+            changed = [key for key in earlier | identity if earlier.get(key) != identity.get(key)]
+            if stored.version == 1:
+                changed = [key for key in changed if key != "allow_row_sharing"]
+                if changed == ["data"] and not identity["allow_row_sharing"]:
+                    raise InputError(f"unless the data has changed, {BEYOND_LIMITS}", file=self._root)
+            if changed:
                 raise InputError(
                     f"this checkpoint belongs to another run; changed since: {', '.join(changed)}. "
                     "Restore that, or name an empty folder with --checkpoint",
@@ -87,7 +95,8 @@ class FolderCheckpoint(Checkpoint):
             write_file(path, "checkpoint", VERSION, identity, {}, private=True)
         for unfinished in filter(is_temporary, self._folder.iterdir()):
             unfinished.unlink()
-        self._bound = True
+        # One that may turn out to be beyond the limits stays untouched until something new is saved.
+        self._bound = not self.predates_limits
         self.note_phase(self._phase)
 
     def predates(self, option: str) -> bool:
@@ -130,7 +139,7 @@ class FolderCheckpoint(Checkpoint):
             self.reached = phase
 
     def _write(self, name: str, state: State, step: int) -> None:
-        path = self._path(name, step)
+        path, self._bound = self._path(name, step), True
         if os.path.lexists(path) and not _is_ours(path):
             raise InputError("ppdm did not write this file, and needs its name for the checkpoint", file=path)
         arrays = {key: value for key, value in state.items() if isinstance(value, np.ndarray)}

@@ -31,11 +31,11 @@ def test_one_site_and_row_sharing_have_no_limit():
     assert federate(2, lambda fed: limits.isolable_rows(fed, 3), allow_row_sharing=True)[0] == UNLIMITED
 
 
-def test_a_subset_keeps_to_its_ceiling_even_with_one_member():
+def test_a_subset_keeps_to_the_limits_even_with_one_member():
     async def program(fed):
-        return int(await limits.isolable_rows(Subset(fed, [fed.site.index], fed.site.index, 40), 128))
+        return int(await limits.isolable_rows(Subset(fed, [fed.site.index], fed.site.index), 128))
 
-    assert federate(2, program) == [40, 40]
+    assert federate(2, program) == [128, 128]
 
 
 @pytest.mark.parametrize("sites", [2, 3, 4, 7, 12])

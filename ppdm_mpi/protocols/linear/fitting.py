@@ -4,8 +4,8 @@ The columns are standardised for the Newton steps, z = (x - m)/s, and the coeffi
 are mapped back to the data's units. The covariance is H⁻¹, times the residual variance for a number. With
 groups it is the cluster-robust H⁻¹(Σ_groups g·gᵀ)H⁻¹. The first level of a category is its reference.
 
-The printed figure comes from held-out folds. Each fold's model starts at the full fit and takes a few Newton
-steps on the other folds' rows.
+The printed figure comes from held-out folds, and needs no further sums. A site leaves out its own rows of a
+fold, and refits with the other sites' loss replaced by its quadratic approximation at the full fit.
 """
 
 from __future__ import annotations
@@ -14,22 +14,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppdm_mpi.data.cells import listing
+from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import lapack, regression
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
 from ppdm_mpi.maths.calibration import probabilities
 from ppdm_mpi.maths.decision import sorted_order
 from ppdm_mpi.maths.linear import INTERCEPT, LinearModel
+from ppdm_mpi.maths.memory import check_memory
 from ppdm_mpi.maths.regression import Derivatives, Likelihood
 from ppdm_mpi.maths.targets import Labels, Number
 from ppdm_mpi.protocols.linear import newton
 from ppdm_mpi.protocols.supervised import assessment, census, folds
 from ppdm_mpi.protocols.supervised.assessment import Assessment
-from ppdm_mpi.protocols.supervised.census import Census, check_memory, take_census
+from ppdm_mpi.protocols.supervised.census import Census, take_census
 from ppdm_mpi.protocols.supervised.folds import Folds
 from ppdm_mpi.protocols.supervised.results import Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
@@ -71,16 +72,23 @@ async def train_linear(fed: Federation, data: SiteData, settings: Settings) -> T
 
     fed.site.enter("taking Newton steps")
     penalty = regression.penalty_matrix((settings.ridge or 0) * totals.rows, design.shape[1], own.classes)
-    B, found = await newton.minimise(fed, own, penalty, [INTERCEPT, *(schema.features[j] for j in terms)])
-    covariance, degrees = await _covariance(fed, own, B, found, penalty, totals.rows, data.groups)
-    levels = {column.name: column.categories.levels[0] for column in schema.columns if column.categories}
+    names, isolable = [INTERCEPT, *(schema.features[j] for j in terms)], totals.isolable.rows
+    B = await newton.minimise(fed, own, penalty, names, isolable)
+    used = {schema.sources[j] for j in terms}
+    levels = {c.name: c.categories.levels[0] for c in schema.columns if c.categories and c.name in used}
+    if fed.ceiling < UNLIMITED:
+        # A fold's model only predicts, and exact Hessians of several folds would subtract to one fold's.
+        model = _in_data_units(B, np.zeros((B.size, B.size)), terms, totals, order, None)
+        return Trained(model, settings, fed.site.count, totals.class_counts, None)
+    found = await newton.summed_derivatives(fed, own, B, isolable)
+    covariance, degrees = await _covariance(fed, own, B, found, penalty, totals, data.groups)
     model = replace(_in_data_units(B, covariance, terms, totals, order, degrees), reference_levels=levels)
 
     fed.site.enter("assessing the model")
     dealt, _ = await folds.deal_rows(fed, X, y, target, scaler, data.groups, schema.features)
     assessed = None
     if len(dealt) > 1:
-        rows, scores = await _held_out_scores(fed, own, B, penalty, dealt)
+        rows, scores = _held_out_scores(own, B, found, penalty, dealt)
         scores = scores if schema.numeric else scores[:, order.argsort()]
         assessed = await _assess(fed, totals, y[rows], scores, dealt.keys[rows], settings)
     return Trained(model, settings, fed.site.count, totals.class_counts, assessed)
@@ -99,27 +107,41 @@ def _terms(fed: Federation, schema: Schema, totals: Census) -> Ints:
             f"the federation's mean stands in for the gaps or rare categories in {listing(names)}. The "
             "coefficients and standard errors make no allowance for that"
         )
-    return np.flatnonzero(~is_reference & ~constant)
+    terms = np.flatnonzero(~is_reference & ~constant)
+    # Whole columns are left out from the last on, since a choice by the label would bias the tests.
+    beyond = variables[terms[census.most_features(totals.isolable.rows) - 1 :]]
+    if not len(beyond):
+        return terms
+    if beyond[0] == variables[terms[0]]:
+        raise FederationError(
+            f"column {quote(schema.columns[beyond[0]].name)} has too many levels for the rows that a site "
+            "could isolate. Use --drop, or add --allow-row-sharing if that is permitted"
+        )
+    fed.site.announce(
+        f"left out, since totals over more terms could give rows away: "
+        f"{listing([schema.columns[j].name for j in np.unique(beyond)])}. Choose the columns yourself with "
+        "--drop, or add --allow-row-sharing if that is permitted"
+    )
+    return terms[variables[terms] < beyond[0]]
+
+
+def refuse_too_many(coefficients: int) -> None:
+    if coefficients > MOST_COEFFICIENTS:
+        raise FederationError(
+            f"--method linear would have at least {coefficients:,} coefficients, and the limit is "
+            f"{MOST_COEFFICIENTS:,}. Use --drop, or --method pooled"
+        )
 
 
 def _check_size(fed: Federation, settings: Settings, totals: Census, terms: int) -> None:
     rows, size = totals.rows, terms * max(totals.target.outputs - 1, 1)
-    if size > MOST_COEFFICIENTS:
-        raise FederationError(
-            f"--method linear would have {size:,} coefficients, and the limit is {MOST_COEFFICIENTS:,}. Use "
-            "--drop, or --method pooled"
-        )
+    refuse_too_many(size)
     check_memory(48 * size**2 * fed.site.hosted, f"a Hessian of {size:,} coefficients", "Use --drop")
     if terms >= rows and not settings.ridge:
         raise FederationError(
             f"{rows:,} rows cannot determine {terms:,} coefficients, as the columns must be collinear. Use "
             "--drop, or a penalty such as --ridge 0.01"
         )
-    if fed.site.count > 1 and 2 * terms > rows:
-        risk = f"with {terms:,} terms for {rows:,} rows, the summed statistics"
-        if terms >= rows and not fed.terms.allow_row_sharing:
-            raise FederationError(f"{risk} give the rows away. Use --drop, or add --allow-row-sharing")
-        fed.expose(f"{risk} say much about single rows", "Use --drop")
 
 
 async def _covariance(
@@ -128,12 +150,13 @@ async def _covariance(
     B: Floats,
     found: Derivatives,
     penalty: Floats,
-    rows: int,
+    totals: Census,
     groups: Words | None,
 ) -> tuple[Floats, int | None]:
     """The standardised coefficients' covariance, and the degrees of freedom if they get t tests."""
-    inverse = regression.inverse(found.hessian + penalty)
-    assert inverse is not None  # the last Newton step has factored it
+    rows, inverse = totals.rows, regression.inverse(found.hessian + penalty)
+    if inverse is None:
+        raise FederationError("the columns are nearly collinear. Use --drop, or a larger --ridge")
     residual = max(rows - round(float(np.sum(inverse * found.hessian))), 1)
     if groups is None:
         return (inverse, None) if own.classes else (inverse * 2 * found.loss / residual, residual)
@@ -165,20 +188,20 @@ def _in_data_units(
     return LinearModel(terms, estimates[:, stored], errors[:, stored], deviations, int(order[0]), degrees)
 
 
-async def _held_out_scores(
-    fed: Federation, own: Likelihood, B: Floats, penalty: Floats, dealt: Folds
+def _held_out_scores(
+    own: Likelihood, B: Floats, everyone: Derivatives, penalty: Floats, dealt: Folds
 ) -> tuple[np.ndarray, Floats]:
-    """This site's rows of the assessed folds, and their scores from fits without their fold."""
-    scores = own.scores(B)
-    penalty = penalty * (1 - 1 / len(dealt)) + _FOLD_RIDGE * np.eye(len(penalty))
+    """This site's rows of the assessed folds, and their scores from fits without them."""
+    scores, here = own.scores(B), own.derivatives(B)
+    slope, curvature = everyone.gradient - here.gradient, everyone.hessian - here.hessian
+    penalty = penalty + _FOLD_RIDGE * np.eye(len(penalty))
     for fold in dealt.assessed():
         held = dealt.among([fold])
         rest, fitted = own.of_rows(~held), B
-        for _ in range(_FOLD_STEPS if own.classes else 1):
-            _, gradient, hessian = newton.penalised(
-                await newton.summed_derivatives(fed, rest, fitted), penalty, fitted
-            )
-            if (step := regression.solve(hessian, gradient)) is not None:
+        for _ in range((_FOLD_STEPS if own.classes else 1) * bool(held.any())):
+            _, gradient, hessian = newton.penalised(rest.derivatives(fitted), penalty, fitted)
+            gradient = gradient + slope + curvature @ (fitted - B).T.ravel()
+            if (step := regression.solve(hessian + curvature, gradient)) is not None:
                 fitted = fitted - step.reshape(-1, len(B)).T
         scores[held] = own.of_rows(held).scores(fitted)
     rows = dealt.among(dealt.assessed())

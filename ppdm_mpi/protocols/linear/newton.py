@@ -5,8 +5,12 @@
 where R is the penalty. All sites learn the summed loss, gradient and Hessian at each step. Site 0 solves by
 Cholesky, halves a step that made the loss worse, and tells all where to go next.
 
-The decrement gᵀH⁻¹g shrinks quadratically near a minimum. If the classes can be separated there is no
-minimum: the coefficients grow without end, and the decrement shrinks only by a factor of about e a step.
+If a single row has two flags, their cell of the Hessian is a function of that row's score, and a few steps
+would give the row away. So under the limits on detail, each row's part of the Hessian gets a secret factor
+near 1. That changes the path, but not the minimum.
+
+The decrement gᵀH⁻¹g shrinks at least 80-fold a step near a minimum. If the classes can be separated there is
+no minimum: the coefficients grow without end, and the decrement shrinks only by a factor of about e a step.
 """
 
 from __future__ import annotations
@@ -19,6 +23,7 @@ import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import regression
@@ -27,20 +32,25 @@ from ppdm_mpi.maths.regression import Derivatives, Likelihood
 
 _SENTENCE = (
     "At each Newton step, all sites learned the coefficients and the federation's loss, gradient and "
-    "Hessian, which hold sums over every category and pair of categories, however few their rows."
+    "Hessian, which hold sums over every category and pair of categories."
 )
-DERIVATIVES = Release("Newton sums", _SENTENCE)
+DERIVATIVES = Release("Newton sums", _SENTENCE, detailed=True)
 STEPS = Release("Newton steps", _SENTENCE, "public")
 
 _MOST_STEPS = 100
 _CONVERGED = 1e-16
 #: Below this decrement, slow progress can only mean separation.
 _NEAR = 1e-7
+#: The secret factors lie within this of 1.
+_BLUR = 0.1
 _PENALTY = "a penalty such as --ridge 0.01"
 
 
-async def summed_derivatives(fed: Federation, own: Likelihood, B: Floats) -> Derivatives:
-    return Derivatives.unpacked(await fed.sum(DERIVATIVES, own.derivatives(B).packed()), B.size)
+async def summed_derivatives(
+    fed: Federation, own: Likelihood, B: Floats, isolable: int, factors: Floats | None = None
+) -> Derivatives:
+    total = await fed.sum(DERIVATIVES.at(len(B), isolable), own.derivatives(B, factors).packed())
+    return Derivatives.unpacked(total, B.size)
 
 
 def penalised(found: Derivatives, penalty: Floats, B: Floats) -> Derivatives:
@@ -50,19 +60,20 @@ def penalised(found: Derivatives, penalty: Floats, B: Floats) -> Derivatives:
 
 
 async def minimise(
-    fed: Federation, own: Likelihood, penalty: Floats, names: Sequence[str]
-) -> tuple[Floats, Derivatives]:
-    """The best coefficients, and the summed derivatives there. `names` are those of the design's columns."""
-    search = _Search(penalty, names, own.classes)
-    B = np.zeros(own.shape)
+    fed: Federation, own: Likelihood, penalty: Floats, names: Sequence[str], isolable: int
+) -> Floats:
+    """The best coefficients. `names` are those of the design's columns."""
+    search, B = _Search(penalty, names, own.classes), np.zeros(own.shape)
+    secret = limits.secret_generator("Hessian", own.design, own.y) if fed.limited else None
     while True:
-        found = await summed_derivatives(fed, own, B)
+        factors = secret.uniform(1 - _BLUR, 1 + _BLUR, len(own.y)) if secret else None
+        found = await summed_derivatives(fed, own, B, isolable, factors)
         # Ranks may round differently, so one site decides for all.
         verdict = await fed.broadcast(STEPS, search.after(B, found) if fed.site.index == 0 else None)
-        if verdict is None:
-            return B, found
         if isinstance(verdict, str):
             raise FederationError(verdict)
+        if isinstance(verdict, list):
+            return np.array(verdict)
         B = verdict
 
 
@@ -76,7 +87,7 @@ class _Search:
         self.step: Floats = np.zeros(0)
 
     def after(self, B: Floats, found: Derivatives) -> Any:
-        """The next coefficients to try; or None if B is the minimum; or why there is none."""
+        """The next coefficients to try; or the minimum, as a list; or why there is none."""
         self.steps += 1
         terms, bare = len(self.names), not self.penalty.any()
         if (
@@ -94,9 +105,10 @@ class _Search:
         if (direction := regression.solve(hessian, -gradient)) is None:
             return self._separated() if bare else "the penalty is too small to matter. Use a larger --ridge"
         decrement = -float(gradient @ direction)
-        if decrement < _CONVERGED or (not self.classes and self.steps > 2):
-            return None
         self.start, self.step = B, direction.reshape(-1, terms).T
+        # Squared error has a minimum, so there only rounding can stop the progress.
+        if decrement < _CONVERGED or (not self.classes and decrement > self.decrement / 2):
+            return (self.start + self.step).tolist()
         if bare and self.classes and self.decrement / 20 < decrement < _NEAR:
             return self._separated()
         self.loss, self.decrement = loss, decrement

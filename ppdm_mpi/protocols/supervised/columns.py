@@ -11,6 +11,8 @@ from functools import partial
 
 import numpy as np
 
+from ppdm_mpi.federation import limits
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.quantiles import Histogram
@@ -25,7 +27,10 @@ COUNTED_ROWS = 100_000
 #: A ramp's totals are taken fold by fold, so it must have this many times `min_rows` rows on either side.
 RAMP_MARGIN = 6
 
-RELEASES = (HISTOGRAMS,)
+VARIANCES = Release(
+    "curved variances", "All sites learned each column's variance on its curve.", rows="min-rows"
+)
+RELEASES = (HISTOGRAMS, VARIANCES)
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,11 @@ async def learn_columns(
     moments = census.moments
     varying = order[moments.std[order] > 0]
     gaps, marked = {}, set()
-    for j in order.tolist():
+    gapped = order[moments.count[order] < census.rows]
+    own_gaps = [np.count_nonzero(np.isnan(X[:, j])) for j in gapped]
+    for j in gapped[await limits.none_or_enough(fed, own_gaps)].tolist():
         source, missing = sources[j] if sources else j, census.rows - int(moments.count[j])
-        if min(missing, census.rows - missing) >= fed.min_rows and missing and source not in marked:
+        if min(missing, census.rows - missing) >= fed.min_rows and source not in marked:
             gaps[j] = missing / census.rows
             marked.add(source)
     if len(varying) > MOST_COLUMNS:

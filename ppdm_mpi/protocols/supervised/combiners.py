@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
@@ -66,6 +67,8 @@ class Evidence:
     rates: Floats | None
     Y: Floats | None
     meta_ridge: float | None
+    #: The modules share a pilot, which must count once: each gets one weight, and the weights add up to 1.
+    with_pilot: bool
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ async def vote(fed: Federation, evidence: Evidence) -> Combination:
 async def nearest(fed: Federation, evidence: Evidence) -> Combination:
     """Weights that fall with the distance from each site's centroid. It suits sites that are clusters."""
     X = evidence.X
-    given = await fed.gather(OWN_CENTROID, X.mean(axis=0) if len(X) >= fed.min_rows else None)
+    given = await fed.gather(OWN_CENTROID, X.mean(axis=0) if len(X) >= limits.fewest_rows(fed) else None)
     members = await fed.broadcast(
         CENTROID_OWNERS, given and [i for i, c in enumerate(given) if c is not None]
     )
@@ -172,6 +175,11 @@ def check_combiner(name: str, sites: int, classes: int) -> None:
         )
 
 
+def _one_weight_each(G: Floats) -> Floats:
+    weights = np.maximum(G.sum(axis=1), 0) + 1e-12
+    return np.outer(weights / weights.sum(), np.ones(G.shape[1]))
+
+
 def _applied(rule: Rule, evidence: Evidence) -> Combination:
     return Combination(rule, rule.scores(evidence.rows.X, evidence.outputs))
 
@@ -192,7 +200,9 @@ async def _choose_penalty(
     if solve:
         wanted = [evidence.meta_ridge] if evidence.meta_ridge else [r * fed.site.count for r in META_RIDGES]
         solved = {penalty: G for penalty in wanted if (G := solve(penalty)) is not None}
-        if evidence.rows.target.numeric:
+        if evidence.with_pilot:
+            solved = {penalty: _one_weight_each(G) for penalty, G in solved.items()}
+        elif evidence.rows.target.numeric:
             # Among classes only the order of the scores counts. A number needs weights that add up to 1.
             solved = {penalty: G / G.sum() for penalty, G in solved.items() if G.sum() > 0}
     penalties = await fed.broadcast(META_PENALTIES, list(solved))

@@ -1,6 +1,6 @@
 """The regularization network committee.
 
-    module i:   (K + n_i·γ·I) W_i = Y_i         solved at site i; for many small sites, see `pilot`
+    module i:   (K + n_i·γ·I) W_i = Y_i         solved at site i; for unlike sites, see `pilot`
     S[i, j]     module i's hit rate at site j   see `validation`
     Y[i, c]     module i's hits on its own class-c rows, over the federation's count of class c
     committee:  Σ_i G[i, c]·f_i,c(x)            with G from a combiner, by default (S + λI)⁻¹Y at site 0
@@ -8,6 +8,10 @@
 For a number, a hit rate is R² clipped to between 0 and 1, and G is scaled to add up to 1.
 
 On the basis the committee is one more sum. Exact modules have their own centres, so site 0 collects them.
+
+Under the limits on detail, S and the choice of G come from small modules: see `small_module`. The full ones
+are summed once, since sums under several weightings could be solved for each. A rule that is no weighted sum
+of the modules has to make do with the small ones.
 """
 
 from __future__ import annotations
@@ -16,7 +20,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppdm_mpi.federation.releases import MODEL_FILE, SITE_ZERO, Release
+from ppdm_mpi.federation import limits
+from ppdm_mpi.federation.releases import MODEL_FILE, SITE_ZERO, UNLIMITED, Detail, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.sharing import for_every_user
 from ppdm_mpi.maths.arrays import Floats
@@ -24,12 +29,12 @@ from ppdm_mpi.maths.basis import Basis
 from ppdm_mpi.maths.exact import fit_exact
 from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.kernel_predictor import Rule, Vote, Weighted, module_outputs
-from ppdm_mpi.protocols.supervised import census, combiners, validation
+from ppdm_mpi.protocols.supervised import combiners, pilot, validation
 from ppdm_mpi.protocols.supervised.combiners import COMBINERS, Evidence
 from ppdm_mpi.protocols.supervised.iterative import fit_module
-from ppdm_mpi.protocols.supervised.pilot import refit_around_pilot
 from ppdm_mpi.protocols.supervised.results import Fit, Problem
 from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.protocols.supervised.small_module import Module, small_module
 from ppdm_mpi.protocols.supervised.validation import module_in, send_module, validate
 
 _RATED = (
@@ -38,19 +43,24 @@ _RATED = (
 )
 RATES = Release("validation rates", _RATED, "rate", SITE_ZERO, rows="site")
 OWN_HITS = Release("own hits", _RATED, "rate", SITE_ZERO, rows="site")
-COMMITTEE = Release("committee", "All sites learned the weighted sum of the modules, which is the model.")
-KEPT_MODULE = Release("kept module", "The model file holds each site's module.", "module", MODEL_FILE, "site")
+COMMITTEE = Release(
+    "committee", "All sites learned the weighted sum of the modules, which is the model.", detailed=True
+)
+KEPT_MODULE = Release(
+    "kept module", "The model file holds each site's module.", "module", MODEL_FILE, "site", detailed=True
+)
 KEPT_ROWS = Release("kept module", "The model file holds every training row.", "rows", MODEL_FILE)
 FOLD_MODULE = Release(
     "module without a fold",
     "To assess the committee, every site sent every other site a module that left out a fold.",
     "module",
     rows="site",
+    detailed=True,
 )
 FOLD_ROWS = Release("module without a fold", validation.EXACT_MODULE.sentence, "rows")
 
-#: A network, and its leave-one-out outputs on the site's sampled rows.
-Fitted = tuple[KernelModel, Floats]
+#: The combiners that work on the modules' own outputs, so that small modules cannot stand in for them.
+_OF_OUTPUTS = ("stacking", "vote", "nearest")
 
 
 def releases(settings: Settings) -> list[Release]:
@@ -58,7 +68,7 @@ def releases(settings: Settings) -> list[Release]:
     if settings.exact or settings.combiner in ("vote", "nearest"):
         kept.append(FOLD_ROWS if settings.exact else FOLD_MODULE)
     return [
-        *(() if settings.exact else census.COMMITTEE_RELEASES),
+        *pilot.RELEASES * (settings.family == "laplace" and not settings.exact),
         *validation.releases(settings.exact),
         RATES,
         OWN_HITS,
@@ -69,36 +79,44 @@ def releases(settings: Settings) -> list[Release]:
 
 async def fit_committee(fed: Federation, problem: Problem) -> Fit:
     site, settings, sample = fed.site, problem.settings, problem.rows.sampled()
-    (module, left_out), (_, alone) = await _train_module(fed, problem)
-    found = await validate(fed, problem, module)
+    module, sent, alone = await _train_modules(fed, problem)
+    found = await validate(fed, problem, sent.network, sent.detail)
 
     site.enter("combining the modules")
-    divisor = problem.class_counts if settings.divisor == "class" else problem.class_counts.sum()
     rates = await fed.gather(RATES, found.rates)
-    # Modules that explain nothing of a number still share the weight, by their rows.
-    own_hits = np.maximum(found.own_hits, 1e-3 * len(problem.rows)) if settings.numeric else found.own_hits
-    Y = await fed.gather(OWN_HITS, own_hits / np.maximum(divisor, 1))
+    own_hits = found.own_hits if sent is module else _hits(problem, module.network)
+    Y = await fed.gather(OWN_HITS, _shares_of_hits(fed, problem, own_hits))
     outputs, fitted = found.outputs, found.outputs[:, site.index].copy()
-    outputs[:, site.index] = left_out
+    outputs[:, site.index] = sent.left_out
     evidence = Evidence(
-        sample, outputs, fitted, problem.rows.X, _stacked(rates), _stacked(Y), settings.meta_ridge
+        sample,
+        outputs,
+        fitted,
+        problem.rows.X,
+        _with_unrated_filled(np.array(rates)) if rates else None,
+        np.array(Y) if Y else None,
+        settings.meta_ridge,
+        problem.with_pilot,
     )
     combination = await COMBINERS[settings.combiner](fed, evidence)
 
-    rule, network = combination.rule, None
-    modules = await _collect(fed, problem, module) if settings.exact or settings.keep_modules else ()
+    rule, network, left_out = combination.rule, None, combination.scores
+    modules = await _collect(fed, problem, sent) if settings.exact or settings.keep_modules else ()
     if isinstance(rule, Weighted) and not settings.exact:
-        network = await _summed(fed, rule, module)
+        network = await _summed(fed, problem, rule, module.network)
+        if fed.limited and settings.combiner not in _OF_OUTPUTS:
+            change = module.left_out - module.network.outputs(sample.X)
+            left_out = network.outputs(sample.X) + change * rule.weights[site.index]
     elif isinstance(rule, Weighted) and modules:
         network = rule.merged(modules)
     return Fit(
         network,
-        combination.scores,
+        left_out,
         rule=rule,
         modules=modules,
-        alone=alone,
-        votes=None if settings.numeric else Vote().scores(sample.X, outputs),
-        S=await for_every_user(fed, RATES, None if evidence.rates is None else evidence.rates[:, :, 0]),
+        alone=alone.left_out,
+        votes=None if settings.numeric or fed.limited else Vote().scores(sample.X, outputs),
+        S=await for_every_user(fed, RATES, rates and np.array(rates)[:, :, 0]),
         meta_ridge=combination.penalty if settings.combiner in ("rn", "per-class") else None,
     )
 
@@ -111,36 +129,71 @@ async def held_out_committee(
     `for_rule` holds the same rows as X, in the space that the rule was made in.
     """
     site = fed.site
-    (module, _), (own, _) = await _train_module(fed, problem)
+    (module, _, detail), _, (alone, _, _) = await _train_modules(fed, problem, to_validate=False)
     site.enter("assessing the model")
     if isinstance(rule, Weighted) and not problem.settings.exact:
-        outputs = module_outputs([await _summed(fed, rule, module), own], X)
+        outputs = module_outputs([await _summed(fed, problem, rule, module), alone], X)
         return outputs[:, 0], outputs[:, 1]
-    release = FOLD_ROWS if problem.settings.exact else FOLD_MODULE
+    release = FOLD_ROWS if problem.settings.exact else FOLD_MODULE.at(*detail)
     outputs = np.empty((len(X), site.count, problem.rows.outputs))
     outputs[:, site.index] = module.outputs(X)
     for distance in range(1, site.count):
         sender = (site.index - distance) % site.count
         send_module(fed, release, (site.index + distance) % site.count, module)
         outputs[:, sender] = module_in(await fed.receive(release, sender), module).outputs(X)
-    return rule.scores(for_rule, outputs), outputs[:, site.index] if module is own else own.outputs(X)
+    return rule.scores(for_rule, outputs), outputs[:, site.index] if module is alone else alone.outputs(X)
 
 
-async def _summed(fed: Federation, rule: Weighted, module: KernelModel) -> KernelModel:
-    return replace(module, weights=await fed.sum(COMMITTEE, rule.term(fed.site.index, module)))
+def uses_small_modules(fed: Federation, settings: Settings) -> bool:
+    """Whether the committee itself consists of the small modules."""
+    return fed.limited and settings.combiner in _OF_OUTPUTS
 
 
-async def _train_module(fed: Federation, problem: Problem) -> tuple[Fitted, Fitted]:
-    """This site's module, and the network of its own rows alone. Without a pilot they are the same."""
+def _hits(problem: Problem, network: KernelModel) -> Floats:
+    rows = problem.rows
+    return np.maximum(rows.target.hits(network.outputs(rows.X)[:, None], rows.y)[0], 0)
+
+
+def _shares_of_hits(fed: Federation, problem: Problem, hits: Floats) -> Floats:
+    """This site's row of Y."""
+    settings, counts, rows = problem.settings, problem.class_counts, len(problem.rows)
+    if fed.limited and rows < limits.fewest_rows(fed):
+        hits = rows * counts / counts.sum()  # its hits would show its few rows' classes
+    # Modules that explain nothing of a number still share the weight, by their rows.
+    hits = np.maximum(hits, 1e-3 * rows) if settings.numeric else hits
+    return hits / np.maximum(counts if settings.divisor == "class" else counts.sum(), 1)
+
+
+def _with_unrated_filled(rates: Floats) -> Floats:
+    """A module without a hit anywhere was not sent. It gets the others' mean rates, and so goes by Y."""
+    rated = np.count_nonzero(rates[:, :, 0], axis=1) > 0
+    return np.where(rated[:, None, None], rates, rates[rated].mean(axis=0)) if rated.any() else rates
+
+
+async def _summed(fed: Federation, problem: Problem, rule: Weighted, module: KernelModel) -> KernelModel:
+    term = rule.term(fed.site.index, module)
+    return replace(module, weights=await fed.sum(problem.at_detail(COMMITTEE), term))
+
+
+async def _train_modules(
+    fed: Federation, problem: Problem, to_validate: bool = True
+) -> tuple[Module, Module, Module]:
+    """This site's module in the committee, the one that may travel, and the network of its rows alone."""
     fed.site.enter("training the modules")
     basis = None if problem.settings.exact else fed.site.once(problem.basis)
-    alone = await _train_alone(fed, problem, basis)
-    if basis is None or not problem.with_pilot:
-        return alone, alone
-    return await refit_around_pilot(fed, problem, basis, alone[0]), alone
+    detail = Detail(len(basis or ()), len(problem.rows) if fed.limited else UNLIMITED)
+    module = sent = alone = Module(*await _train_alone(fed, problem, basis), detail)
+    if uses_small_modules(fed, problem.settings):
+        small = small_module(fed, problem, alone)
+        return small, small, alone
+    if basis is not None and problem.with_pilot:
+        module = sent = Module(*await pilot.refit_around_pilot(fed, problem, basis), detail)
+    if fed.limited and to_validate:
+        sent = small_module(fed, problem, alone)
+    return module, sent, alone
 
 
-async def _train_alone(fed: Federation, problem: Problem, basis: Basis | None) -> Fitted:
+async def _train_alone(fed: Federation, problem: Problem, basis: Basis | None) -> tuple[KernelModel, Floats]:
     """Without a basis it is exact. Without rows, it outputs 0."""
     rows, exact = problem.rows, basis is None
     centres = rows.X if exact else problem.landmarks
@@ -158,11 +211,11 @@ async def _train_alone(fed: Federation, problem: Problem, basis: Basis | None) -
     return module, left_out
 
 
-async def _collect(fed: Federation, problem: Problem, module: KernelModel) -> tuple[KernelModel, ...]:
+async def _collect(fed: Federation, problem: Problem, own: Module) -> tuple[KernelModel, ...]:
     """All modules, at the sites that need the classifier."""
-    site, exact = fed.site, problem.settings.exact
+    site, exact, module = fed.site, problem.settings.exact, own.network
     keepers = range(site.count if problem.everywhere else 1)
-    release = KEPT_ROWS if exact else KEPT_MODULE
+    release = KEPT_ROWS if exact else KEPT_MODULE.at(*own.detail)
     fed.record(release)
     for keeper in keepers:
         if keeper != site.index:
@@ -173,7 +226,3 @@ async def _collect(fed: Federation, problem: Problem, module: KernelModel) -> tu
             module if other == site.index else module_in(await fed.receive(release, other), module)
         )
     return tuple(modules)
-
-
-def _stacked(parts: list[Floats] | None) -> Floats | None:
-    return None if parts is None else np.array(parts)

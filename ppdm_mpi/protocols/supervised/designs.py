@@ -5,13 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.checkpoints import State
-from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.additive import Ramps
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
@@ -24,9 +23,8 @@ from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.maths.targets import Classes
 from ppdm_mpi.protocols.supervised.census import Census
 from ppdm_mpi.protocols.supervised.folds import Folds
+from ppdm_mpi.protocols.supervised.selection import Isolable, select
 from ppdm_mpi.protocols.supervised.settings import Settings
-
-SAMPLE_SIZES = Release("sample sizes", "All sites learned a sample's rows of each class.")
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,10 @@ class Design:
     projection: Floats | None = None
     #: What tuning found on the way, by name, for a design on all rows to build on.
     findings: dict[str, Floats] = field(default_factory=dict)
+
+    @property
+    def features(self) -> int:
+        return len(self.landmarks) + self.spec.extra
 
     def state(self) -> State:
         state = {
@@ -84,8 +86,8 @@ class Designer(ABC):
     mixture: Gaussians | None
 
     @abstractmethod
-    async def without(self, fold: int) -> Design:
-        """A design in which this fold's rows have no part."""
+    async def without(self, fold: int, for_all_rows: bool = False) -> Design:
+        """A design in which this fold's rows have no part. It is for a fit to the others, or to all rows."""
 
     @abstractmethod
     async def final(self, of_folds: Sequence[Design]) -> Design:
@@ -103,10 +105,17 @@ class Designer(ABC):
         """The landmarks, in that space."""
         return design.landmarks
 
-    @property
-    def with_pilot(self) -> bool:
-        """Whether a committee's modules are fitted a second time: see `pilot`."""
-        return False
+    async def bearing_rows(self, left_out: int | None) -> int:
+        """The isolable rows that count towards the features of a fit without this fold, or to all rows."""
+        isolable = self.census.isolable
+        if left_out is not None and self.fed.limited:
+            chosen = self.folds.index != left_out
+            isolable = (await select(self.fed, self.rows.target, self.rows.y, chosen)).isolable
+        return isolable.for_kernel(self.census.varying)
+
+    def allows(self, design: Design) -> bool:
+        """Whether a design from a checkpoint fits the columns, and the limits on them."""
+        return True
 
     def importance(self, design: Design) -> Floats | None:
         """Each encoded feature's share of the influence on the scores, if this kernel can tell."""
@@ -121,45 +130,49 @@ class Part:
     #: See `Folds`.
     keys: Words
     counts: Ints
+    isolable: Isolable
 
     @property
     def size(self) -> int:
         return int(self.counts.sum())
 
     @classmethod
-    def of(cls, rows: Rows, folds: Folds, which: Sequence[int]) -> Part:
-        chosen = folds.among(which)
-        return cls(rows.subset(chosen), folds.keys[chosen], folds.counts[list(which)].sum(axis=0))
+    async def of(
+        cls, fed: Federation, rows: Rows, keys: Words, chosen: NDArray[np.bool_], whole: bool = False
+    ) -> Part:
+        """The marked rows: see `select`."""
+        chosen, counts, isolable = await select(fed, rows.target, rows.y, chosen, whole)
+        return cls(rows.subset(chosen), keys[chosen], counts, isolable)
 
     @classmethod
     async def sampled(
-        cls, fed: Federation, rows: Rows, folds: Folds, which: Sequence[int], most: int
+        cls, fed: Federation, rows: Rows, folds: Folds, which: Sequence[int], most: int, whole: bool = False
     ) -> Part:
-        """The rows of these folds, or a sample of about `most` of them.
+        """The rows of these folds, or a sample of about `most` of them. With `whole`, no class sits out.
 
         A class that is weighted up is sampled more in place of that, so that a rare one is still there.
         """
-        share, target = most / folds.counts[list(which)].sum(), rows.target
-        if share >= 1:
-            return cls.of(rows, folds, which)
-        draws = np.random.default_rng([fed.seed, 6, fed.site.index, *which]).random(len(rows))
-        chosen = folds.among(which) & (draws < share * rows.weights())
-        if isinstance(target, Classes):
-            rows = replace(rows, target=Classes(np.maximum(share * target.class_weights, 1)))
-        return await cls(rows, folds.keys, folds.counts).only(fed, chosen)
+        share, target, chosen = most / folds.counts[list(which)].sum(), rows.target, folds.among(which)
+        if share < 1:
+            draws = np.random.default_rng([fed.seed, 6, fed.site.index, *which]).random(len(rows))
+            chosen &= draws < share * rows.weights()
+            if isinstance(target, Classes):
+                rows = replace(rows, target=Classes(np.maximum(share * target.class_weights, 1)))
+        return await cls.of(fed, rows, folds.keys, chosen, whole)
 
-    async def only(self, fed: Federation, which: NDArray[Any]) -> Part:
-        """Those of the rows that a mask or indices give."""
-        rows = self.rows.subset(which)
-        return Part(rows, self.keys[which], await fed.sum_counts(SAMPLE_SIZES, rows.target.counts(rows.y)))
+    async def only(self, fed: Federation, chosen: NDArray[np.bool_]) -> Part:
+        return await Part.of(fed, self.rows, self.keys, chosen)
 
     async def thinned(self, fed: Federation, draw: int) -> Part:
-        """Three quarters of the rows, and others for each `draw`.
+        """Three quarters of the rows, and others for each `draw`. Under the limits, which ones is secret.
 
         Moments of whole folds, with one fold and without it, would subtract to that fold's own. A class may
         have only one row there.
         """
         # Lengths tell a group's rows apart, whatever the order of the columns.
         lengths = np.rint(64 * np.einsum("ij,ij->i", self.rows.X, self.rows.X)).astype(np.uint64)
-        thinned = await self.only(fed, scrambled(self.keys + lengths, draw) % np.uint64(4) > 0)
-        return thinned if thinned.size >= max(fed.min_rows, 2) else self
+        keys = self.keys + lengths
+        if fed.limited:
+            draw += int(limits.secret_generator("thinning", np.sort(keys)).integers(1 << 62))
+        thinned = await self.only(fed, scrambled(keys, draw) % np.uint64(4) > 0)
+        return thinned if 2 * thinned.size >= max(self.size, 2 * fed.min_rows, 4) else self

@@ -55,8 +55,8 @@ async def finish(
         found = await assessment.assess_numbers(fed, target, y, scores, keys, method)
     else:
         found = await assessment.assess_classes(fed, y, model.probabilities(scores), keys, method, settings)
-        if fit.votes is not None and settings.threshold is None:
-            extra = await assessment.extra_voting_error(fed, rows.y[rows.sample], fit.left_out, fit.votes)
+        if fit.votes is not None and settings.threshold is None and not held_out:
+            extra = await assessment.extra_voting_error(fed, y, fit.left_out, fit.votes)
             found = replace(found, vote_error=min(max(found.error + extra, 0.0), 1.0))
     if settings.per_site and fed.allows(SITE_ACCURACIES):
         found = replace(found, site_rates=await assessment.site_rates(fed, target, y, left_out.alone, scores))

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation import limits
+from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import hashing
 from ppdm_mpi.maths.arrays import Floats, Ints, Words
@@ -27,15 +27,17 @@ from ppdm_mpi.maths.targets import Labels, Target
 FOLD_COUNTS = (5, 3)
 #: So many different dealings are counted, and the most even one is taken.
 DEALINGS = 8
+#: A record's folds can be tested against the counts, so each dealing needs so many isolable rows of a class.
+ROWS_PER_DEALING = 40
 #: Folds are assessed until they hold so many rows, of which so many are outside the largest class.
 ENOUGH_ROWS = 1000
 ENOUGH_RARE_ROWS = 100
 #: So many signed totals estimate a sum of squares to within 9%. Someone who guesses a key can test it against
-#: them, so they are few beside the keys: the test then has a z-score of at most 1/2.
+#: them, so they are few beside the keys: the test then has a z-score of at most 1/2, or under the
+#: limits 1/3.
 MOST_SIGNED_SUMS = 256
 KEYS_PER_SIGNED_SUM = 4
-#: The seed of the hash that cuts a fold into slices. No dealing uses it.
-_SLICING = -10
+ISOLABLE_KEYS_PER_SIGNED_SUM = 9
 
 _DEALT = (
     "The rows were dealt into folds, and all sites learned each fold's rows of each class. Later totals "
@@ -51,7 +53,7 @@ _CLUSTERED = (
 )
 KEY_TOTALS = Release("totals by key", _CLUSTERED, rows="min-rows")
 SIGNED_TOTALS = Release("signed totals", _CLUSTERED, rows="min-rows")
-RELEASES = (COLUMN_SHAPES, FOLD_SIZES, KEY_TOTALS, SIGNED_TOTALS)
+RELEASES = (*limits.RELEASES, COLUMN_SHAPES, FOLD_SIZES, KEY_TOTALS, SIGNED_TOTALS)
 
 
 @dataclass(frozen=True)
@@ -75,22 +77,10 @@ class Folds:
 
     def assessed(self) -> list[int]:
         """The folds to hold out in turn. Each costs a fit, so a large run takes only the first."""
-        return list(range(_parts_needed(self.counts)))
-
-    def slices(self, fold: int, count: int) -> list[NDArray[np.bool_]]:
-        """Marks this site's rows in each of `count` slices of an assessed fold, as far as they are needed."""
-        each = self.counts[self.assessed()].sum(axis=0) / count
-        in_slice = hashing.scrambled(self.keys, _SLICING) % np.uint64(count)
-        needed = _parts_needed(np.tile(each, (count, 1)))
-        return [(self.index == fold) & (in_slice == number) for number in range(needed)]
-
-
-def _parts_needed(counts: NDArray[Any]) -> int:
-    """How many parts, with these rows of each class, are enough to assess a model. If none are, all."""
-    rows = counts.sum(axis=1).cumsum()
-    rare = rows - counts.cumsum(axis=0).max(axis=1) if counts.shape[1] > 1 else rows
-    enough = (rows >= ENOUGH_ROWS) & ((rare >= ENOUGH_RARE_ROWS) | (rows >= 5 * ENOUGH_ROWS))
-    return int(enough.argmax()) + 1 if enough.any() else len(counts)
+        rows = self.counts.sum(axis=1).cumsum()
+        rare = rows - self.counts.cumsum(axis=0).max(axis=1) if self.counts.shape[1] > 1 else rows
+        enough = (rows >= ENOUGH_ROWS) & ((rare >= ENOUGH_RARE_ROWS) | (rows >= 5 * ENOUGH_ROWS))
+        return list(range(int(enough.argmax()) + 1 if enough.any() else len(self)))
 
 
 async def deal_rows(
@@ -132,7 +122,9 @@ async def _column_order(fed: Federation, X: Floats, scaler: Scaler, names: Seque
 def _keys_of_rows(X: Floats, scaler: Scaler, order: Ints, site: int) -> Words:
     """A key for each row that is equal for copies."""
     column_keys = hashing.scrambled(order.argsort())
-    keys = np.concatenate([hashing.row_keys(z, column_keys) for z in _standardised(X, scaler)])
+    keys = np.concatenate(
+        [np.empty(0, np.uint64), *(hashing.row_keys(z, column_keys) for z in _standardised(X, scaler))]
+    )
     return hashing.with_common_patterns_apart(keys, site)
 
 
@@ -156,8 +148,9 @@ async def assign_folds(
     totals = (await sizes([0], 1, codes))[0, 0]
     # A small class is counted with the largest. Its folds in many dealings would spell out its rows' keys.
     merged = np.where(totals[codes] < fed.min_rows, totals.argmax(), codes)
+    dealings = dealings_for(await limits.isolable_rows(fed, np.bincount(codes, minlength=classes), totals))
     for count in fold_counts:
-        counts = await sizes(range(DEALINGS), count, merged)
+        counts = await sizes(range(dealings), count, merged)
         shares = counts[0].sum(axis=0)
         unevenness = (np.square(count * counts - shares) / np.maximum(shares, 1)).sum(axis=(1, 2))
         usable = counts.sum(axis=2).min(axis=1) >= max(fed.min_rows, 2)
@@ -172,6 +165,11 @@ async def assign_folds(
     return Folds(keys, np.zeros(len(keys), np.int64), totals[None], grouped)
 
 
+def dealings_for(isolable: Ints) -> int:
+    """How many dealings may be counted, given the isolable rows of each class."""
+    return int(np.clip(isolable[isolable > 0].min(initial=UNLIMITED) // ROWS_PER_DEALING, 1, DEALINGS))
+
+
 async def clustered_square(fed: Federation, keys: Words, values: Floats) -> float:
     """Σ over keys of (Σ of the values with that key)².
 
@@ -182,6 +180,8 @@ async def clustered_square(fed: Federation, keys: Words, values: Floats) -> floa
     own = np.bincount(np.unique(keys, return_inverse=True)[1], values)
     distinct, within_sites = (await fed.sum(KEY_TOTALS, np.array([len(own), own @ own]))).tolist()
     count = min(MOST_SIGNED_SUMS, round(distinct) // KEYS_PER_SIGNED_SUM)
+    isolable = await limits.isolable_rows(fed, len(own), round(distinct))
+    count = min(count, int(isolable) // ISOLABLE_KEYS_PER_SIGNED_SUM)
     if count < 2 or fed.site.count == 1:
         return float(within_sites)
     sums = np.zeros(count)

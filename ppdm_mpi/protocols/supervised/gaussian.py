@@ -7,15 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.landmarks import Gaussians, draw_landmarks
 from ppdm_mpi.maths.scaling import Scaler
 from ppdm_mpi.protocols.supervised import tuning
-from ppdm_mpi.protocols.supervised.census import size_for_part
-from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Designer, Part
+from ppdm_mpi.protocols.supervised.census import most_features, size_for_part
+from ppdm_mpi.protocols.supervised.designs import Design, Designer, Part
 from ppdm_mpi.protocols.supervised.landmarks import LANDMARKS, ROWS_PER_FEATURE, class_gaussians, has_mixture
 from ppdm_mpi.protocols.supervised.landmarks import RELEASES as OF_LANDMARKS
+from ppdm_mpi.protocols.supervised.selection import SAMPLE_SIZES
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 
@@ -24,13 +25,16 @@ def releases(settings: Settings) -> list[Release]:
 
 
 class GaussianDesigner(Designer):
-    async def without(self, fold: int) -> Design:
-        part = Part.of(self.rows, self.folds, self.folds.without(fold))
+    async def without(self, fold: int, for_all_rows: bool = False) -> Design:
+        part = await Part.of(self.fed, self.rows, self.folds.keys, self.folds.index != fold)
         size = size_for_part(self.settings, self.size, part.size, self.census.rows)
+        if not for_all_rows:
+            size = min(size, most_features(part.isolable.for_kernel(self.census.varying)))
         return await self._design(part, size, fold + 1)
 
     async def final(self, of_folds: Sequence[Design]) -> Design:
-        return await self._design(Part(self.rows, self.folds.keys, self.census.class_counts), self.size, 0)
+        part = Part(self.rows, self.folds.keys, self.census.class_counts, self.census.isolable)
+        return await self._design(part, self.size, 0)
 
     def encoder(self, design: Design) -> Scaler:
         return self.census.scaler(design.scaling)
@@ -50,16 +54,17 @@ class GaussianDesigner(Designer):
             if await has_mixture(fed, self.mixture):
                 mixture = self.mixture and _standardised(self.mixture, self.census.scaler("standard"))
             else:
-                some = await part.thinned(fed, draw) if draw else part
+                some = await part.thinned(fed, draw) if draw or fed.ceiling < UNLIMITED else part
                 # Classes share a Gaussian just where they would with all the rows.
                 per_feature = ROWS_PER_FEATURE * some.size / self.census.rows
-                mixture = await class_gaussians(fed, some.rows, some.counts, per_feature)
+                mixture = await class_gaussians(fed, some, per_feature)
             drawn = draw_landmarks(mixture, size, fed.seed, draw) if mixture and fed.site.index == 0 else None
             centres = await fed.broadcast(LANDMARKS, drawn)
         if self.folds.grouped:
             # Leave-one-out would judge a row by the rest of its group, so tuning gets one row of each.
-            part = await part.only(fed, np.sort(np.unique(part.keys, return_index=True)[1]))
-        census = replace(self.census, class_counts=part.counts)
+            firsts = np.unique(part.keys, return_index=True)[1]
+            part = await part.only(fed, np.isin(np.arange(len(part.keys)), firsts))
+        census = replace(self.census, class_counts=part.counts, isolable=part.isolable)
         choice = await tuning.tune(fed, self.settings, census, part.rows, centres)
         return Design(centres, choice.sigma, choice.ridge, scaling=choice.scaling)
 

@@ -26,9 +26,6 @@ from ppdm_mpi.protocols.supervised.results import Problem
 
 #: Pooled ridge compares with each site alone only if those further fits take fewer operations than this.
 ALONE_WORK = 1.5e10
-#: The error of a committee of small modules follows the rows in each, and would be too high without a whole
-#: fold. So such a committee leaves out one of so many slices of the fold at a time.
-SLICES = 4
 
 
 @dataclass(frozen=True)
@@ -48,27 +45,20 @@ async def held_out_scores(
     compared = compares_alone(fed, final, len(designs))
     state = await resume(fed, "held_out") or {"done": 0, "scores": np.zeros((2, len(rows), rows.outputs))}
     together, alone = scores = state["scores"]
-    held_in_turn = {
-        fold: folds.slices(fold, SLICES) if final.with_pilot else [folds.among([fold])] for fold in designs
-    }
     for done, (fold, design) in list(enumerate(designs.items(), 1))[state["done"] :]:
-        for held in held_in_turn[fold]:
-            if final.with_pilot:
-                part = await Part(rows, folds.keys, final.class_counts).only(fed, ~held)
-            else:
-                part = Part.of(rows, folds, folds.without(fold))
-            problem, X = _problem_for(designer, design, part, final), designer.mapped(design, rows.X[held])
-            if rule:
-                for_rule = final.rows.X[held]
-                together[held], alone[held] = await held_out_committee(fed, problem, rule, X, for_rule)
-            else:
-                network = (await fit_pooled(fed, problem)).network
-                assert network
-                together[held] = network.outputs(X)
-                if compared:
-                    alone[held] = fit_alone(fed, problem, X)[0]
+        held = folds.among([fold])
+        part = await Part.of(fed, rows, folds.keys, ~held)
+        problem, X = _problem_for(designer, design, part, final), designer.mapped(design, rows.X[held])
+        if rule:
+            together[held], alone[held] = await held_out_committee(fed, problem, rule, X, final.rows.X[held])
+        else:
+            network = (await fit_pooled(fed, problem)).network
+            assert network
+            together[held] = network.outputs(X)
+            if compared:
+                alone[held] = fit_alone(fed, problem, X)[0]
         fed.checkpoint.save("held_out", {"done": done, "scores": scores}, done)
-    which = np.flatnonzero(np.any([held for turns in held_in_turn.values() for held in turns], axis=0))
+    which = np.flatnonzero(folds.among(list(designs)))
     return LeftOut(which, together[which], alone[which] if rule or compared else None)
 
 
@@ -79,6 +69,7 @@ def _problem_for(designer: Designer, design: Design, part: Part, final: Problem)
         sigma=design.sigma,
         ridge=design.ridge,
         class_counts=part.counts,
+        bearing=part.isolable.for_kernel(designer.census.varying),
         landmarks=designer.landmarks(design),
         spec=design.spec,
         rows=replace(part.rows, X=designer.mapped(design, part.rows.X)),

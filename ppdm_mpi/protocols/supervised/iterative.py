@@ -9,11 +9,12 @@ bits however their processors round. A large module runs the same steps within i
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import costs
@@ -23,15 +24,20 @@ from ppdm_mpi.maths.iterative import Iterate, Preconditioner, estimated_leave_on
 from ppdm_mpi.maths.kernel import KernelModel
 from ppdm_mpi.maths.ridge import Solution, fit_on_basis, forms_for, solve
 from ppdm_mpi.protocols.supervised.results import Fit, Problem
+from ppdm_mpi.protocols.supervised.selection import select
 
 SAMPLE_EQUATIONS = Release(
     "preconditioner",
     "All sites learned the totals of products of the kernel features and the labels over a random sample of "
     "the rows. They can hint at whether a given row took part.",
     rows="min-rows",
+    detailed=True,
 )
 RESIDUALS = Release(
-    "residuals", "All sites learned the summed products of the features and the residuals.", rows="min-rows"
+    "residuals",
+    "All sites learned the summed products of the features and the residuals.",
+    rows="min-rows",
+    detailed=True,
 )
 STEPS = Release(
     "solver steps", "Site 0 sent all sites the solver's steps, which follow from the totals.", "public"
@@ -90,7 +96,7 @@ class Iterative:
         while (step := await party.tell(iterate and iterate.next_step(tolerance))) in SumForm.__members__:
             trial = await party.tell(iterate and iterate.trial)
             own = residual_sums(basis, problem.rows, SumForm[step], trial, site.progress)
-            sums = await party.sum(RESIDUALS, own)
+            sums = await party.sum(problem.at_detail(RESIDUALS), own)
             if iterate and preconditioner:
                 iterate = iterate.stepped(sums, preconditioner, self.rows, problem.ridge)
                 problem.own_work.save(name, iterate.stored())
@@ -107,26 +113,23 @@ class Iterative:
             names = [
                 form.name for form in forms_for(basis, self.rows, ridge, problem.settings.mixed, rough=True)
             ]
-        rng = np.random.default_rng([party.fed.seed, 5, site.index])
+        rng = np.random.default_rng([party.fed.seed, 8, site.index])
         sample, weight = weighted_sample(problem.rows, self.share, rng)
-        if not party.alone and self._exposes_a_class(problem):
-            # The code -1 is no class, so all targets are 0, and the search starts from 0.
-            sample = replace(sample, y=np.full(len(sample), -1))
+        release = SAMPLE_EQUATIONS
+        if not party.alone:
+            chosen, _, isolable = await select(party.fed, sample.target, sample.y, np.ones(len(sample), bool))
+            sample, bearing = sample.subset(chosen), isolable.for_kernel(sample.X.shape[1])
+            if len(basis) > limits.most_features(bearing):
+                return None
+            release = release.at(len(basis), bearing)
         for form in (SumForm[name] for name in await party.tell(names)):
             own = weight * normal_sums(basis, sample, form, site.progress)
-            total = await party.sum(SAMPLE_EQUATIONS, own, bound_on_products(problem))
+            total = await party.sum(release, own, bound_on_products(problem))
             del own
             solution = solve(basis, total, form, self.rows, ridge) if party.leads else None
             if await party.tell(solution is not None and solution.error <= _USABLE_ERROR):
                 return solution
         return None
-
-    def _exposes_a_class(self, problem: Problem) -> bool:
-        """Whether the sample may hold so few rows of a class that their M sums would determine them."""
-        fewest = self.share * problem.class_counts[problem.class_counts > 0].min()
-        return not problem.rows.target.numeric and fewest * problem.rows.X.shape[1] < 2 * len(
-            problem.landmarks
-        )
 
 
 async def fit_module(fed: Federation, problem: Problem, basis: Basis) -> tuple[KernelModel, Floats]:

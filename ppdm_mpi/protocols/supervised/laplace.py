@@ -18,33 +18,33 @@ import numpy as np
 
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
-from ppdm_mpi.maths.additive import Ramps
+from ppdm_mpi.maths.additive import Ramps, capacity
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.kernel import KernelSpec
 from ppdm_mpi.maths.landmarks import draw_landmarks
 from ppdm_mpi.maths.metric import diagonal, normalised, square_root
 from ppdm_mpi.maths.representation import Representation
 from ppdm_mpi.maths.targets import are_uneven
-from ppdm_mpi.protocols.supervised import columns, landmarks, metric, reach, wide
-from ppdm_mpi.protocols.supervised.census import size_for_part
+from ppdm_mpi.protocols.supervised import columns, landmarks, metric, wide
+from ppdm_mpi.protocols.supervised.census import most_features, size_for_part
 from ppdm_mpi.protocols.supervised.columns import Columns
-from ppdm_mpi.protocols.supervised.designs import SAMPLE_SIZES, Design, Designer, Part
+from ppdm_mpi.protocols.supervised.designs import Design, Designer, Part
 from ppdm_mpi.protocols.supervised.folds import FOLD_COUNTS
 from ppdm_mpi.protocols.supervised.landmarks import LANDMARKS, class_gaussians, has_mixture
 from ppdm_mpi.protocols.supervised.metric import MetricSearch
-from ppdm_mpi.protocols.supervised.pilot import PILOT
+from ppdm_mpi.protocols.supervised.ramp_limits import FoldLimits
 from ppdm_mpi.protocols.supervised.scoring import best
+from ppdm_mpi.protocols.supervised.selection import SAMPLE_SIZES
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 #: The kernel's width, in a metric that gives the rows a total variance of 1.
 SIGMA = 1.5
-#: A committee of unlike sites takes this width instead, if that gains this share of the loss.
-NARROW_SIGMA = 0.4
-NARROW_GAIN = 0.02
 #: The values of N·γ, and the factors on the ramps, to choose from.
 PENALTIES = 10.0 ** np.arange(-2.25, 2.3, 0.75)
 HEIGHTS = (0.1, 0.33, 1.0)
 MOST_RAMPS = 256
+#: The ramps' largest share of the features that the limits on detail allow.
+RAMP_SHARE = 0.4
 MANY_CLASSES = 32
 #: Losses within this share of the least, and of their range, count as equal.
 TOLERANCE = 0.01
@@ -52,9 +52,6 @@ TOLERANCE = 0.01
 TRIAL_LANDMARKS = 400
 TRAINING_ROWS = 4000
 VALIDATING_ROWS = 4000
-#: A committee of more sites than this, with fewer rows each, gets a pilot and no ramps. Its modules would
-#: spend their few rows on the ramps, and the average of many modules does not undo that.
-MANY_SITES, FEW_SITE_ROWS = 32, 100
 #: The final landmarks' Gaussians are those of at most so many rows.
 MOMENT_ROWS = 50_000
 #: A class with fewer rows for each column shares a Gaussian.
@@ -62,20 +59,15 @@ ROWS_PER_FEATURE = 2
 
 
 def releases(settings: Settings) -> list[Release]:
-    of_committees = (*reach.RELEASES, PILOT) if settings.method == "committee" else ()
-    return [
-        *columns.RELEASES,
-        SAMPLE_SIZES,
-        *landmarks.RELEASES,
-        *metric.RELEASES,
-        *wide.RELEASES,
-        *of_committees,
-    ]
+    return [*columns.RELEASES, SAMPLE_SIZES, *landmarks.RELEASES, *metric.RELEASES, *wide.RELEASES]
 
 
 @dataclass(frozen=True)
 class LaplaceDesigner(Designer):
     columns: Columns
+    #: Each column's variance over all rows, in which a gap counts as the mean.
+    variances: Floats
+    fold_limits: FoldLimits
 
     def __post_init__(self) -> None:
         fed, width = self.fed, self.rows.X.shape[1]
@@ -84,34 +76,35 @@ class LaplaceDesigner(Designer):
                 f"{self.census.rows} rows are too few for {width:,} features, since they do not fill "
                 f"{FOLD_COUNTS[-1]} folds of {fed.min_rows} rows (--min-rows). Drop some columns"
             )
-        linear = self._wide or any(map(len, self.columns.ramp_knots))
-        lone = np.count_nonzero((self.folds.counts == 1).any(axis=0))
-        if linear and lone and len(self.folds) > 1:
-            fed.expose(
-                f"{lone} of the {self.rows.outputs} classes have a single row in some fold, which the totals "
-                "with and without that fold may show",
-                "Merge or leave out rare classes",
-            )
 
-    async def without(self, fold: int) -> Design:
+    async def without(self, fold: int, for_all_rows: bool = False) -> Design:
         self.fed.site.enter("tuning")
         findings = await self._tune(fold)
-        return await self._design(self.folds.without(fold), findings, fold + 1)
+        bearing = await self.bearing_rows(None if for_all_rows else fold)
+        return await self._design(self.folds.without(fold), findings, fold + 1, bearing)
 
     async def final(self, of_folds: Sequence[Design]) -> Design:
+        bearing = await self.bearing_rows(None)
         if not of_folds:
-            return await self._design(self.folds.without(), self._untuned(), 0)
+            return await self._design(self.folds.without(), self._untuned(), 0, bearing)
         found = [design.findings for design in of_folds]
         if len({each["metric"].shape for each in found}) > 1:
             found = [each | {"metric": diagonal(each["metric"])} for each in found]
         mean = {name: np.mean([each[name] for each in found], axis=0) for name in found[0]}
-        return await self._design(self.folds.without(), mean, 0)
+        return await self._design(self.folds.without(), mean, 0, bearing)
 
     def encoder(self, design: Design) -> Representation:
         return replace(self.columns.representation, projection=design.projection)
 
     def mapped(self, design: Design, X: Floats, overwrite: bool = False) -> Floats:
         return X if design.projection is None else X @ design.projection
+
+    def allows(self, design: Design) -> bool:
+        ramps, width = design.spec.additive, self.rows.X.shape[1]
+        if len(design.findings["slopes"]) != width or not isinstance(ramps, Ramps):
+            return False
+        allowed = bool(self.fold_limits.by_column[ramps.columns].all())
+        return allowed and len(ramps) <= 1 + self.fold_limits.most_ramps
 
     def importance(self, design: Design) -> Floats | None:
         """The columns' shares of the squared gradients, each times its variance; or of the directions."""
@@ -122,12 +115,6 @@ class LaplaceDesigner(Designer):
             shares = np.square(design.projection[:, : max(1, self.rows.outputs - 1)]).sum(axis=1)
         totals = np.bincount(self.columns.representation.sources, shares, len(self.census.moments.mean))
         return totals / totals.sum() if totals.any() else None
-
-    @property
-    def with_pilot(self) -> bool:
-        settings, sites = self.settings, self.fed.site.count
-        many_and_small = sites > MANY_SITES and sites * FEW_SITE_ROWS > self.census.rows
-        return settings.method == "committee" and not settings.exact and many_and_small
 
     @cached_property
     def _wide(self) -> bool:
@@ -157,38 +144,34 @@ class LaplaceDesigner(Designer):
         training = await Part.sampled(
             fed, rows, folds, folds.without(held_out, validating_fold), TRAINING_ROWS
         )
-        validating = await Part.sampled(fed, rows, folds, [validating_fold], VALIDATING_ROWS)
+        validating = await Part.sampled(fed, rows, folds, [validating_fold], VALIDATING_ROWS, whole=True)
         if self._wide:
             return await self._tune_directions(held_out, training, validating)
         search = await self._search(held_out, training, validating)
         trial = await search.best_metric(np.flatnonzero([len(knots) for knots in self.columns.ramp_knots]))
-        importance = diagonal(trial.gradients) * search.landmarks.var(axis=0)
+        importance = diagonal(trial.gradients) * self.variances
         importance = importance / (importance.sum() or 1)
         slopes = diagonal(trial.gradients) / (diagonal(trial.gradients).sum() or 1)
-        ramps = fed.site.once(partial(self._ramps, slopes))
+        ramps = fed.site.once(partial(self._ramps, slopes, search.bearing, len(search.landmarks)))
         rescaled = are_uneven(self.census.class_counts) and self.settings.has_offsets
-        losses = await search.losses(trial.metric, ramps, self._heights, self._penalties, rescaled)
-        found = {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
-        if self.settings.method == "committee" and fed.site.count > 1 and not self.settings.sigma:
-            variant, penalty = _chosen(losses)
-            spec = KernelSpec(
-                "laplace",
-                fed.site.once(partial(square_root, trial.metric)),
-                ramps.scaled(self._heights[variant]),
-            )
-            found["by_sigma"] = await reach.committee_losses(
-                search, spec, (SIGMA, NARROW_SIGMA), self._penalties[penalty]
-            )
-        return found
+        losses = await search.losses(
+            trial.metric, ramps, self._heights, self._penalties, rescaled and self.fold_limits.by_label
+        )
+        return {"metric": trial.metric, "importance": importance, "slopes": slopes, "losses": losses}
 
     async def _tune_directions(self, held_out: int, training: Part, validating: Part) -> dict[str, Floats]:
-        losses = []
+        losses, rescaled = [], self.fold_limits.by_label
         for variant in wide.VARIANTS:
-            directions = await wide.directions(self.fed, training, variant)
+            directions = await self._directions(training, variant, FOLD_COUNTS[0] + 1 + held_out)
             search = await self._search(held_out, training, validating, directions)
             A = normalised(np.ones(directions.shape[1]), search.landmarks)
-            losses.append(await search.losses(A, Ramps.constant(), [1.0], self._penalties, rescaled=True))
+            losses.append(await search.losses(A, Ramps.constant(), [1.0], self._penalties, rescaled))
         return self._untuned() | {"losses": np.vstack(losses)}
+
+    async def _directions(self, part: Part, variant: wide.Variant, draw: int) -> Floats:
+        """Totals of whole folds would subtract to a class's few rows in one of them, if it has so few."""
+        part = part if self.fold_limits.by_label else await part.thinned(self.fed, draw)
+        return await wide.directions(self.fed, part, variant)
 
     async def _search(
         self, held_out: int, training: Part, validating: Part, projection: Floats | None = None
@@ -197,9 +180,12 @@ class LaplaceDesigner(Designer):
             training, validating = _projected(training, projection), _projected(validating, projection)
         most = min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, self._affordable)
         count = max(1, min(most, training.size // 3, 100 + training.size // 5))
-        centres = await self._drawn(training, count, FOLD_COUNTS[0] + 1 + held_out, projection)
+        bearing = training.isolable.for_kernel(self.census.varying)
+        centres = await self._drawn(
+            training, self._landmarks_within(bearing, count), FOLD_COUNTS[0] + 1 + held_out, projection
+        )
         return MetricSearch(
-            self.fed, training, validating, centres, self.settings.sigma or SIGMA, self.census.rows
+            self.fed, training, validating, centres, self.settings.sigma or SIGMA, self.census.rows, bearing
         )
 
     def _untuned(self) -> dict[str, Floats]:
@@ -210,37 +196,51 @@ class LaplaceDesigner(Designer):
         )
         return {"metric": even, "importance": even, "slopes": even, "losses": distances}
 
-    async def _design(self, folds: list[int], findings: dict[str, Floats], draw: int) -> Design:
-        """The design for the rows of these folds."""
+    async def _design(self, folds: list[int], findings: dict[str, Floats], draw: int, bearing: int) -> Design:
+        """The design for the rows of these folds, with the features that `bearing` isolable rows allow."""
         fed, settings, N = self.fed, self.settings, self.census.rows
         fed.site.enter("drawing the basis")
         variant, penalty = _chosen(findings["losses"])
         part = await Part.sampled(fed, self.rows, self.folds, folds, MOMENT_ROWS)
         n = int(self.folds.counts[folds].sum())
         A, projection, ramps = findings["metric"], None, Ramps.constant()
+        size = size_for_part(settings, self.size, n, N)
+        size = (
+            min(size, most_features(bearing) - 1)
+            if settings.basis_size
+            else self._landmarks_within(bearing, size)
+        )
         if self._wide:
-            projection = await wide.directions(fed, part, wide.VARIANTS[variant])
+            projection = await self._directions(part, wide.VARIANTS[variant], draw)
             part, A = _projected(part, projection), np.ones(projection.shape[1])
         else:
-            ramps = fed.site.once(partial(self._ramps, findings["slopes"])).scaled(self._heights[variant])
-        size = size_for_part(settings, self.size, n, N)
+            ramps = fed.site.once(partial(self._ramps, findings["slopes"], bearing, size))
+            ramps = ramps.scaled(self._heights[variant])
         centres = await self._drawn(part, size or TRIAL_LANDMARKS, draw, projection)
         W = fed.site.once(lambda: square_root(normalised(A, centres)))
         spec = KernelSpec("laplace", W, None if settings.exact else ramps)
-        usual, narrow = findings.get("by_sigma", (0, 0))
-        sigma = settings.sigma or (NARROW_SIGMA if narrow < (1 - NARROW_GAIN) * usual else SIGMA)
+        sigma = settings.sigma or SIGMA
         ridge = settings.ridge or float(self._penalties[penalty] / n)
         return Design(centres[:size], sigma, ridge, spec, projection=projection, findings=findings)
 
-    def _ramps(self, slopes: Floats) -> Ramps:
-        """Totals of as many features as rows would give the rows away, so together they keep to 3/4."""
-        N = self.census.rows
-        if self.with_pilot:
-            return Ramps.constant()
-        room = 3 * N // 4 - self.size - 1 if self.settings.method == "pooled" else N // 4
-        return Ramps.between(
-            self.columns.ramp_knots, slopes, max(0, min(MOST_RAMPS, self._affordable, N // 4, room))
-        )
+    @cached_property
+    def _ramp_knots(self) -> list[Floats]:
+        allowed = self.fold_limits.by_column
+        return [knots if allowed[j] else knots[:0] for j, knots in enumerate(self.columns.ramp_knots)]
+
+    @cached_property
+    def _ramps_wanted(self) -> int:
+        most = min(MOST_RAMPS, self._affordable, self.census.rows // 4, self.fold_limits.most_ramps)
+        return 0 if self._wide else min(most, int(capacity(self._ramp_knots).sum()))
+
+    def _landmarks_within(self, bearing: int, wanted: int) -> int:
+        """As many landmarks as so many isolable rows allow, beside the ramps' share and the constant."""
+        features = most_features(bearing)
+        return min(wanted, features - 1 - min(self._ramps_wanted, int(RAMP_SHARE * features)))
+
+    def _ramps(self, slopes: Floats, bearing: int, landmarks: int) -> Ramps:
+        room = most_features(bearing) - 1 - landmarks
+        return Ramps.between(self._ramp_knots, slopes, min(self._ramps_wanted, room))
 
     async def _drawn(self, part: Part, count: int, draw: int, projection: Floats | None = None) -> Floats:
         """Landmarks like these rows. They come from a dictionary's atoms if site 0 has any."""
@@ -251,7 +251,7 @@ class LaplaceDesigner(Designer):
                 drawn = encoder.apply(draw_landmarks(self.mixture, count, fed.seed, draw))
         else:
             part = await part.thinned(fed, draw)
-            mixture = await class_gaussians(fed, part.rows, part.counts, ROWS_PER_FEATURE)
+            mixture = await class_gaussians(fed, part, ROWS_PER_FEATURE)
             # A rare class gets more than its share, since its few rows mark the boundary.
             mixture = mixture._replace(weights=np.sqrt(mixture.weights))
             drawn = draw_landmarks(mixture, count, fed.seed, draw) if fed.site.index == 0 else None

@@ -16,6 +16,7 @@ from functools import partial
 
 import numpy as np
 
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import lapack, metric
@@ -41,19 +42,22 @@ FEWEST_PAIRED, MOST_PAIRED = 16, 256
 
 STATISTICS = Release(
     "metric statistics",
-    "To try a metric, all sites learned the federation's totals of products of a few hundred kernel features "
+    "To try a metric, all sites learned the federation's totals of products of some kernel features "
     "and the labels. Each metric says more about whether a given row took part.",
     rows="min-rows",
+    detailed=True,
 )
 GRADIENTS = Release(
     "gradient products",
     "All sites learned the summed products of a trial model's gradients, which give the metric.",
     rows="min-rows",
+    detailed=True,
 )
 PAIRS = Release(
     "residual products",
     "All sites learned the summed products of a trial model's residuals with each pair of columns.",
     rows="min-rows",
+    detailed=True,
 )
 RELEASES = (STATISTICS, GRADIENTS, PAIRS, LOSSES)
 
@@ -77,11 +81,14 @@ class MetricSearch:
     sigma: float
     #: The federation's rows, which bound every total of products.
     all_rows: int
+    #: The training rows that count towards the features of a fit.
+    bearing: int
 
     async def best_metric(self, common: Ints) -> Trial:
         """The best metric found, starting from the identity. The `common` columns vary in many rows."""
         d = self.landmarks.shape[1]
         whole = d <= MOST_MIXED and self.training.size >= 2 * d
+        whole &= d <= limits.most_features(self.training.isolable.rows)
         trials = [await self._try(np.eye(d) if whole else np.ones(d), common if whole else None)]
         while len(trials) < MOST_METRICS and trials[-1].gradients.any():
             trials.append(await self._try(metric.shrunk(trials[-1].gradients, self.training.size)))
@@ -107,14 +114,15 @@ class MetricSearch:
         weights = await self._fits(basis, K, [1.0], np.array(TRIAL_PENALTIES))
         losses = await self._losses(basis, weights)
         network, n = basis.weighted(weights[best(losses)]), self.training.size
-        step = max(1, n // max(GRADIENT_ROWS, 2 * len(A)))
+        isolable, products = self.training.isolable.rows, len(A) if A.ndim == 2 else 1
+        step = max(1, min(n // max(GRADIENT_ROWS, 2 * len(A)), limits.most_features(isolable) // products))
         own = metric.gradient_products(network, X[::step], K[::step], A.ndim == 2)
-        gradients = await fed.sum(GRADIENTS, own) * step / n
+        gradients = await fed.sum(GRADIENTS.at(products, isolable // step), own) * step / n
         if paired is not None and FEWEST_PAIRED <= len(paired) <= MOST_PAIRED:
             residuals = (self.training.rows.targets() - K @ network.weights) * self.training.rows.weights()[
                 :, None
             ]
-            sums = await fed.sum(PAIRS, metric.pair_sums(X[:, paired], residuals))
+            sums = await fed.sum(PAIRS.at(len(paired), isolable), metric.pair_sums(X[:, paired], residuals))
             gradients[paired, paired] += metric.missed_slopes(sums, n)
         return Trial(A, float(losses.min()), gradients)
 
@@ -124,16 +132,18 @@ class MetricSearch:
     async def _fits(self, basis: Basis, K: Floats, heights: Sequence[float], penalties: Floats) -> Floats:
         """The weights (candidates, features, outputs), given the features K of the training rows."""
         rows = self.training.rows
-        total = await self.fed.sum(STATISTICS, summed_products(K, rows), bound=2 * self.all_rows)
+        total = await self.fed.sum(
+            STATISTICS.at(len(basis), self.bearing), summed_products(K, rows), bound=2 * self.all_rows
+        )
         return self.fed.site.once(partial(_solutions, basis, total, heights, penalties))
 
     async def _losses(self, basis: Basis, weights: Floats) -> Floats:
         rows = self.validating.rows
         targets, K, own = rows.targets(), basis.kernel.matrix(rows.X), []
         # An output beyond a class's target of 0 or 1 is no error, and a wild number must not swamp the sums.
-        limits = (-1e3, 1e3) if rows.target.numeric else (0, 1)
+        ends = (-1e3, 1e3) if rows.target.numeric else (0, 1)
         for candidate in weights:
-            own.append(rows.weights() @ np.square((K @ candidate).clip(*limits) - targets).sum(axis=1))
+            own.append(rows.weights() @ np.square((K @ candidate).clip(*ends) - targets).sum(axis=1))
         bound = (4e6 if rows.target.numeric else 2 * rows.outputs) * self.all_rows
         return await self.fed.sum(LOSSES, own, bound) / self.validating.size
 

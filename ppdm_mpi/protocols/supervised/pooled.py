@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.releases import ROWS_PER_FEATURE, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import costs
 from ppdm_mpi.maths.arrays import Floats
@@ -21,12 +21,15 @@ from ppdm_mpi.protocols.supervised import iterative
 from ppdm_mpi.protocols.supervised.iterative import RESIDUALS, Iterative, Party, bound_on_products
 from ppdm_mpi.protocols.supervised.results import Fit, Problem
 
+_SAMPLE_MARGIN = 1.2
+
 SOLVERS = Release("forms of the sums", "Site 0 chose the solver and the precision of its sums.", "public")
 NORMAL_EQUATIONS = Release(
     "normal equations",
     "All sites learned the federation's totals of products of the kernel features and the labels. They can "
     "hint at whether a given row took part.",
     rows="min-rows",
+    detailed=True,
 )
 ACCURACY_CHECK = Release("accuracy check", "All sites learned how many sites found the solution inaccurate.")
 RELEASES = (SOLVERS, NORMAL_EQUATIONS, ACCURACY_CHECK, *iterative.RELEASES)
@@ -46,7 +49,9 @@ async def fit_pooled(fed: Federation, problem: Problem) -> Fit:
             [form.name for form in forms_for(basis, N, problem.ridge, settings.mixed)],
         ]
     share, forms = await fed.broadcast(SOLVERS, choice)
-    solvers: list[Iterative | Direct] = [Iterative(N, share)] if share else []
+    # The preconditioner's sample must bear the features too.
+    share = share and max(share, _SAMPLE_MARGIN * ROWS_PER_FEATURE * len(basis) / problem.bearing)
+    solvers: list[Iterative | Direct] = [Iterative(N, share)] if share and share < 1 else []
     solvers += [Direct(N, SumForm[name]) for name in forms]
     for solver in solvers:
         fed.site.enter("summing the statistics")
@@ -66,7 +71,9 @@ class Direct:
         """None if any site finds the sums not accurate enough."""
         fed, site = party.fed, party.fed.site
         total = await fed.sum(
-            NORMAL_EQUATIONS, self._own_sums(fed, problem, basis), bound_on_products(problem)
+            problem.at_detail(NORMAL_EQUATIONS),
+            self._own_sums(fed, problem, basis),
+            bound_on_products(problem),
         )
         site.enter("solving")
         solution = site.once(partial(solve, basis, total, self.form, self.rows, problem.ridge))
@@ -80,7 +87,7 @@ class Direct:
                 return Fit(
                     solution.network, solution.leave_one_out(problem.rows.sampled()), self.form.name.lower()
                 )
-            residuals = await fed.sum(RESIDUALS, solution.residuals(problem.rows))
+            residuals = await fed.sum(problem.at_detail(RESIDUALS), solution.residuals(problem.rows))
             solution = site.once(partial(solution.refined, residuals))
 
     def _own_sums(self, fed: Federation, problem: Problem, basis: Basis) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.basis import Basis
 from ppdm_mpi.maths.kernel import GAUSSIAN, KernelModel, KernelSpec
@@ -23,6 +24,8 @@ class Problem:
     ridge: float
     #: The federation's rows in this fit, by class; for a number, one count.
     class_counts: Ints
+    #: The isolable rows that count towards its features.
+    bearing: int
     landmarks: Floats
     #: This site's own.
     rows: Rows
@@ -30,8 +33,12 @@ class Problem:
     #: Whether every site needs the classifier, and not only site 0.
     everywhere: bool
     spec: KernelSpec = GAUSSIAN
-    #: Whether a committee's modules are fitted a second time: see `pilot`.
+    #: Whether a committee's modules start from a common fit: see `pilot`.
     with_pilot: bool = False
+
+    def at_detail(self, release: Release) -> Release:
+        """The release as a sum over this problem's features and rows."""
+        return release.at(len(self.landmarks) + self.spec.extra, self.bearing)
 
     def basis(self) -> Basis:
         return Basis(self.landmarks, self.sigma, self.spec)

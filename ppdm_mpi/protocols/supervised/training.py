@@ -8,6 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation import limits
+from ppdm_mpi.federation.checkpoints import BEYOND_LIMITS
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.session import Federation
@@ -25,26 +28,36 @@ from ppdm_mpi.protocols.supervised import (
     folds,
     gaussian,
     laplace,
+    pilot,
     pooled,
     scoring,
     width,
 )
-from ppdm_mpi.protocols.supervised.census import basis_size, check_memory, take_census
-from ppdm_mpi.protocols.supervised.columns import learn_columns
+from ppdm_mpi.protocols.supervised.census import Census, basis_size, take_census
+from ppdm_mpi.protocols.supervised.columns import VARIANCES, learn_columns
 from ppdm_mpi.protocols.supervised.combiners import check_combiner
 from ppdm_mpi.protocols.supervised.designs import Design, Designer
-from ppdm_mpi.protocols.supervised.folds import Folds, deal_rows, has_copies
+from ppdm_mpi.protocols.supervised.folds import (
+    DEALINGS,
+    FOLD_COUNTS,
+    Folds,
+    deal_rows,
+    dealings_for,
+    has_copies,
+)
 from ppdm_mpi.protocols.supervised.gaussian import GaussianDesigner
 from ppdm_mpi.protocols.supervised.held_out import held_out_scores
 from ppdm_mpi.protocols.supervised.laplace import LaplaceDesigner
 from ppdm_mpi.protocols.supervised.own_work import OwnWork
-from ppdm_mpi.protocols.supervised.pilot import PILOT
+from ppdm_mpi.protocols.supervised.ramp_limits import fold_limits
 from ppdm_mpi.protocols.supervised.results import Problem, Trained
 from ppdm_mpi.protocols.supervised.settings import Settings
 
 #: Above so many rows, a run without copies or groups is spared the second fit. See `_needs_second_fit`.
 LARGE_ROWS = 50_000
 LARGE_GAUSSIAN_ROWS = 10_000
+#: Tuning on folds needs so many isolable rows, in classes that have so many each.
+FOLDED_ROWS, FOLDED_CLASS_ROWS = 35, 12
 
 
 def releases(settings: Settings) -> list[Release]:
@@ -82,7 +95,7 @@ async def train_kernel_model(
     everywhere: bool = False,
     assess: bool = True,
 ) -> Trained:
-    """Train on this site's encoded rows X (n ≥ 1, d) and labels y, together with the other sites.
+    """Train on this site's encoded rows X (n, d) and labels y, together with the other sites.
 
     y holds class codes, or numbers if `classes` is 0. For the Laplace kernel a gap in X is NaN; for the
     Gaussian it is filled. Rows with equal `groups` are left out together. `names` are the features' and
@@ -96,40 +109,55 @@ async def train_kernel_model(
     check_combiner(settings.combiner, site.count, classes or 1)
     if settings.exact:
         remedy = "Use --modules basis or --method pooled, or split this site's rows over several sites"
-        check_memory(memory.exact_module_bytes(len(X)), f"an exact module of {len(X):,} rows", remedy)
+        memory.check_memory(memory.exact_module_bytes(len(X)), f"an exact module of {len(X):,} rows", remedy)
     fed.checkpoint.bind(settings, X, y, mixture.means if mixture else None, groups)
     settings = as_resumed(fed, settings)
     counted = await take_census(fed, X, y, classes, settings, moments)
-    dealt, order = await deal_rows(fed, X, y, counted.target, counted.scaler("standard"), groups, names)
-
-    size = await basis_size(fed, settings, counted, y)
-
-    designer: Designer
-    if settings.kernel == "laplace":
-        columns = await learn_columns(fed, X, counted, order, sources)
-        X = columns.representation.apply(X, overwrite)
-        designer = LaplaceDesigner(
-            fed, settings, counted, Rows(X, y, counted.target), dealt, size, mixture, columns
+    fold_counts = FOLD_COUNTS if groups is not None or _bears_folds(fed, counted) else ()
+    scaler, target = counted.scaler("standard"), counted.target
+    dealt, order = await deal_rows(fed, X, y, target, scaler, groups, names, fold_counts)
+    size = basis_size(fed, settings, counted)
+    if committee.uses_small_modules(fed, settings):
+        site.announce(
+            f"--combiner {settings.combiner} works on the modules that travel, which the limits keep "
+            "small and weak. Use --combiner rn, or add --allow-row-sharing if that is permitted"
         )
-    else:
-        X = counted.scaler("standard").apply(X, out=X if overwrite else None)
-        designer = GaussianDesigner(fed, settings, counted, Rows(X, y, counted.target), dealt, size, mixture)
-    return await _train(designer, assess or settings.kernel == "laplace", everywhere)
+
+    if settings.kernel == "gaussian":
+        rows = Rows(scaler.apply(X, out=X if overwrite else None), y, target)
+        return await _train(
+            GaussianDesigner(fed, settings, counted, rows, dealt, size, mixture), assess, everywhere
+        )
+    columns = await learn_columns(fed, X, counted, order, sources)
+    rows = Rows(columns.representation.apply(X, overwrite), y, target)
+    variances = await fed.sum(VARIANCES, np.einsum("ij,ij->j", rows.X, rows.X)) / counted.rows
+    by_fold = await fold_limits(fed, rows, dealt)
+    designer = LaplaceDesigner(
+        fed, settings, counted, rows, dealt, size, mixture, columns, variances, by_fold
+    )
+    with_pilot = settings.method == "committee" and not settings.exact
+    with_pilot = with_pilot and await pilot.is_needed(fed, rows, counted.class_counts, float(variances.sum()))
+    return await _train(designer, True, everywhere, with_pilot)
 
 
-async def _train(designer: Designer, assess: bool, everywhere: bool) -> Trained:
+def _bears_folds(fed: Federation, counted: Census) -> bool:
+    by_class = counted.isolable.by_class
+    return not fed.limited or by_class[by_class >= FOLDED_CLASS_ROWS].sum() >= FOLDED_ROWS
+
+
+async def _train(designer: Designer, assess: bool, everywhere: bool, with_pilot: bool = False) -> Trained:
     fed, settings, dealt = designer.fed, designer.settings, designer.folds
     refit = assess and await _needs_second_fit(designer)
     designs = {}
     for fold in dealt.assessed() if refit else ():
-        designs[fold] = await _saved(fed, f"design_{fold}", partial(designer.without, fold))
+        designs[fold] = await _saved(designer, fold, partial(designer.without, fold))
     # Spared the second fit, a design that has learned much from the labels leaves out the first fold, whose
     # rows then give the figure.
     spared = assess and len(dealt) > 1 and not refit and _design_flatters(designer)
-    final = partial(designer.without, 0) if spared else partial(designer.final, [*designs.values()])
-    design = await _saved(fed, "tuning", final)
+    final = partial(designer.without, 0, True) if spared else partial(designer.final, [*designs.values()])
+    design = await _saved(designer, None, final)
 
-    problem = _problem(designer, design, everywhere, overwrite=not refit)
+    problem = _problem(designer, design, everywhere, with_pilot, overwrite=not refit)
     if settings.kernel == "gaussian" or settings.method == "committee" or not refit:
         problem = replace(problem, rows=_with_sample(fed, problem, dealt if spared else None))
     fit = await (pooled.fit_pooled if settings.method == "pooled" else committee.fit_committee)(fed, problem)
@@ -144,14 +172,14 @@ async def _train(designer: Designer, assess: bool, everywhere: bool) -> Trained:
 async def _needs_second_fit(designer: Designer) -> bool:
     """Whether the figure needs fits without whole folds, and cannot come from leaving out single rows.
 
-    Leave-one-out is flattered by copies, by groups, by a pilot, and by what the design has learned from the
+    Leave-one-out is flattered by copies, by groups, and by what the design has learned from the
     labels. A large run can afford to make its design without the rows that give the figure.
     """
     dealt = designer.folds
     if len(dealt) == 1:
         return False
     flattered = _design_flatters(designer) and designer.census.rows <= LARGE_ROWS
-    return flattered or dealt.grouped or designer.with_pilot or await has_copies(designer.fed, dealt)
+    return flattered or dealt.grouped or await has_copies(designer.fed, dealt)
 
 
 def _design_flatters(designer: Designer) -> bool:
@@ -168,27 +196,41 @@ def _design_flatters(designer: Designer) -> bool:
     return census.rows <= max(LARGE_GAUSSIAN_ROWS, 10 * census.varying**2)
 
 
-async def _saved(fed: Federation, name: str, make: Callable[[], Awaitable[Design]]) -> Design:
-    """The design that the checkpoint has under this name, or else a new one, which it then keeps."""
-    if state := await resume(fed, name):
-        return Design.from_state(state)
-    design = await make()
-    fed.checkpoint.save(name, design.state())
+async def _saved(designer: Designer, fold: int | None, make: Callable[[], Awaitable[Design]]) -> Design:
+    """The design without this fold, or the final one: the checkpoint's, or else a new one, which it keeps."""
+    fed, name = designer.fed, "tuning" if fold is None else f"design_{fold}"
+    if not (state := await resume(fed, name)):
+        design = await make()
+        fed.checkpoint.save(name, design.state())
+        return design
+    design = Design.from_state(state)
+    if fed.limited and fed.checkpoint.predates_limits and not await _within_limits(designer, design, fold):
+        raise FederationError(BEYOND_LIMITS)
     return design
 
 
-def _problem(designer: Designer, design: Design, everywhere: bool, overwrite: bool) -> Problem:
+async def _within_limits(designer: Designer, design: Design, fold: int | None) -> bool:
+    """Whether a design that was made without the limits has what they would have given it."""
+    if design.features > limits.most_features(await designer.bearing_rows(fold)):
+        return False
+    same_folds = dealings_for(designer.census.isolable.by_class) == DEALINGS
+    return designer.allows(design) and (same_folds or (fold is None and design.spec.family == "gaussian"))
+
+
+def _problem(
+    designer: Designer, design: Design, everywhere: bool, with_pilot: bool, overwrite: bool
+) -> Problem:
     """The final fit's problem. With `overwrite`, it takes over the memory of the designer's rows."""
     sigma, ridge, counts = design.sigma, design.ridge, designer.census.class_counts
     landmarks, encoder = designer.landmarks(design), designer.encoder(design)
     size = len(landmarks) or None
     settings = replace(designer.settings, sigma=sigma, ridge=ridge, scaling=design.scaling, basis_size=size)
     scales = (encoder.shift, encoder.scale) if isinstance(encoder, Scaler) else (design.spec.metric,)
-    marks = [PILOT.topic] if designer.with_pilot else []
-    saved = OwnWork(designer.fed.checkpoint, sigma, ridge, landmarks, *scales, counts, *marks)
+    saved = OwnWork(designer.fed.checkpoint, sigma, ridge, landmarks, *scales, counts)
     rows = replace(designer.rows, X=designer.mapped(design, designer.rows.X, overwrite))
+    bearing = designer.census.isolable.for_kernel(designer.census.varying)
     return Problem(
-        settings, sigma, ridge, counts, landmarks, rows, saved, everywhere, design.spec, designer.with_pilot
+        settings, sigma, ridge, counts, bearing, landmarks, rows, saved, everywhere, design.spec, with_pilot
     )
 
 

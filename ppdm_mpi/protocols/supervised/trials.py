@@ -28,11 +28,13 @@ POOLED_TRIAL = Release(
     "To try a kernel width, all sites learned the federation's totals of products of its kernel features "
     "and the labels. Each width says more about whether a given row took part.",
     rows="min-rows",
+    detailed=True,
 )
 COMMITTEE_TRIAL = Release(
     "tuning committee",
     "To try a kernel width, all sites learned the weighted sum of the sites' modules at each penalty.",
     rows="min-rows",
+    detailed=True,
 )
 
 
@@ -44,11 +46,12 @@ class PooledTrial:
     rows: Rows
     landmarks: Floats
     penalties: Floats
+    isolable: int
 
     async def __call__(self, sigma: float) -> Floats:
         fed, rows, M = self.fed, self.rows, len(self.landmarks)
         features = fed.site.once(lambda: Basis(self.landmarks, sigma)).features(rows.X)
-        total = await fed.sum(POOLED_TRIAL, summed_products(features, rows))
+        total = await fed.sum(POOLED_TRIAL.at(M, self.isolable), summed_products(features, rows))
 
         def solve() -> PrimalPath:
             products = lapack.unpack(total)
@@ -75,9 +78,10 @@ class CommitteeTrial:
     own: slice | None
     #: Judge each module by itself, as when only the nearest one answers.
     apart: bool
+    isolable: int
 
     async def __call__(self, sigma: float) -> Floats:
-        fed, rows = self.fed, self.rows
+        fed, rows, release = self.fed, self.rows, COMMITTEE_TRIAL.at(len(self.points), self.isolable)
         if self.own is None:
             features = fed.site.once(lambda: Basis(self.points, sigma)).features(rows.X)
             part, left_out = _module_path(features, rows, self.penalties)
@@ -94,10 +98,10 @@ class CommitteeTrial:
             hits = (fitted.argmax(axis=2) == rows.y) @ targets
             G = (self.shares * hits / np.maximum(targets.sum(axis=0), 1))[:, None, :]
         if self.own is None:
-            scores = features @ await fed.sum(COMMITTEE_TRIAL, G * part)
+            scores = features @ await fed.sum(release, G * part)
         else:
             outputs = kernel.times(self.points, np.hstack(list(G * part)))
-            total = await fed.sum(COMMITTEE_TRIAL, outputs)
+            total = await fed.sum(release, outputs)
             scores = total[self.own].reshape(len(rows), len(part), rows.outputs).transpose(1, 0, 2)
         return await summed_loss(fed, scores + G * (left_out - fitted), rows)
 

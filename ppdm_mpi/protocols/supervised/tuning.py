@@ -12,8 +12,9 @@ from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.rows import Rows
-from ppdm_mpi.protocols.supervised.census import Census
+from ppdm_mpi.protocols.supervised.census import Census, most_features
 from ppdm_mpi.protocols.supervised.scoring import best
+from ppdm_mpi.protocols.supervised.selection import select
 from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.protocols.supervised.trials import (
     COMMITTEE_TRIAL,
@@ -83,11 +84,17 @@ async def tune(fed: Federation, settings: Settings, census: Census, rows: Rows, 
     ridges = np.array([settings.ridge]) if settings.ridge else PENALTIES / census.rows
     task = _Task(fed, settings, census, rows, ridges)
     sample = _sample(task)
-    points, own = await _shared_rows(fed, sample.X) if settings.exact else (landmarks[:LANDMARKS], None)
+    chosen, _, isolable = await select(fed, sample.target, sample.y, np.ones(len(sample), bool))
+    sample, bearing = (
+        replace(sample.subset(chosen), sample=np.arange(chosen.sum())),
+        isolable.for_kernel(census.varying),
+    )
+    landmarks = landmarks[: min(LANDMARKS, most_features(bearing))]
+    points, own = await _shared_rows(fed, sample.X) if settings.exact else (landmarks, None)
     choices = []
     for scaling in scalings:
         stretch = census.scaler("standard").scale / census.scaler(scaling).scale
-        trial = _trial(task, replace(sample, X=sample.X * stretch), points * stretch, own)
+        trial = _trial(task, replace(sample, X=sample.X * stretch), points * stretch, own, bearing)
         choices.append(await _search(task, trial, scaling))
     return min(choices, key=lambda choice: round(choice.loss, 7))
 
@@ -121,14 +128,16 @@ def _sample(task: _Task) -> Rows:
     return task.rows.resampled(share, np.random.default_rng([task.fed.seed, 3, site.index])).sampled()
 
 
-def _trial(task: _Task, sample: Rows, points: Floats, own: slice | None) -> Trial:
+def _trial(task: _Task, sample: Rows, points: Floats, own: slice | None, bearing: int) -> Trial:
     fed, N = task.fed, task.census.rows
     if task.settings.method == "pooled":
-        return PooledTrial(fed, sample, points, N * task.ridges)
+        return PooledTrial(fed, sample, points, N * task.ridges, bearing)
     divisor = task.census.class_counts if task.settings.divisor == "class" else N
     shares = sample.target.counts(task.rows.y) / np.maximum(divisor, 1)
     apart = task.settings.combiner == "nearest" or fed.site.count == 1
-    return CommitteeTrial(fed, sample, max(len(task.rows), 1) * task.ridges, shares, points, own, apart)
+    return CommitteeTrial(
+        fed, sample, max(len(task.rows), 1) * task.ridges, shares, points, own, apart, bearing
+    )
 
 
 async def _shared_rows(fed: Federation, X: Floats) -> tuple[Floats, slice]:

@@ -2,7 +2,8 @@
 
 Each site sends its module to whoever asks, counts the hits of the modules that have arrived on its own rows,
 and sends the rates back. There is no barrier. A site asks for two batches of modules at a time, which bounds
-those that it holds. Every site sees every module, and learns its own module's rate at every site.
+those that it holds. Every site sees every module, and learns its own module's rate at every site. Under the
+limits on detail the modules are small ones (see `small_module`), and a tiny site gives them all the rate 0.
 
 That takes 3·L² messages, so more than `MOST_UNGROUPED` sites form G groups. Site g < G leads the sites
 g, g + G, g + 2G and so on. It hands out their modules in one message, takes their rates in one, and in the
@@ -19,7 +20,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppdm_mpi.federation.releases import ONE_SITE, Release
+from ppdm_mpi.federation import limits
+from ppdm_mpi.federation.releases import ONE_SITE, Detail, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.kernel import KernelModel
@@ -35,10 +37,11 @@ TOPIC = "mutual validation"
 REQUEST = Release(TOPIC, "The sites asked each other for their modules.", "public", ONE_SITE, rows="none")
 BASIS_MODULE = Release(
     TOPIC,
-    "Every site's module went to every other site. A module holds no rows, but a small site's rows can be "
-    "worked out from it.",
+    "Every site sent every other site a module. Within the limits on detail it is a small one, with a "
+    "feature for every five of the site's rows.",
     "module",
     rows="site",
+    detailed=True,
 )
 EXACT_MODULE = Release(TOPIC, "Every site's training rows went to every other site.", "rows")
 RATE = Release(
@@ -64,7 +67,7 @@ SAVE_SECONDS = 5.0
 class Validation:
     #: This site's row of S (L,). Rated by class (L, 1 + C): then the recalls follow, NaN where withheld.
     rates: Floats
-    #: This site's module's hits on its own rows of each class.
+    #: The hits of the module that this site sent, on its own rows of each class.
     own_hits: Floats
     #: Every module's outputs on this site's sampled rows, (n, L, C).
     outputs: Floats
@@ -92,13 +95,13 @@ def group_count(sites: int, batch: int) -> int:
     return min(sites, 2 ** math.ceil(math.log2(max(math.sqrt(sites) / 4, sites / batch))))
 
 
-async def validate(fed: Federation, problem: Problem, module: KernelModel) -> Validation:
+async def validate(fed: Federation, problem: Problem, module: KernelModel, detail: Detail) -> Validation:
     me, L, exact = fed.site.index, fed.site.count, problem.settings.exact
     fed.site.enter("validating the modules")
     batch = 1 if exact else max(1, min(BATCH, BATCH_VALUES // module.weights.size))
     G = group_count(L, batch)
     groups = [range(leader, L, G) for leader in range(G)]
-    modules, rate = EXACT_MODULE if exact else BASIS_MODULE, RATE if G == L else GROUP_RATES
+    modules, rate = EXACT_MODULE if exact else BASIS_MODULE.at(*detail), RATE if G == L else GROUP_RATES
     # Logged in one order, whichever message comes first, and also if a checkpoint spares this site a message.
     for release in (modules, rate, REQUEST) if L > 1 else ():
         fed.record(release)
@@ -171,18 +174,21 @@ class _Tally:
     def __init__(self, fed: Federation, problem: Problem) -> None:
         self._site, self._problem = fed.site, problem
         rows, L = problem.rows, fed.site.count
-        state = problem.own_work.load("validation") or {}
+        self._name = "small_validation" if fed.limited else "validation"
+        # The rates of a few rows would show their labels.
+        self._rating = not fed.limited or len(rows) >= 2 * limits.fewest_rows(fed)
+        state = problem.own_work.load(self._name) or {}
         self.done = state.get("done", np.zeros(L, bool))
         self.hits = state.get("hits", np.zeros((L, rows.outputs)))
         self.outputs = state.get("outputs", np.zeros((len(rows.sample), L, rows.outputs)))
         counts, by_class = rows.target.counts(rows.y), problem.settings.combiner == "per-class"
-        self._class_rows = np.where(counts >= fed.min_rows, counts, np.nan) if by_class else None
+        self._class_rows = np.where(counts >= limits.fewest_rows(fed), counts, np.nan) if by_class else None
         self._saved_at = time.monotonic()
         self._features: Floats | None = None
 
     def rates(self, which: list[int]) -> Floats:
         """For a number as the label, the rate is R² clipped at 0."""
-        hits = np.maximum(self.hits[which], 0)
+        hits = np.maximum(self.hits[which], 0) * self._rating
         overall = hits.sum(axis=1, keepdims=True) / max(len(self._problem.rows), 1)
         return overall if self._class_rows is None else np.hstack([overall, hits / self._class_rows])
 
@@ -197,10 +203,10 @@ class _Tally:
 
         state = {"done": self.done, "hits": self.hits, "outputs": self.outputs}
         if self.done.all() or time.monotonic() - self._saved_at > SAVE_SECONDS:
-            self._problem.own_work.save("validation", state)
+            self._problem.own_work.save(self._name, state)
             self._saved_at = time.monotonic()
         else:
-            self._problem.own_work.hold("validation", state)
+            self._problem.own_work.hold(self._name, state)
 
     def _hits_in(self, part: slice, which: list[int], network: KernelModel) -> Floats:
         """The modules' hits on a part of the rows. Their outputs on its sampled rows are kept."""

@@ -34,6 +34,7 @@ COVARIANCE_PRODUCTS = Release(
     "covariance products",
     "All sites learned the columns' covariance matrix times a few directions, far fewer than the rows.",
     rows="min-rows",
+    detailed=True,
 )
 RELEASES = (LABEL_PRODUCTS, COVARIANCE_PRODUCTS)
 
@@ -67,16 +68,18 @@ async def directions(fed: Federation, part: Part, variant: Variant) -> Floats:
     between = np.square(sums) @ (1 / sizes)
     # The classes' centred sums add up to 0, so the last adds no direction.
     found = (sums * (between[:, None] / (between.max() or 1)) ** variant.stress)[:, : max(1, len(sizes) - 1)]
-    if variant.components and (count := min(MOST_COMPONENTS, part.size // ROWS_PER_COMPONENT)):
-        found = np.hstack([found, await _principal_directions(fed, rows.X, count)])
+    count = min(MOST_COMPONENTS, part.size // ROWS_PER_COMPONENT, part.isolable.rows // ROWS_PER_COMPONENT)
+    if variant.components and count:
+        found = np.hstack([found, await _principal_directions(fed, part, count)])
     return fed.site.once(partial(_orthonormal, found))
 
 
-async def _principal_directions(fed: Federation, X: Floats, count: int) -> Floats:
+async def _principal_directions(fed: Federation, part: Part, count: int) -> Floats:
     """Roughly, by two steps of subspace iteration."""
+    X, release = part.rows.X, COVARIANCE_PRODUCTS.at(2 * count, part.isolable.rows)
     basis = fed.site.once(lambda: np.random.default_rng([fed.seed, 7]).standard_normal((X.shape[1], count)))
     for _ in range(2):
-        basis = fed.site.once(partial(_orthonormal, await fed.sum(COVARIANCE_PRODUCTS, X.T @ (X @ basis))))
+        basis = fed.site.once(partial(_orthonormal, await fed.sum(release, X.T @ (X @ basis))))
     return basis
 
 
