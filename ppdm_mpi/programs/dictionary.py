@@ -61,10 +61,15 @@ async def fit(
         columns = replace(columns, drop=(*columns.drop, settings.time))
     schema, X = await _agree_on_features(fed, table, columns, settings.family, one_source)
     await _blank_wild_cells(fed, table, schema, X)
+    if not (takes_part := len(X) > 0):
+        X = schema.encode(table, fed.site.warn, impute=False)
+        _check_support(table, schema, X, settings.family)
     if FAMILIES[settings.family].continuous and not settings.ordered:
         X = without_copies(table, X, fed.site.warn)
     del table
-    dictionary, profile = await learn_dictionary(fed, X, settings, schema.features, schema.variables, times)
+    dictionary, profile = await learn_dictionary(
+        fed, X, settings, schema.features, schema.variables, times, takes_part
+    )
     time = None if settings.time is None else find_column(schema.layout, settings.time)
     return Learned(dictionary, _with_moments(schema, dictionary), time, profile)
 
@@ -108,9 +113,13 @@ async def _agree_on_features(
     fed.site.enter("agreeing on columns")
     schema, X, _ = await agree(fed, table, options, labelled=False, impute=False, one_source=one_source)
     schema, X = await _without_markers(fed, table, schema, X, given, family)
+    _check_support(table, schema, X, family)
+    return schema, X
+
+
+def _check_support(table: Table, schema: Schema, X: Floats, family: str) -> None:
     if problem := first_unsupported(FAMILIES[family], X, schema.features):
         raise table.error(problem[1], problem[0])
-    return schema, X
 
 
 def _holds_codes(table: Table, j: int) -> bool:

@@ -140,6 +140,8 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
         subgroups,
         within_sites=study.folding.folds == SITES,
     )
+    means = {column.name: list(column.fill) for column in data.schema.columns}
+    found["training"] = {"settings": asdict(study.settings), "means": means}
     return found | {"folds": study.folding.folds, "method": study.settings.method, "label": data.schema.label}
 
 

@@ -132,6 +132,9 @@ async def share_result(fed: Federation, members: list[int], found: Figures | Non
     elif members[0] != 0 and site.index == 0:
         found = (await fed.receive(release, members[0])).header
     found = dict(await for_every_user(fed, release, found) or {})
+    if "training" in found:
+        # Taken from the means in a model of all sites, these would give those of the sites that sat out.
+        found["training"] = found["training"] | {"means": {name: [] for name in found["training"]["means"]}}
     if "per_site" in found:
         theirs = dict(zip(members, found["per_site"], strict=True))
         found["per_site"] = [theirs.get(i, {"withheld": True}) | {"site": i} for i in range(site.count)]

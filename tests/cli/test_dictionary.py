@@ -116,7 +116,7 @@ def test_a_value_outside_the_family_is_refused_with_its_line(ppdm, tmp_path):
     ppdm("dictionary", "score", tmp_path, good, "--site", 0, "-o", tmp_path / "out.csv")
     earlier = (tmp_path / "out.csv").read_text()
     for command in (
-        ("fit", good, bad, "--family", "poisson", "-o", tmp_path),
+        ("fit", good, bad, "--family", "poisson", "--allow-row-sharing", "-o", tmp_path),
         ("score", tmp_path, bad, "--site", 0, "-o", tmp_path / "out.csv"),
         ("join", tmp_path, bad),
     ):

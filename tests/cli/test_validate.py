@@ -99,7 +99,12 @@ def test_k_folds_keep_a_patients_visits_together(write, ppdm):
     ]
     grouped = ppdm("validate", *flags, "--group", "patient").json
     assert (grouped["rows"], grouped["folds"]) == (270, 4)
-    assert grouped["auc"] < 0.6 < 0.65 < ppdm("validate", *flags, "--drop", "patient").json["auc"]
+    assert (
+        grouped["auc"]
+        < 0.6
+        < 0.65
+        < ppdm("validate", *flags, "--drop", "patient", "--accept", "patient").json["auc"]
+    )
 
 
 @pytest.mark.slow

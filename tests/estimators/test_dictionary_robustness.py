@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from ppdm_mpi import CollaborativeDictionary, PpdmWarning, load
-from ppdm_mpi.protocols.dictionary import em
 
 
 def fit(X, sites=None, **settings):
@@ -20,14 +19,13 @@ def deviations(model, column=0):
     return np.sqrt(model.covariances_[np.argsort(model.means_[:, column]), column, column])
 
 
-@pytest.mark.parametrize(("family", "few"), [("gaussian", 500), ("diagonal", 0), ("poisson", 500)])
-def test_a_column_with_too_few_values_in_an_atom_says_nothing_of_them(family, few, monkeypatch):
-    monkeypatch.setattr(em, "FEW_GAPS", few)
+@pytest.mark.parametrize("family", ["gaussian", "diagonal", "poisson"])
+def test_a_column_with_too_few_values_in_an_atom_says_nothing_of_them(family):
     small, found = np.arange(200) < 12, []
     for value in (70, 130):
         lab = np.r_[value, [np.nan] * 11, 200 - value, 100 + 15 * noise(187)]
         X = np.c_[10 + 2 * noise(200, 2, seed=1) + 60 * small[:, None], lab].round()
-        model = fit(X, 2, atoms=2, family=family)
+        model = fit(X, 2, atoms=2, family=family, allow_row_sharing=True)
         assert model.weights_[1] == pytest.approx(12 / 200)
         found.append([model.means_[1, 2], *model.covariances_[1, 2]])
     np.testing.assert_allclose(*found, atol=1e-6)

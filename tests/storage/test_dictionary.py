@@ -14,7 +14,8 @@ def fitted(folder, kind="gaussian", seed=0, ordered=False):
     for site, part in enumerate(parts):
         np.savetxt(folder / f"{site}.csv", part, "%.17g", ",")
     sources = api.Sources(str(folder / "{site}.csv"), 3)
-    return parts, api.fit_dictionary(sources, folder, api.DictionarySettings(2, kind, ordered=ordered))
+    settings, run = api.DictionarySettings(2, kind, ordered=ordered), api.RunOptions(allow_row_sharing=True)
+    return parts, api.fit_dictionary(sources, folder, settings, run)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -15,4 +15,14 @@ FAMILIES: dict[str, type[Family]] = {
     "categorical": Categorical,
 }
 
-__all__ = ["FAMILIES", "NO_PRIOR", "Atoms", "Columns", "Family", "Mixture", "Prior"]
+__all__ = [
+    "FAMILIES",
+    "NO_PRIOR",
+    "Atoms",
+    "Columns",
+    "DiagonalGaussian",
+    "Family",
+    "FullGaussian",
+    "Mixture",
+    "Prior",
+]

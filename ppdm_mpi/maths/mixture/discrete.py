@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.mixture.family import Atoms, Columns, IndependentFamily, Prior
+from ppdm_mpi.maths.mixture.family import ROWS_PER_COLUMN, Atoms, Columns, IndependentFamily, Prior
 
 TINY = 1e-300  # stands in for a probability of 0, which only a fit without priors can reach
 MOST_MOVED = 0.9  # a split takes at most this share of the way to the edge of the valid means
@@ -126,6 +126,11 @@ class Categorical(Discrete):
     @staticmethod
     def unsupported(X: Floats) -> NDArray[np.bool_]:
         return (X != 0) & (X != 1) & ~np.isnan(X)
+
+    @property
+    def fewest_rows(self) -> int:
+        """A row sets one column of each variable, however many levels that has."""
+        return ROWS_PER_COLUMN * (len(self.columns.starts) + 1)
 
     def _none(self, means: Floats) -> Floats:
         """(K, variables): the probability that no column of a variable is set, kept above rounding error."""

@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
 
+ROWS_PER_COLUMN = 3
+
 
 @dataclass(frozen=True)
 class Prior:
@@ -118,6 +120,11 @@ class Family(ABC):
     def width(self) -> int:
         """The length of T(x)."""
         return 1 + self.dimension
+
+    @property
+    def fewest_rows(self) -> int:
+        """With fewer rows, an atom's moments would show which rows they are."""
+        return ROWS_PER_COLUMN * (self.dimension + 1)
 
     def statistics(self, Z: Floats) -> Floats:
         """T, (width, n)."""

@@ -77,7 +77,9 @@ class Gaussian(Family):
         least = 1e-15 * self.columns.rows**2  # a weaker prior is lost in the rounding of the sums
         with np.errstate(divide="ignore"):
             spread = np.maximum(tightest / self.prior.variance, least)
-        columns &= spread < self.spread / 2
+        # A 0/1 column varies by whole steps or not at all. Only the values that EM filled in look tight.
+        is_flag = np.isclose(self.columns.std**2, self.centre * (1 - self.centre), rtol=1e-9, atol=0)
+        columns &= (spread < self.spread / 2) & ~is_flag
         if not columns.any():
             return None
         return type(self)(replace(self.columns, spread=np.where(columns, spread, self.spread)), self.prior)
@@ -214,8 +216,8 @@ class FullGaussian(Gaussian):
         for m in np.unique(lacking[lacking > 0]):
             rows = np.flatnonzero(lacking == m)
             holes = np.nonzero(missing[rows])[1].reshape(-1, m)
-            blocks = atoms.precisions[:, holes[:, :, None], holes[:, None, :]]
-            spread = 1 / blocks if m == 1 else np.linalg.inv(blocks)
+            blocks = _blocks(atoms, holes)
+            spread = 1 / blocks if m == 1 else _symmetric_inverse(blocks)
             offsets[:, rows[:, None], holes] = -np.einsum(
                 "kgij,kgj->kgi", spread, pulls[:, rows[:, None], holes]
             )
@@ -227,8 +229,8 @@ class FullGaussian(Gaussian):
         distances = np.einsum("knd,knd->kn", offsets @ atoms.precisions, offsets)
         peaks = self._peaks(atoms)[:, None]
         log_densities = peaks - distances / 2
-        for rows, holes, spread in groups:
-            log_densities[:, rows] += _log_det(spread) / 2 + self.log_unit[holes].sum(axis=1)
+        for rows, holes, _ in groups:
+            log_densities[:, rows] += self.log_unit[holes].sum(axis=1) - _log_det(_blocks(atoms, holes)) / 2
 
         def sums(r: Floats) -> Floats:
             d = self.dimension
@@ -268,6 +270,11 @@ class SparseGaussian(FullGaussian):
         return self.dimension + int(np.count_nonzero(np.triu(atoms.precisions))) / len(atoms)
 
 
+def _blocks(atoms: Atoms, holes: Ints) -> Floats:
+    """The precisions among each row's missing columns (g, m), as (K, g, m, m)."""
+    return atoms.precisions[:, holes[:, :, None], holes[:, None, :]]
+
+
 def _outer(vectors: Floats) -> Floats:
     return vectors[:, :, None] * vectors[:, None, :]
 
@@ -279,4 +286,4 @@ def _log_det(matrices: Floats) -> Floats:
 def _symmetric_inverse(matrices: Floats) -> Floats:
     """Raises LinAlgError unless every matrix is positive definite."""
     roots = np.linalg.inv(np.linalg.cholesky(matrices))
-    return roots.transpose(0, 2, 1) @ roots
+    return roots.swapaxes(-1, -2) @ roots

@@ -58,6 +58,11 @@ def later_parts(last_fold: Floats) -> list[Floats]:
     return np.array_split(last_fold, min(LATER_PARTS, len(last_fold)))
 
 
+def no_tails(ordered: bool) -> Ints:
+    """The `HeldOut.tails` of no rows."""
+    return np.zeros((2, len(series.SHARES) if ordered else 1, len(LEVELS)), np.int64)
+
+
 class Refit(Protocol):
     """A site's densities, as they follow from sums over its rows."""
 
@@ -76,6 +81,7 @@ class LastStep:
     own: Floats  # (K, width): this site's Σ r·T
     totals: Floats | None  # the sum over sites, or None if this site's rows had no part in the atoms
     scarce: Flags | None = None  # (K, d): the columns that were withheld from each atom's sums
+    summed: Flags | bool = True  # (K,): the atoms in whose totals this site's rows have a part
     shared_rows: float = SHARED_ROWS
 
     def sums(self, X: Floats) -> Floats:
@@ -85,7 +91,8 @@ class LastStep:
     def mixture(self, without: Floats | float = 0.0) -> Mixture:
         """The site's density, less the rows whose Σ r·T is `without`."""
         family = self.before.family
-        atoms = self.before.atoms if self.totals is None else family.estimate(self.totals - without)
+        taken = without * np.reshape(self.summed, (-1, 1))
+        atoms = self.before.atoms if self.totals is None else family.estimate(self.totals - taken)
         return Mixture.from_counts(family, atoms, (self.own - without)[:, 0])
 
     def both(self, without: Floats | float = 0.0) -> tuple[Mixture, Mixture]:
@@ -118,7 +125,7 @@ class HeldOut:
         levels = [Levels.drawn(mixture.widened(habits.room), rng) for mixture in mixtures]
         # Only rows in time order keep a number each, since their signals run across the folds.
         in_order = np.empty((2, 0 if history.restarts is None else len(X)))
-        tails, means = np.zeros((2, 1, len(LEVELS)), np.int64), np.zeros((2, 0))
+        tails, means = no_tails(False), np.zeros((2, 0))
         for number, fold in enumerate(history.folds):
             tolerant = [mixture.widened(habits.room) for mixture in last.both(last.sums(X[fold]))]
             judged = np.array([np.hstack(list(each.map(each.judge, X[fold]))) for each in tolerant])

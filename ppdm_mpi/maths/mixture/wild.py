@@ -22,6 +22,8 @@ def wild_cells(X: Floats, count: Ints, mean: Floats, std: Floats) -> dict[int, I
     A cell must stand apart at its own site. Unless it is a usual code for a missing value, such as -999, it
     must stand apart in the federation too, since a small site's rare rows may be another's usual regime.
     """
+    if not len(X):
+        return {}
     limits, found = std * np.minimum(DEVIATIONS, np.sqrt(SHARE * count)), {}
     low, high = np.fmin.reduce(X), np.fmax.reduce(X)
     suspects = np.flatnonzero((np.fmax(high - mean, mean - low) > limits) & (std > 0)).tolist()

@@ -15,11 +15,12 @@ from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.mixture import FAMILIES, Columns, Family, Mixture
-from ppdm_mpi.maths.mixture.holdout import SHARED_ROWS_IN_ORDER, HeldOut, History, LastStep
+from ppdm_mpi.maths.mixture import FAMILIES, Columns, DiagonalGaussian, Family, FullGaussian, Mixture
+from ppdm_mpi.maths.mixture.holdout import SHARED_ROWS_IN_ORDER, HeldOut, History, LastStep, no_tails
 from ppdm_mpi.maths.mixture.trace import Trace
 from ppdm_mpi.maths.mixture.updating import updated
 from ppdm_mpi.protocols.dictionary.alone import compare_with_alone
+from ppdm_mpi.protocols.dictionary.em import THIN_ATOMS, fewest_rows
 from ppdm_mpi.protocols.dictionary.results import Dictionary, DictionarySettings, Profile
 from ppdm_mpi.protocols.dictionary.search import MOST_FINAL_STEPS, Search, search_atoms
 from ppdm_mpi.protocols.dictionary.search import RELEASES as SEARCH
@@ -44,32 +45,42 @@ async def learn_dictionary(
     names: Sequence[str] | None = None,
     variable: Ints | None = None,
     times: Floats | None = None,
+    takes_part: bool = True,
 ) -> tuple[Dictionary, Profile]:
     """Learn from this site's rows X (n, d), in which NaN is a missing value.
 
     `names` are the columns' names for messages. `variable` (d,) counts up from 0, and gives the one-hot
-    columns of a category the same number. `times` (n,) show the gaps between rows in time order.
+    columns of a category the same number. `times` (n,) show the gaps between rows in time order. A site that
+    `takes_part` in no sum joins the finished dictionary.
     """
     site = fed.site
     site.enter("summing column moments")
     fed.checkpoint.bind(settings, X)
-    family = await _agree_on_family(fed, X, settings, names, variable)
+    rows = X if takes_part else X[:0]
+    family = await _agree_on_family(fed, rows, settings, names, variable)
 
     site.enter("learning atoms")
-    search, step = await search_atoms(fed, Search.from_nothing(family), X, settings.atoms, site.progress)
+    search, step = await search_atoms(fed, Search.from_nothing(family), rows, settings.atoms, site.progress)
     if settings.atoms is not None and len(step.after) < settings.atoms:
         site.announce(
             f"kept {len(step.after)} of the {settings.atoms} atoms asked for; others were left with fewer "
-            f"than {max(fed.min_rows, 1)} rows behind them"
+            f"than {fewest_rows(fed, family)} rows behind them" + ", outside some site" * fed.limited
         )
     if not search.settled:
         site.announce(f"EM was still improving when it stopped after {MOST_FINAL_STEPS} final steps")
 
     order = np.argsort(-step.totals[:, 0].round(6), kind="stable")
-    held = _hold_out(fed, step.last(order), History.of(X, settings.ordered, times))
-    tails = await fed.sum_counts(SURPRISES, held.tails)
+    if left_out := round(step.own[~step.summed, 0].sum()):
+        site.warn(
+            f"about {left_out:,} of its rows did not shape the atoms: they lie in regimes that are nearly "
+            "all one other site's, which could work them out from the totals"
+        )
+    held = _hold_out(fed, step.last(order), History.of(X, settings.ordered, times)) if takes_part else None
+    tails = await fed.sum_counts(SURPRISES, held.tails if held else no_tails(settings.ordered))
     atoms, counts = step.after.atoms.take(order), step.totals[order, 0]
     dictionary = Dictionary(step.after.family, atoms, counts, site.count, np.array(search.history), tails)
+    if held is None:
+        return dictionary, join_dictionary(fed, dictionary, X, settings.adapt, settings.compare, times)
     return dictionary, _profile(fed, held, tails, settings, times)
 
 
@@ -150,7 +161,18 @@ async def _agree_on_family(
         raise FederationError(
             f"{X.shape[1]} columns are too many for full covariances; use the diagonal family"
         )
-    return fed.site.once(lambda: kind(columns, settings.prior))
+    family = fed.site.once(lambda: kind(columns, settings.prior))
+    if not (fed.limited and isinstance(family, FullGaussian)):
+        return family
+    fewest = fewest_rows(fed, family)
+    exposed, carried = await fed.any(THIN_ATOMS, [rows - len(X) < fewest, len(X) >= fewest])
+    if carried or not exposed:
+        return family
+    fed.site.announce(
+        f"using --family diagonal: a full covariance of {X.shape[1]} columns would give rows away, unless "
+        f"{fewest} of them lay outside every site"
+    )
+    return DiagonalGaussian(columns, settings.prior)
 
 
 def _hold_out(fed: Federation, last: LastStep, history: History) -> HeldOut:

@@ -34,7 +34,7 @@ class Markers(NamedTuple):
 
 async def find_markers(fed: Federation, X: Floats, means: Floats, counting: Flags) -> Markers:
     """`counting` (d,) marks the columns of X (n, d) that count at this site."""
-    low, high = np.fmin.reduce(X), np.fmax.reduce(X)
+    low, high = np.fmin.reduce(X, initial=np.nan), np.fmax.reduce(X, initial=np.nan)
     apart = (low == high) & ~np.isclose(low, means, rtol=1e-12, atol=0) & (len(X) >= FEWEST_ROWS)
     measures = (low < 0) | (high > 1)
     for j in np.flatnonzero(~measures):

@@ -20,13 +20,15 @@ from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
 from ppdm_mpi.maths.mixture import Atoms, Family, Mixture, reshaping
 from ppdm_mpi.protocols.dictionary.em import RELEASES as EM_RELEASES
-from ppdm_mpi.protocols.dictionary.em import Step, em_step, fewest_rows
+from ppdm_mpi.protocols.dictionary.em import ROUNDING, Step, em_step, fewest_rows
 
 GROWTH = 1.5
 STEPS_AFTER_SPLIT = 6
@@ -77,6 +79,11 @@ class Search:
 
     @classmethod
     def from_state(cls, family: Family, state: dict[str, Any]) -> Search:
+        if state["precisions"].shape[1:] != family.precision_shape(family.dimension):
+            raise FederationError(
+                "the checkpoint holds full covariances, for which the sites have too few rows. Use another "
+                "--checkpoint folder, or add --allow-row-sharing if that is permitted"
+            )
         if "spread" in state:
             family = type(family)(replace(family.columns, spread=state["spread"]), family.prior)
         mixture = Mixture(family, Atoms(state["means"], state["precisions"]), state["weights"])
@@ -99,22 +106,29 @@ async def search_atoms(
     state = await resume(fed, "dictionary")
     if state is not None:
         search = Search.from_state(search.mixture.family, state)
+    seed = limits.secret_generator("atoms", X).integers(1 << 63, size=4) if fed.limited else None
     while True:
         state = search.to_state()
         fed.checkpoint.hold("dictionary", state, search.steps)
         if search.steps % SAVE_EVERY == 0:
             fed.checkpoint.save("dictionary", state, search.steps)
-        step = await em_step(fed, search.mixture, X)
+        secret = None if seed is None else np.random.default_rng([*seed, search.steps])
+        step = await em_step(fed, search.mixture, X, secret)
         search.mixture = step.after
         search.history += step.objectives
         search.steps += 1
         search.wait -= 1
         progress(search.most, (atoms or MOST_AUTOMATIC_ATOMS) + 1)
-        if not search.growing:
-            if (search.settled or search.wait == 0) and not _tighten(search, step):
+        if search.growing:
+            if search.wait == 0 and not await _merge(fed, search, step.totals, X, automatic=atoms is None):
+                _next_round(fed, search, step.totals[:, 0], atoms or MOST_AUTOMATIC_ATOMS)
+        elif search.settled or search.wait == 0:
+            if secret:
+                # One step without made-up rows has no other to be compared with.
+                step = await em_step(fed, search.mixture, X)
+                search.mixture = step.after
+            if not _tighten(search, step):
                 return search, step
-        elif search.wait == 0 and not await _merge(fed, search, step.totals, X, automatic=atoms is None):
-            _next_round(fed, search, step.totals[:, 0], atoms or MOST_AUTOMATIC_ATOMS)
 
 
 def _tighten(search: Search, step: Step) -> bool:
@@ -161,7 +175,7 @@ def _next_round(fed: Federation, search: Search, counts: Floats, limit: int) -> 
     atoms = len(search.mixture)
     search.idle = 0 if atoms > search.most else search.idle + 1
     search.most = max(search.most, atoms)
-    chosen = np.flatnonzero(counts >= 2 * fewest_rows(fed))
+    chosen = np.flatnonzero(counts >= 2 * (fewest_rows(fed, search.mixture.family) - ROUNDING))
     if search.idle == IDLE_ROUNDS or limit == 1 or not len(chosen):
         search.growing, search.wait = False, MOST_FINAL_STEPS
         return

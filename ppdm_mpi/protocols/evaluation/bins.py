@@ -30,6 +30,10 @@ HISTOGRAMS = Release("score histograms", _SENTENCE)
 CORRECTIONS = Release("corrections for the bins", _SENTENCE)
 RELEASES = (BIN_SIZES, HISTOGRAMS, CORRECTIONS)
 
+#: The fewest rows of a bin outside any site.
+BIN_ROWS = 9
+#: A bin is crowded with so many rows of one site. Its variances then have this relative noise instead.
+CROWDED, CROWDED_NOISE = 50, 0.05
 #: A range is halved at most so often, and each time takes a vote.
 MOST_HALVINGS = 10
 #: The scale of the Laplace noise on a row's bin.
@@ -60,6 +64,11 @@ class Histogram:
     @property
     def summed(self) -> bool:
         return bool(self.counts.any())
+
+    @property
+    def crowded(self) -> bool:
+        """Whether this site's rows are so many that the bins are too coarse to tell their variance."""
+        return len(self.cells) >= CROWDED * len(self.centres)
 
     def mirrored(self) -> Histogram:
         """With two classes, the other's."""
@@ -99,7 +108,7 @@ async def sum_histograms(totals: Totals, own: Predictions, wanted: np.ndarray) -
     centres, bins = edges[:-1], cells + starts
     counted, first = bins, np.append(starts, edges[-1])
     if totals.secret:
-        edges = await cut_points(totals, cells, size)
+        edges = await cut_points(totals, cells, size, max(totals.fewest, BIN_ROWS) if totals.fed else None)
         bins, first = np.searchsorted(edges, cells + starts, "right") - 1, np.searchsorted(edges, first)
         centres = await _centres(totals, edges, bins.ravel(), (cells + starts).ravel())
         strayed = bins + np.rint(totals.secret.laplace(0, STRAYING, bins.shape)).astype(np.int64)
@@ -139,7 +148,7 @@ async def cut_points(totals: Totals, cells: Ints, size: int, fewest: int | None 
         middle = (low + high) // 2
         after = np.searchsorted(edges, middle)
         rows = np.diff(np.searchsorted(ordered, [edges[after - 1], middle, edges[after]]), axis=0)
-        left, right = (await totals.vote(rows, fewest)).whole
+        left, right = await totals.large_enough(rows, fewest)
         edges = np.union1d(edges, middle[left & right])
         low, high = np.r_[low[left], middle[right]], np.r_[middle[left], high[right]]
     return edges
@@ -166,6 +175,11 @@ async def figures(
         if figure and (restored := of(each.restored())):
             within = figure[1][each.is_own, each.cells] - figure[1][each.is_own, each.centres[each.bins]]
             term[0] = restored[0] - figure[0] + noise(totals, within)
+            if each.crowded:
+                found[-1] = (
+                    figure[0],
+                    restored[1][each.is_own, each.cells] * np.exp(totals.noise(CROWDED_NOISE)),
+                )
         else:
             term[1] = 1
     if totals.secret:

@@ -160,7 +160,10 @@ async def _brier_score(
     exact = counted = losses(list(own.probabilities.T))
     total = exact.sum()
     if totals.secret:
-        counted = losses([each.probabilities(each.counted) for each in histograms])
+        if histograms[0].crowded:
+            counted = exact * np.exp(totals.noise(bins.CROWDED_NOISE))
+        else:
+            counted = losses([each.probabilities(each.counted) for each in histograms])
         total += bins.noise(totals, exact - losses([each.probabilities(each.bins) for each in histograms]))
     score = max(float(await totals.values(LOSSES, total)) / rows, 0.0)
     return Estimate(score, (counted - score) / rows, rows, intervals.for_loss)

@@ -47,6 +47,7 @@ SUBGROUP_MEASURES = Release(
 )
 
 OTHERS = "(other or missing)"
+_NEGLIGIBLE = 0.05
 
 
 class Subgroups(NamedTuple):
@@ -68,15 +69,19 @@ async def takes_part(fed: Federation, rows: int, per_site: bool) -> bool:
     # The figures of the large sites can be taken from the total too, if they are shown.
     hiding = rows * (rows < fewest or not per_site)
     counts = bool((await limits.vote_on_groups(fed, [hiding], fewest)).whole[0]) or rows >= fewest
+    # A few rows beside a large site's would make its bins as coarse as they need them.
+    outside = int(await fed.sum_counts(limits.ISOLABLE_ROWS, rows * counts)) - rows
+    dominates = counts and outside < min(3 * fewest, rows * _NEGLIGIBLE)
+    counts = dominates if await fed.any(limits.SMALL_GROUPS, dominates) else counts
     if not await fed.any(limits.SMALL_GROUPS, counts and rows > 0):
         raise FederationError(
             f"no site has {fewest} labelled rows, and together they are too few to hide each other's labels. "
             "Add --allow-row-sharing if the sites may learn them"
         )
-    if not counts:
+    if rows and not counts:
         fed.site.warn(
-            f"this site sits out, since figures over fewer than {fewest} rows would show their labels to the "
-            "other sites"
+            f"this site sits out, since its {rows} rows are so few that the other sites could read their "
+            "labels from the figures. Evaluate its file alone"
         )
     return counts
 

@@ -18,8 +18,8 @@ from ppdm_mpi.maths.arrays import Floats, Ints, Words
 #: A result as JSON values. A figure that the rows cannot tell, or that is withheld, is None.
 Figures = dict[str, Any]
 
-#: The noise on a site's sum of terms, in their deviations.
-TERM_NOISE = 0.05
+#: The noise on a site's sum of n terms, in their deviations, is NOISY_ROWS/n and at least LEAST_NOISE.
+NOISY_ROWS, LEAST_NOISE = 5, 0.05
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,13 @@ class Totals:
             return limits.Groups(*[np.asarray(own_rows) >= (fewest or self.fewest)] * 3)
         return await limits.vote_on_groups(self.fed, own_rows, fewest or self.fewest)
 
+    async def large_enough(self, own_rows: Ints, fewest: int | None = None) -> np.ndarray:
+        """Which groups can be summed with all their rows: those outside every site are none, or enough."""
+        vote = await self.vote(own_rows, fewest)
+        if self.fed is None or (vote.kept == vote.whole).all():
+            return vote.kept
+        return vote.kept & ~await self.fed.any(limits.SMALL_GROUPS, (own_rows > 0) & ~vote.own)
+
     def noise(self, deviations: float | Floats) -> Floats:
         return (
             np.zeros(np.shape(deviations))
@@ -99,9 +106,8 @@ class Totals:
         return await self.values(release, [self.noisy_sum(each) for each in terms])
 
     def noisy_sum(self, terms: np.ndarray) -> float:
-        largest = float(np.abs(terms).max(initial=0))
-        spread = largest and largest * np.std(terms / largest)
-        return float(terms.sum() + self.noise(TERM_NOISE * spread))
+        total = float(terms.sum() + self.noise(noise_for(terms)))
+        return total if (terms < 0).any() else max(total, 0.0)
 
     async def counts(self, release: Release, values: ArrayLike) -> Ints:
         if self.fed is None:
@@ -129,3 +135,9 @@ class Totals:
         add = np.sum if from_counts and groups is None else self.noisy_sum
         *squares, units = await self.values(release, [*(add(term * term) for term in terms), len(terms[0])])
         return dict(zip(influences, map(float, squares), strict=True)), round(units)
+
+
+def noise_for(terms: np.ndarray) -> float:
+    """The deviation of the noise on a sum. Few terms need more, since a few sums could fix them all."""
+    largest = float(np.abs(terms).max(initial=0))
+    return largest and largest * float(np.std(terms / largest)) * max(NOISY_ROWS / len(terms), LEAST_NOISE)

@@ -11,7 +11,7 @@ from tests.helpers import federate
 from tests.mixtures import KINDS, Planted, naive_twin, some_mixture
 
 
-def steps(parts, start, count, **terms):
+def steps(parts, start, count, allow_row_sharing=True, **terms):
     """Each site's mixture after `count` steps, and the objectives on the way."""
 
     async def program(fed):
@@ -23,7 +23,7 @@ def steps(parts, start, count, **terms):
                 objectives.append((0, 0.0))
         return mixture, objectives
 
-    results = federate(len(parts), program, **terms)
+    results = federate(len(parts), program, allow_row_sharing=allow_row_sharing, **terms)
     return [mixture for mixture, _ in results], np.array(results[0][1])
 
 

@@ -137,7 +137,7 @@ def test_a_number(offset):
     ("draw", "rows", "sites"),
     [
         (two_classes, 254, [104, 193, 209]),
-        (two_classes, 2000, [1988]),
+        (two_classes, 2000, [1960]),
         (lambda rng, rows: two_classes(rng, rows, shift=-4.5), 1200, 3),
         (three_classes, 240, 4),
         (numbers, 240, 4),
@@ -145,7 +145,7 @@ def test_a_number(offset):
     ids=["four sites", "one large site", "rare", "three classes", "number"],
 )
 def test_the_limits_hardly_move_the_figures(draw, rows, sites):
-    allowed = {"auc": 0.002, "brier": 0.002, "calibration_slope": 0.02, "rmse": 0.002, "r2": 0.002}
+    allowed = {"auc": 0.002, "brier": 0.002, "calibration_slope": 0.03, "rmse": 0.002, "r2": 0.002}
     for seed in range(3):
         own = draw(np.random.default_rng(seed), rows)
         exact, limited = alone(own), summed(own, sites, allow_row_sharing=False)

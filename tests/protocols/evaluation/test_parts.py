@@ -64,6 +64,11 @@ def test_a_tiny_site_has_no_part_in_any_figure():
     assert [line.partition(",")[0] for line in told] == ["site 1: this site sits out"]
 
 
+def test_a_few_rows_do_not_cost_a_large_site_its_curves():
+    found = evaluated([(200, 60, 70, 300), (3, 3, 3, 3)])
+    assert (found["rows"], len(found["curves"]["b"]["calibration"]["rows"])) == (630, 10)
+
+
 def test_tiny_sites_take_part_if_they_hide_each_other():
     assert evaluated([LARGE, *[(3, 1, 1, 3)] * 4])["rows"] == 63 + 32
     with pytest.raises(FederationError, match="too few to hide"):
