@@ -151,9 +151,7 @@ def test_outputs_aimed_at_the_inputs_and_their_folders_change_none(ppdm, here, c
     for flag in FLAGS[command]:
         for target in dict.fromkeys([files[0], files[2], "symbolic", "hard", *named]):
             done = ppdm(*arguments, flag, target, check=False)
-            # An evaluation accepts a checkpoint, and keeps none.
-            ignored = flag == "--checkpoint" and command in ("evaluate", "validate")
-            assert done.returncode == 2 or ignored, (flag, target)
+            assert done.returncode == 2, (flag, target)
         if command not in BUNDLED or (layout == "ledger" and flag != "--checkpoint"):
             for target in dict.fromkeys(["data", os.path.dirname(files[0])]):
                 assert ppdm(*arguments, flag, target, check=False).returncode in (0, 2)

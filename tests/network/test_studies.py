@@ -91,7 +91,7 @@ def test_a_dictionary_estimator_joins_a_study_and_then_works_alone(study, broker
     "settings",
     [
         {"combiner": "nearest", "keep_modules": True},
-        {"modules": "exact", "allow_row_sharing": True, "basis_size": None},
+        {"modules": "exact", "basis_size": None},
         {"task": "regress", "method": "pooled"},
         {"method": "linear", "sigma": None, "basis_size": None},
     ],
@@ -103,7 +103,7 @@ def test_every_site_writes_the_same_model_of_any_kind(tmp_path, study, broker, s
 
     def train(name, files, **options):
         (tmp_path / name).mkdir()
-        run = RunOptions(threads=1, on_warning=lambda text: None, **options)
+        run = RunOptions(threads=1, on_warning=lambda text: None, allow_row_sharing=settings.exact, **options)
         model = api.train(api.Sources(files), tmp_path / name / "model.h5", settings, run)
         # `evaluate` compares the digest, and each site will give it its own file.
         return api.summarise(model) | {"seconds": None, "disclosure": None, "digest": model_digest(model)}
