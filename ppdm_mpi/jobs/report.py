@@ -18,6 +18,7 @@ from ppdm_mpi.jobs.opening import folder_of, is_dictionary, read_dictionary
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS
 from ppdm_mpi.options import declared
+from ppdm_mpi.protocols.supervised.settings import Settings
 from ppdm_mpi.report.classifier import classifier_page
 from ppdm_mpi.report.dictionary import dictionary_page
 from ppdm_mpi.report.figures import Figures
@@ -28,9 +29,10 @@ from ppdm_mpi.storage.ownership import written_kind
 from ppdm_mpi.storage.results import KIND as RESULTS
 from ppdm_mpi.storage.results import load_results, model_digest
 
-#: Settings that leave the fit as it is, and those that a model records as training chose them.
+#: Settings that leave the fit as it is.
 _NOT_OF_THE_FIT = ("per_site", "positive", "threshold", "keep_modules")
-_FILLED_IN = ("kernel", "meta_ridge", "basis_size")
+#: Those that a kernel model records as training chose them, and the value that leaves the choice to it.
+_CHOSEN = {"sigma": None, "ridge": None, "meta_ridge": None, "basis_size": None, "scaling": "tuned"}
 
 
 def report(
@@ -103,11 +105,9 @@ def _difference(found: Figures, model: Model) -> str | None:
     rows = int(model.trained.class_counts.sum())
     if "training" not in found:
         return None if found["rows"] == rows else f"of {found['rows']:,} rows, and the model of {rows:,}"
-    asked, means = found["training"]["settings"], found["training"]["means"]
-    for name, option in declared(type(settings)).items():
-        given, own = asked.get(name, option.default), getattr(settings, name)
-        if given != own and name not in _NOT_OF_THE_FIT and not (given is None and name in _FILLED_IN):
-            return f"of another {option.flag_name} than the model's"
+    if flag := _other_flag(Settings(**found["training"]["settings"]), settings):
+        return f"of another {flag} than the model's"
+    means = found["training"]["means"]
     if set(means) != {column.name for column in schema.columns}:
         return "of other columns than the model's"
     same_rows = all(
@@ -116,11 +116,24 @@ def _difference(found: Figures, model: Model) -> str | None:
         for column in schema.columns
     )
     # A site that is too small to be a fold has no part in such a validation.
-    return (
-        None
-        if same_rows or (found["folds"] == "sites" and found["rows"] < rows)
-        else "of other rows than the model's"
-    )
+    without_small_sites = found["folds"] == "sites" and found["rows"] < rows
+    return None if same_rows or without_small_sites else "of other rows than the model's"
+
+
+def _other_flag(asked: Settings, recorded: Settings) -> str | None:
+    """A flag by which training with `asked` cannot have given a model that records these settings."""
+    chosen = {}
+    if recorded.method != "linear":
+        chosen = {
+            name: getattr(recorded, name) for name, free in _CHOSEN.items() if getattr(asked, name) == free
+        }
+        if (asked.basis_size or 0) > (recorded.basis_size or 0):  # the limits on detail may have lowered it
+            chosen["basis_size"] = recorded.basis_size
+        chosen["kernel"] = recorded.kernel if asked.family == recorded.family else asked.family
+    for name, option in declared(Settings).items():
+        if name not in _NOT_OF_THE_FIT and chosen.get(name, getattr(asked, name)) != getattr(recorded, name):
+            return option.flag_name
+    return None
 
 
 def _name(path: PathLike) -> str:

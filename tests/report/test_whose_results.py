@@ -41,9 +41,17 @@ def test_the_validation_of_another_model_is_refused(reported, tmp_path, words, c
     assert done.returncode == 2 and cause in done.stderr and not (tmp_path / "page.html").exists()
 
 
-@pytest.mark.parametrize("flags", [LINEAR, ["--label", "sick", "--sigma", 2, "--basis-size", 8]])
+@pytest.mark.parametrize(
+    "flags", [LINEAR, ["--label", "sick"], ["--label", "sick", "--scaling", "tuned", "--basis-size", 8]]
+)
 def test_its_own_validation_is_shown(reported, flags):
     assert reported("validate", "a.csv", *flags, "--folds", 2, trained=flags).returncode == 0
+
+
+def test_the_validation_of_another_kernel_is_refused(reported):
+    flags = ["--label", "sick", "--basis-size", 8]
+    done = reported("validate", "a.csv", *flags, "--folds", 2, trained=[*flags, "--sigma", 2])
+    assert "of another --kernel" in done.stderr
 
 
 @pytest.mark.parametrize(("file", "status"), [("a.csv", 0), ("c.csv", 2)])
