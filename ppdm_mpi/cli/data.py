@@ -75,16 +75,17 @@ def split(
 def stats(sources: Sources, no_label: bool, guarantee: Guarantee, run: RunOptions, as_json: bool) -> None:
     """Count, average and tabulate all sites' rows.
 
-    Only totals are learned. A mean of fewer than --min-rows values is withheld, as is a category that rare,
-    and a quantile with fewer values beyond it. Quantiles come from summed histograms, and are approximate.
+    Only totals are learned. A mean of fewer than --min-rows values is withheld, as is a quantile with fewer
+    values beyond it, and a rare category counts as the commonest. Quantiles come from summed histograms, and
+    are approximate.
     """
     if (found := api.stats(sources, run, not no_label, guarantee)) is not None:
         values = asdict(found)
-        text = private_stats_text(values) if guarantee.epsilon else _stats_text(values, run.min_rows)
+        text = private_stats_text(values) if guarantee.epsilon else _stats_text(values)
         emit(values, text, as_json)
 
 
-def _stats_text(found: dict[str, Any], min_rows: int) -> str:
+def _stats_text(found: dict[str, Any]) -> str:
     parts = [f"{_count(found['rows'], 'row')} at {_count(found['sites'], 'site')}"]
     if found["classes"]:
         parts.append(
@@ -109,7 +110,7 @@ def _stats_text(found: dict[str, Any], min_rows: int) -> str:
         if "categories" in column:
             rows = [(level, f"{n:,}") for level, n in column["categories"].items()]
             if rare := column["count"] - sum(column["categories"].values()):
-                rows.append((f"(categories with under {min_rows} rows)", f"{rare:,}"))
+                rows.append(("(rare categories)", f"{rare:,}"))
             if column["missing"]:
                 rows.append(("(missing)", f"{column['missing']:,}"))
             parts.append(table([name, "rows"], rows))

@@ -49,15 +49,15 @@ def tying_columns(table: Table, plan: ColumnPlan, places: Mapping[str, int]) -> 
     Rows with the same identifier are alike, and rows with neighbouring ones are not. A measurement would make
     both alike. The more a column's name says, the less of this evidence is needed.
     """
-    if plan.label not in places or len(table) < 2 * FEWEST_ROWS:
+    if plan.label is None or plan.label not in places or len(table) < 2 * FEWEST_ROWS:
         return
     table = table if len(table) <= _ROWS else table.take(np.arange(_ROWS))
-    whole = ~(np.floor(start := table.numbers[:FEWEST_ROWS]) < start).any(axis=0)
+    fractions = (np.floor(start := table.numbers[:FEWEST_ROWS]) < start).sum(axis=0)
     features, label = set(plan.features), places[plan.label]
     for name, j in places.items():
         personal = _PERSON_NAME.fullmatch(name)
         named = personal or ID_NAME.fullmatch(name)
-        if j == label or not (named or (name in features and whole[j])):
+        if j == label or not (named or (name in features and not fractions[j])):
             continue
         codes = _codes(table, j)
         groups, rows = len(np.unique(codes[codes >= 0])), int((codes >= 0).sum())

@@ -86,7 +86,8 @@ def clash(sets: Holdings) -> str | None:
     for one, other in combinations(islands[:50], 2):
         numeric = [all(map(is_number, words)) for words in (one, other)]
         rich = [len(words) > 1 for words in (one, other)]
-        abbreviated = any(rich) and any(_shortens(fold(a), fold(b)) for a in one for b in other)
+        few = all(rich) or len(one | other) <= 4
+        abbreviated = any(rich) and few and any(_shortens(fold(a), fold(b)) for a in one for b in other)
         # Two equally short lists may be translations. Among more or longer ones, label skew is likelier.
         mirrored = all(rich) and len(one) == len(other) <= 8 and sum(len(i) > 1 for i in islands) == 2
         if numeric[0] != numeric[1] or (not numeric[0] and (mirrored or abbreviated)):
@@ -100,7 +101,7 @@ def clash(sets: Holdings) -> str | None:
     return None
 
 
-def translation(sets: Holdings) -> str | None:
+def translation(sets: Holdings, is_label: bool) -> str | None:
     """Evidence that the sites spell the same few values in two ways, such as M/F and male/female."""
     islands = _islands(sets)
     if len(islands) < 2 or not all(2 <= len(words) == len(islands[0]) <= 3 for words in islands):
@@ -108,7 +109,9 @@ def translation(sets: Holdings) -> str | None:
     one, other = islands[:2]
     if all(map(is_number, one | other)):
         # Numbers in a row, such as 0/1 beside 2/3, are likelier to be different classes.
-        same = len(islands) == 2 and set(map(float, one | other)) != set(_from_least(one | other))
+        same = (
+            is_label and len(islands) == 2 and set(map(float, one | other)) != set(_from_least(one | other))
+        )
     else:
         pairs = [(a, b) for a in one for b in other]
         shortened = {a for a, b in pairs if _shortens(fold(a), fold(b))}

@@ -216,12 +216,14 @@ class Negotiation:
         numbers = np.flatnonzero([schema.columns[j].categories is None for j in schema.variables])
         names = [schema.features[j] for j in numbers]
         await small_groups.hide_lone_values(self.fed, X, numbers, names, self.site.warn)
-        if target and y is not None:
-            await small_groups.hide_lone_values(self.fed, y[:, None], np.arange(1), [target], self.site.warn)
+        if target and own.numbers is not None:
+            await small_groups.hide_lone_values(
+                self.fed, own.numbers[:, None], np.arange(1), [target], self.site.warn
+            )
         rows = int(await self.fed.sum_counts(KINDS, len(X)))
         moments = await column_moments(self.fed, X)
         if gappy := dict.fromkeys(schema.sources[j] for j in np.flatnonzero(moments.count < rows)):
-            lines.append(f"values are missing in {listing(gappy)}, and the model had to make up for them")
+            lines.append(f"values are missing in {listing(gappy)}, and were filled in")
         schema = replace(schema.with_moments(moments), warnings=tuple(lines) if self.labelled else ())
         origin = table.without_cells()
         data = SiteData(schema, X, y, own.groups, origin, own.rows, moments, ties, plan.accepted)
@@ -288,7 +290,8 @@ def _only(kept: np.ndarray, own: OwnRows, candidates: list[Candidate]) -> tuple[
     if kept.all():
         return own, candidates
     rows = np.flatnonzero(kept)
-    numbers, groups = (None if each is None else each[rows] for each in (own.numbers, own.groups))
+    numbers = None if own.numbers is None else own.numbers[rows]
+    groups = None if own.groups is None else own.groups[rows]
     own = own._replace(table=own.table.take(rows), rows=own.rows[rows], numbers=numbers, groups=groups)
     return own, [c._replace(cells=c.cells.only(kept).take(rows)) for c in candidates]
 

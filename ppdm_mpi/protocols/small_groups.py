@@ -77,12 +77,12 @@ async def hide_lone_values(
         return
     counts = count_unusual(X, columns, limits.fewest_rows(fed))
     lone = (counts > 0) & ~(await limits.vote_on_groups(fed, counts)).own
-    changed = np.flatnonzero(lone.any(axis=0))
+    changed = np.flatnonzero(lone.any(axis=0)).tolist()
     for place in changed:
         column = X[:, columns[place]]
         present, not_zero, _ = lone[:, place]
         column[~np.isnan(column)] = np.nan if present else 0.0 if not_zero else _usual(column[:, None])[0]
-    if len(changed):
+    if changed:
         warn(
             f"a total would show the few values that stand out in {listing([names[j] for j in changed])}, so "
             "they count as the column's usual value, or as missing"

@@ -166,7 +166,7 @@ async def _offer(
         [n[~is_named].sum(), np.count_nonzero(n[~is_named]), c.is_label and has_fractions(c.cells.levels)]
         for c, n, is_named in zip(candidates, rows, named, strict=True)
     ]
-    total = await fed.sum_counts(HASH_COUNTS, np.hstack([own * common, further]))
+    total = await fed.sum_counts(HASH_COUNTS, np.hstack([own * common, np.array(further)]))
 
     offer = {}
     for c, is_named, counts in zip(candidates, named, total, strict=True):
@@ -234,12 +234,12 @@ def _union(offers: Sequence[dict[str, list[str]]], candidates: Sequence[Candidat
                 f'"classes" maps each class to its other spellings, or use --accept {quote(c.name)} if '
                 "they do differ"
             )
-        elif not c.accepted and (evidence := spelling.translation(sets)):
+        elif not c.accepted and (evidence := spelling.translation(sets, c.is_label)):
             problems.append(
                 f"column {quote(c.name)} holds {evidence}. If they mean the same, map their spellings in a "
                 f"--schema file. If not, use --accept {quote(c.name)}"
             )
-        elif evidence := clash or (c.is_label and spelling.doubt(sets)):
+        elif evidence := clash or (spelling.doubt(sets) if c.is_label else None):
             warnings.append(
                 f"column {quote(c.name)} holds {evidence}; they count as different values. If they are "
                 "the same, map their spellings in a --schema file"

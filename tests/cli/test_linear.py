@@ -175,5 +175,5 @@ def test_constants_gaps_and_other_methods_flags(sites, ppdm):
 def test_the_printed_error_is_not_flattered(sites, ppdm):
     rng = np.random.default_rng(0)
     coins = pd.DataFrame(rng.normal(size=(300, 40))).add_prefix("x").assign(y=rng.integers(0, 2, 300))
-    found = ppdm("train", *sites(pd.concat([coins, coins])), *LINEAR).json
+    found = ppdm("train", *sites(pd.concat([coins, coins])), *LINEAR, "--accept", "rows").json
     assert found["validation_interval"][0] < 0.5 < found["validation_interval"][1]

@@ -19,7 +19,9 @@ QUICK = ("--sigma", 2, "--ridge", 0.01, "--basis-size", 16)
 def load(*files, sites=None, warn=lambda text: None):
     sources = Sources(files, sites)
     return run_sites(
-        sources.count, lambda fed: load_site(fed, sources), RunOptions(on_warning=warn, threads=1)
+        sources.count,
+        lambda fed: load_site(fed, sources),
+        RunOptions(on_warning=warn, threads=1, allow_row_sharing=True),
     ).results
 
 
@@ -72,9 +74,8 @@ def test_libsvm_sites_may_mention_different_columns(tmp_path):
     assert found[0].X[:2].tolist() == [[1, 2, 0, 0], [3, 0, 0, 0]]
     assert found[1].X[:2].tolist() == [[0, 5, 0, 6], [0, 0, 0, 7]]
     assert np.array_equal(read_encoded(tmp_path / "a", found[0].schema, ColumnOptions()), found[0].X)
-    warnings = []
-    load(tmp_path / "a", tmp_path / "from-0", warn=warnings.append)
-    assert any("another start" in warning for warning in warnings)
+    with pytest.raises(InputError, match="another start"):
+        load(tmp_path / "a", tmp_path / "from-0")
 
 
 def test_patterns_and_counts(tmp_path):

@@ -52,7 +52,7 @@ def test_statistics_of_too_few_rows_are_withheld(tmp_path, ppdm):
     assert ppdm(*fewer).json["columns"]["dose"]["mean"] is None
     assert ppdm(*fewer, "--allow-row-sharing").json["columns"]["dose"]["mean"] == 7.25
     text = ppdm("stats", *files).stdout
-    assert "withheld" in text and "under 5 rows" in text and "disclosed" in text
+    assert "withheld" in text and "disclosed" in text
     assert "7.25" not in text and "leprosy" not in text
     columns = ppdm("stats", *files, "--json", "--min-rows", 500, "--allow-row-sharing").json["columns"]
     assert not any(column.get("mean") or column.get("categories") for column in columns.values())
@@ -60,7 +60,8 @@ def test_statistics_of_too_few_rows_are_withheld(tmp_path, ppdm):
 
 def test_quantiles_of_whole_numbers_are_whole_and_thin_tails_are_withheld(tmp_path, ppdm):
     frame = pd.DataFrame({"grade": np.arange(90) % 3 + 1, "wild": [1e9, *range(89)], "same": 0.1, "y": 1})
-    found = ppdm("stats", *save([frame[site::3] for site in range(3)], tmp_path), "--json").json["columns"]
+    files = save([frame[site::3] for site in range(3)], tmp_path)
+    found = ppdm("stats", *files, "--json", "--accept", "wild").json["columns"]
     assert list(found["grade"]["quantiles"].values()) == [None, 1, 2, 3, None]
     assert found["wild"]["quantiles"]["0.5"] == pytest.approx(44.5, abs=3)
     assert found["same"]["quantiles"]["0.5"] == 0.1

@@ -1,4 +1,4 @@
-"""Suspect data gets its plain reading, stops the run at its own site, or is a warning that the model keeps."""
+"""Suspect data gets its plain reading, stops the run at its site, or is a warning that the model keeps."""
 
 import re
 
@@ -214,8 +214,7 @@ def test_ambiguous_data_stops_check_and_train_until_it_is_accepted(fault, files)
     with pytest.raises(InputError) as refusal:
         linear(paths)
     assert str(refusal.value) == checked.problems[0]
-    accepted = check(paths, accept=column)
-    assert accepted.ok or fault == "absurd", accepted.problems
+    assert check(paths, accept=column).ok
 
 
 @pytest.mark.parametrize("fault", ["larger units", "swapped labels"])
@@ -279,7 +278,7 @@ def test_estimators_stop_and_accept():
     frames = [hospital(site).select_dtypes("number") for site in range(3)]
     X = pd.concat([*frames[:2], frames[2].assign(weight=frames[2].weight * 1000)])
     y, sites = X.pop("age"), np.repeat([0, 1, 2], 120)
-    with pytest.raises(InputError, match="site 2.*accept='weight'"):
+    with pytest.raises(InputError, match=r"site 2.*accept='weight'"):
         LinearRegressor().fit(X, y, sites=sites)
     fitted = LinearRegressor(accept="weight").fit(X, y, sites=sites)
     assert np.allclose(fitted.predict(X), LinearRegression().fit(X, y).predict(X))
@@ -314,6 +313,12 @@ def test_the_model_keeps_its_warnings_without_a_sites_figures(files, ppdm, tmp_p
 
 def test_a_rare_category_is_no_gap(files):
     assert check(files(lambda frame: frame.assign(sex=[f"x{n // 3}" for n in range(120)]))).warnings == []
+
+
+def test_many_levels_with_like_names_are_counted_rightly(tmp_path):
+    frame = pd.DataFrame({"level": [f"L{n % 1900}" for n in range(1900 * 5)], "y": np.arange(1900 * 5) % 2})
+    frame.to_csv(tmp_path / "file", index=False)
+    assert len(api.stats(api.Sources([tmp_path / "file"])).columns["level"]["categories"]) == 1900
 
 
 def test_a_schemas_range(files):

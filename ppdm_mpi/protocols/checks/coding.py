@@ -42,9 +42,9 @@ async def compare_codings(
     least = [_ROWS_A_VALUE if column.categories is None else 1 for column in columns]
     uses = fits & [[each.min(axis=0) >= least for each in pair] for pair in counts]
     sites = await fed.sum_counts(MARKS, uses)
-    rivalled = sites.all(axis=1)
+    rivalled = (sites[:, 0] > 0) & (sites[:, 1] > 0)
     uses &= np.stack([sites[:, 0] < sites[:, 1], sites[:, 1] <= sites[:, 0]], axis=1)
-    rivalled[rivalled] = ~await fed.any(MARKS, ~fits.any(axis=1)[rivalled])
+    rivalled[rivalled] = ~await fed.any(MARKS, ~(fits[:, 0] | fits[:, 1])[rivalled])
     found = []
     for pair, j in zip(*np.nonzero(rivalled & uses.any(axis=1)), strict=True):
         here, there = _RIVALS[pair][:: 1 if uses[pair, 0, j] else -1]

@@ -98,7 +98,7 @@ async def compare_columns(
 
     # Zero is no plausible value of a varied column whose other values keep well away from it.
     zero_is_odd = (everywhere.varied > 0) & (everywhere.zeros > 0) & (all_logs.within < 0.3)
-    if coded := [columns[j].name for j in np.flatnonzero(zero_is_odd & (all_logs.deviation < 0.3))]:
+    if coded := [columns[j].name for j in np.flatnonzero(zero_is_odd & (all_logs.deviation < 0.3)).tolist()]:
         fed.site.announce(
             f"0 lies far from all other values of the column{'s' * (len(coded) > 1)} {listing(coded)}. If it "
             f"stands for a missing value, say so as in --missing {quote(f'{coded[0]}=0')}"
@@ -206,7 +206,7 @@ def _zeros(
     columns: Sequence[Column], odd: np.ndarray, here: Counts, elsewhere: Counts
 ) -> Iterator[Suspicion]:
     own, others = (ratio(each.zeros, each.rows - each.gaps) for each in (here, elsewhere))
-    for j in np.flatnonzero(odd):
+    for j in np.flatnonzero(odd).tolist():
         name = columns[j].name
         text = (
             f"column {quote(name)} is far from the federation's: it is 0 in {own[j]:.0%} of the rows here, "
@@ -219,7 +219,7 @@ def _zeros(
 def _distances(
     columns: Sequence[Column], far: np.ndarray, stops: np.ndarray, means: Floats, factors: Floats
 ) -> Iterator[Suspicion]:
-    for j in np.flatnonzero(far):
+    for j in np.flatnonzero(far).tolist():
         name, factor = columns[j].name, max(factors[j], 1 / factors[j])
         size = f", and typical values are {factor:.3g} times {'larger' if factors[j] > 1 else 'smaller'}"
         text = (
@@ -232,7 +232,7 @@ def _distances(
 
 def _gaps(columns: Sequence[Column], here: Counts, elsewhere: Counts) -> Iterator[Suspicion]:
     own, others = ratio(here.gaps, here.rows), ratio(elsewhere.gaps, elsewhere.rows)
-    for j in np.flatnonzero(_exceeds(here.gaps, here.rows, elsewhere.gaps, elsewhere.rows)):
+    for j in np.flatnonzero(_exceeds(here.gaps, here.rows, elsewhere.gaps, elsewhere.rows)).tolist():
         text = (
             f"column {quote(columns[j].name)} has many more gaps than elsewhere: it is missing in "
             f"{own[j]:.0%} of the rows here, and in {others[j]:.0%} at the other sites"

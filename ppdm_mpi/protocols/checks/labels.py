@@ -53,6 +53,8 @@ class Failure(NamedTuple):
     here: float
     elsewhere: float
     opposite: bool
+    #: It is plainly turned round: for a number, or for two classes, as a swap would do.
+    mirrored: bool
 
 
 async def compare_labels(fed: Federation, data: SiteData, label: Column, unlike: float) -> list[Suspicion]:
@@ -61,7 +63,6 @@ async def compare_labels(fed: Federation, data: SiteData, label: Column, unlike:
     classes, X, y = data.schema.classes, sample_of(data.X), sample_of(data.y)
     least = max(limits.fewest_rows(fed), FEWEST_ROWS)
     own_counts = np.bincount(y, minlength=len(classes)) if classes else np.array([len(y)])
-    own_counts *= len(y) >= FEWEST_ROWS
     own_counts *= (await limits.vote_on_groups(fed, own_counts, least)).own
     counts = await fed.sum_counts(COUNTS, own_counts)
     common = [c for c in np.argsort(-counts, kind="stable")[:_MOST_CLASSES] if counts[c] >= least]
@@ -98,8 +99,7 @@ async def compare_labels(fed: Federation, data: SiteData, label: Column, unlike:
         f"{cause}: the model's prediction of {what} has a correlation with the truth of {failure.here:+.2f} "
         f"here, and of {failure.elsewhere:+.2f} at the other sites"
     )
-    mirrored = failure.here < -max(failure.elsewhere / 2, 3.5 / math.sqrt(len(y)))
-    return [Suspicion(Kind.LABELS, label.name, text, stops=bool(mirrored and unlike < 0.5))]
+    return [Suspicion(Kind.LABELS, label.name, text, stops=bool(failure.mirrored and unlike < 0.5))]
 
 
 async def _features(fed: Federation, schema: Schema, X: Floats, most: int) -> Floats:
@@ -118,6 +118,8 @@ async def _features(fed: Federation, schema: Schema, X: Floats, most: int) -> Fl
         rest = np.where(np.abs(rest - usual) > _NEAR, rest, np.nan)
         standing_out.append(np.count_nonzero(~np.isnan(rest), axis=0))
     varied, curved = (await limits.vote_on_groups(fed, standing_out)).whole
+    # A level that is left out would show as the rest of its column's.
+    varied &= (np.bincount(schema.variables, ~varied) == 0)[schema.variables]
     X, squares = X[:, varied], X[:, varied & curved] ** 2 / _CLIP
     if X.shape[1] > most:
         directions = np.random.default_rng(0).normal(size=(X.shape[1], most)) / math.sqrt(X.shape[1])
@@ -156,4 +158,6 @@ def _test_others(
         return None, 0.0
     worst = int(failed[here[failed].argmin()])
     opposite = here[worst] < -2 / math.sqrt(n - 3)
-    return Failure(worst, here[worst], elsewhere[worst], opposite), float(explained.mean())
+    turned = here[failed] < -np.maximum(0.35 * elsewhere[failed], 3.5 / math.sqrt(n))
+    mirrored = turned.sum() >= min(2, len(here))
+    return Failure(worst, here[worst], elsewhere[worst], opposite, mirrored), float(explained.mean())

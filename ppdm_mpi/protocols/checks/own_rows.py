@@ -21,7 +21,7 @@ def by_file_column(data: SiteData) -> Floats:
     widths = np.array([len(column.fill) for column in data.schema.columns])
     starts = widths.cumsum() - widths
     table = data.X if widths.max() == 1 else data.X[:, starts]
-    for j in np.flatnonzero(widths > 1):
+    for j in np.flatnonzero(widths > 1).tolist():
         table[:, j] = data.X[:, starts[j] : starts[j] + widths[j]] @ np.arange(widths[j])
     return table
 
@@ -89,7 +89,7 @@ def telling_gaps(columns: Sequence[Column], table: Floats) -> Iterator[Suspicion
     """Columns that are filled in only once the label is known. The label is the last of the `columns`."""
     gaps, y, label = np.isnan(table[:, :-1]), table[:, -1], columns[-1]
     counts: Ints = gaps.sum(axis=0)
-    for j in np.flatnonzero(np.minimum(counts, len(y) - counts) >= suspects.FEWEST_ROWS // 2):
+    for j in np.flatnonzero(np.minimum(counts, len(y) - counts) >= suspects.FEWEST_ROWS // 2).tolist():
         name, filled = columns[j].name, ~gaps[:, j]
         if label.categories is None:
             told, means = suspects.explained_by(filled, y), (y[filled].mean(), y[~filled].mean())

@@ -67,7 +67,7 @@ async def _match_value_labels(fed: Federation, own: OwnRows, names: Sequence[str
     digests = np.array([_digest(sorted(given.items())) if given else 0 for given in labels])
     votes = np.array([digests > 0, digests, digests**2, bare], np.int64)
     sites, first, second, unlabelled = (await fed.sum_counts(VOTES, votes)).astype(object)
-    for at in np.flatnonzero(sites):
+    for at in np.flatnonzero(sites).tolist():
         name, alike = names[at], sites[at] * second[at] == first[at] ** 2
         if unlabelled[at] and not alike:
             raise FederationError(
@@ -98,14 +98,16 @@ async def _find_missing_codes(
     """
     table = own.table
     ends = [end.reduce(table.numbers, initial=np.nan) for end in (np.fmin, np.fmax)]
-    at_an_end = np.isin(rounded(np.array(ends)), CODES).any(axis=0)
+    at_an_end = np.logical_or(*np.isin(rounded(np.array(ends)), CODES))
     proposed = {
         at: [code for code in plain_codes(_column(own, name)) if name != classes or not -9 < code < 97]
         for at, name in enumerate(names)
         if name in own.places and at_an_end[own.places[name]]
     }
-    coded = np.flatnonzero(await fed.any(VOTES, [bool(proposed.get(at)) for at in range(len(names))]))
-    if not len(coded):
+    coded = np.flatnonzero(
+        await fed.any(VOTES, [bool(proposed.get(at)) for at in range(len(names))])
+    ).tolist()
+    if not coded:
         return
     marks = await fed.any(VOTES, [np.isin(CODES, proposed.get(at, [])) for at in coded])
     objections = np.zeros_like(marks)

@@ -87,7 +87,8 @@ async def _against_others(
     fed: Federation, data: SiteData, described: Sequence[Column], table: Floats, keys: Words
 ) -> list[Suspicion]:
     """`table` is a sample of the rows, with a column for each that is `described`."""
-    found, unlike = [], np.zeros(len(described))
+    found: list[Suspicion] = []
+    unlike = np.zeros(len(described))
     if all(map(fed.allows, _COLUMNS)):
         found, unlike = await columns.compare_columns(fed, described, table)
         found += await coding.compare_codings(fed, described, table, unlike)
