@@ -34,9 +34,9 @@ class Checkpoint:
     def bind(self, settings: Any, *arrays: NDArray[Any] | None) -> None:
         """Tie the checkpoint to these settings (JSON) and this data, or refuse if it is tied to others."""
 
-    def predates(self, option: str) -> bool:
-        """Whether the checkpoint was written by a release that did not have this option."""
-        return False
+    def implied(self) -> dict[str, Any]:
+        """The settings of training that its run had, and that its release had no option for."""
+        return {}
 
     def save(self, name: str, state: State, step: int = 0) -> None:
         """Write a state now. The step before is kept too, since sites can be one apart."""

@@ -50,10 +50,11 @@ class Weighted:
 
 @dataclass(frozen=True)
 class Vote:
-    """The share of the modules that choose each class."""
+    """The share of the modules that choose each class. A module of zeros chooses none."""
 
     def scores(self, X: Floats, outputs: Floats) -> Floats:
-        return (outputs.argmax(axis=2)[:, :, None] == np.arange(outputs.shape[2])).mean(axis=1)
+        chosen = np.where(outputs.any(axis=2), outputs.argmax(axis=2), -1)
+        return (chosen[:, :, None] == np.arange(outputs.shape[2])).mean(axis=1)
 
 
 @dataclass(frozen=True)

@@ -89,12 +89,13 @@ async def train(
         )
         return schema, _for_event(trained, settings, schema.classes)
     columns = replace(columns, task=settings.task)
-    resolved = settings if settings.method in OTHER_METHODS else training.as_resumed(fed, settings)
-    await consent(fed, training_plan(resolved, columns, label_type is not None), len(table))
+    if settings.method not in OTHER_METHODS and settings.kernel is None:
+        settings = replace(settings, **fed.checkpoint.implied())
+    await consent(fed, training_plan(settings, columns, label_type is not None), len(table))
     columns_used = len(table.header.names) - len(columns.drop)
     if settings.method == "linear":
         linear.refuse_too_many(columns_used - (columns.group is not None))
-    elif resolved.family == "laplace":
+    elif settings.family == "laplace":
         await width.refuse_hopeless_width(fed, len(table), columns_used)
     fed.site.enter("agreeing on columns")
     data = await agreement.agree(
@@ -135,7 +136,7 @@ async def _fit(
     if method := OTHER_METHODS.get(settings.method):
         return await method.train(fed, data, settings)
     (schema, X, y), moments = data, data.moments
-    if training.as_resumed(fed, settings).kernel == "gaussian":
+    if settings.family == "gaussian":
         schema.impute(X)
         moments = None  # filling the gaps has changed them
     return await training.train_kernel_model(

@@ -75,7 +75,7 @@ class FolderCheckpoint(Checkpoint):
         if self.exists:
             # An option that was added since the checkpoint was written counts as having had its default.
             stored = _read(path)
-            earlier = _defaults(Terms()) | _defaults(settings) | stored.meta
+            earlier = _defaults(Terms()) | _defaults(settings) | stored.meta | _implied(stored.meta)
             self.predates_limits = stored.version == 1 and self.complete
             changed = [key for key in earlier | identity if earlier.get(key) != identity.get(key)]
             if stored.version == 1:
@@ -99,8 +99,8 @@ class FolderCheckpoint(Checkpoint):
         self._bound = not self.predates_limits
         self.note_phase(self._phase)
 
-    def predates(self, option: str) -> bool:
-        return self.exists and self.complete and option not in _read(self._folder / "identity.h5").meta
+    def implied(self) -> dict[str, Any]:
+        return _implied(_read(self._folder / "identity.h5").meta) if self.exists and self.complete else {}
 
     def save(self, name: str, state: State, step: int = 0) -> None:
         self._write(name, state, step)
@@ -148,6 +148,11 @@ class FolderCheckpoint(Checkpoint):
 
     def _path(self, name: str, step: int) -> Path:
         return self._folder / f"{name}-{step:06d}.h5"
+
+
+def _implied(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """The first release trained with the Gaussian kernel only."""
+    return {"kernel": "gaussian"} if "sigma" in identity and "kernel" not in identity else {}
 
 
 def _plain(settings: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.maths import memory
 from ppdm_mpi.storage.model import load_model
 from tests.classifiers import blobs, bundled, columns, curved, dealt, write_csv, write_sites
+from tests.helpers import ROOT
 
 FIXED = ("--sigma", 2, "--ridge", 1e-3)
 EXACT = ("--modules", "exact", "--allow-row-sharing")
@@ -63,7 +64,9 @@ def test_the_demo_runs_on_several_ranks(ppdm):
 def test_the_summary_and_inspection(ppdm, files, tmp_path):
     model = tmp_path / "m.h5"
     text = ppdm("train", *files, "-o", model).stdout
-    assert all(words in text for words in ("3 sites, 120 rows", "majority voting", "What this run disclosed"))
+    assert all(
+        words in text for words in ("3 sites, 120 rows", "Validation error", "What this run disclosed")
+    )
     found = ppdm("train", *files, "-o", model, *FIXED, "--json").json
     assert [found[key] for key in ("sites", "rows", "method", "sigma", "ridge")] == [
         3,
@@ -113,7 +116,7 @@ def test_uneven_classes_lead_with_auc_and_recall(ppdm, tmp_path):
         (("--combiner", "average", "--meta-ridge", 1), "does not apply"),
         (("--sigma", "nan"), "above 1e-31"),
         (("--ridge", 1e300), "below 1e+31"),
-        (("--basis-size", 10**7), "Lower --basis-size"),
+        (("--basis-size", 10**7, "--allow-row-sharing"), "Lower --basis-size"),
         (("--basis", "nowhere"), "nowhere"),
         (("-o", "nowhere/m.h5"), "there is no folder"),
         (("-o", "nowhere/"), "a folder"),
@@ -122,9 +125,10 @@ def test_uneven_classes_lead_with_auc_and_recall(ppdm, tmp_path):
     ],
 )
 def test_bad_settings_are_refused_and_leave_an_earlier_model(ppdm, files, tmp_path, flags, message):
-    (model := tmp_path / "m.h5").write_text("earlier")
+    earlier = (ROOT / "tests/storage/released/2/model-pooled.h5").read_bytes()
+    (model := tmp_path / "m.h5").write_bytes(earlier)
     done = ppdm("train", *files, "-o", model, *flags, check=False)
-    assert (done.returncode, model.read_text()) == (2, "earlier")
+    assert (done.returncode, model.read_bytes()) == (2, earlier)
     assert message in done.stderr
 
 
@@ -140,7 +144,7 @@ def test_an_exact_module_beyond_the_memory_is_refused(ppdm, tmp_path, monkeypatc
     done = ppdm(
         "train", write_csv(tmp_path / "a.csv", *blobs(5000)), "-o", tmp_path / "m.h5", *EXACT, check=False
     )
-    assert done.returncode == 2 and "needs 0.2 GB" in done.stderr and "--modules basis" in done.stderr
+    assert done.returncode == 2 and "needs 200 MB" in done.stderr and "--modules basis" in done.stderr
 
 
 def test_landmarks_can_come_from_a_dictionary(ppdm, tmp_path):

@@ -60,8 +60,8 @@ def test_the_exact_committee_is_the_papers_formula():
         pytest.param(CommitteeClassifier(), [], marks=pytest.mark.slow),
         (PooledRidgeClassifier(random_state=3, **FIXED), ["--method", "pooled", "--seed", 3, *FLAGS]),
         (
-            CommitteeClassifier(combiner="vote", keep_modules=True, **FIXED),
-            ["--combiner", "vote", "--keep-modules", *FLAGS],
+            CommitteeClassifier(combiner="vote", keep_modules=True, allow_row_sharing=True, **FIXED),
+            ["--combiner", "vote", "--keep-modules", "--allow-row-sharing", *FLAGS],
         ),
     ],
 )
@@ -250,16 +250,16 @@ def test_quoted_text_is_not_taken_for_a_flag():
 
 def test_warnings_point_at_the_caller_and_print_nothing(capfd):
     with pytest.warns(PpdmWarning) as caught:
-        CommitteeClassifier(**FIXED).fit(IRIS, SPECIES, sites=3)
-    assert "Use PooledRidgeClassifier" in str(caught[0].message)
+        CommitteeClassifier(basis_size=100).fit(IRIS, SPECIES, sites=3)
+    assert "allow_row_sharing=True lifts" in str(caught[0].message)
     assert caught[0].filename == __file__
     assert capfd.readouterr() == ("", "")
 
 
 def test_a_warning_made_an_error_stops_the_run_before_any_module_is_sent(tmp_path):
-    with warnings.catch_warnings(), pytest.raises(PpdmWarning, match="so small"):
+    with warnings.catch_warnings(), pytest.raises(PpdmWarning, match="is lowered"):
         warnings.simplefilter("error", PpdmWarning)
-        CommitteeClassifier(ledger=tmp_path, **FIXED).fit(IRIS, SPECIES, sites=3)
+        CommitteeClassifier(ledger=tmp_path, basis_size=100).fit(IRIS, SPECIES, sites=3)
     sent = "".join(file.read_text() for file in tmp_path.iterdir())
     assert "class counts" in sent
     assert "mutual validation" not in sent

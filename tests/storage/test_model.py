@@ -20,9 +20,14 @@ KINDS += [EXACT | LAPLACE, {"keep_modules": True} | LAPLACE]
 KINDS += [{"combiner": name, "keep_modules": True} for name in COMBINERS]
 
 
-def trained(folder, **chosen):
+def trained(folder, allow_row_sharing=True, **chosen):
     settings = Settings(sigma=2, ridge=1e-2, basis_size=12, **chosen)
-    return api.train(api.Sources(write_sites(folder, dealt(X, Y, 3))), folder / "model.h5", settings)
+    return api.train(
+        api.Sources(write_sites(folder, dealt(X, Y, 3))),
+        folder / "model.h5",
+        settings,
+        api.RunOptions(allow_row_sharing=allow_row_sharing),
+    )
 
 
 @pytest.mark.parametrize("chosen", KINDS)

@@ -45,7 +45,15 @@ def test_dictionaries(ppdm, folder, name):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_checkpoints(ppdm, folder):
     sites, model = sorted(RELEASED.glob("site-?.csv")), folder / "resumed.h5"
-    done = ppdm("train", *sites, "--basis-size", 12, "--checkpoint", folder / "checkpoint", "-o", model)
+    words = ("train", *sites, "--basis-size", 12, "--checkpoint", folder / "checkpoint", "-o", model)
+
+    def contents():
+        return {path: path.read_bytes() for path in (folder / "checkpoint").glob("*/*")}
+
+    # 42 isolable rows cannot bear its 12 landmarks.
+    before, refused = contents(), ppdm(*words, check=False)
+    assert refused.returncode == 2 and "--allow-row-sharing" in refused.stderr and contents() == before
+    done = ppdm(*words, "--allow-row-sharing")
     assert "resuming from the checkpoint" in done.stderr
     ppdm("predict", model, NEW, "-o", folder / "found.csv")
     assert_same_results(folder / "found.csv", folder / "model-committee.csv")

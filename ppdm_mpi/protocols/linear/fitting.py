@@ -6,6 +6,7 @@ groups it is the cluster-robust H⁻¹(Σ_groups g·gᵀ)H⁻¹. The first level
 
 The printed figure comes from held-out folds, and needs no further sums. A site leaves out its own rows of a
 fold, and refits with the other sites' loss replaced by its quadratic approximation at the full fit.
+Only with copies or groups, which may lie at several sites, is each fold's gradient summed and taken out too.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import numpy as np
 from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation import limits
 from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths import lapack, regression
@@ -40,6 +42,7 @@ GROUP_SCATTER = Release(
     "For standard errors that allow for --group, all sites learned the number of groups and the scatter of "
     "their gradients.",
 )
+FOLD_GRADIENTS = Release("gradients by fold", "All sites learned the gradient of each fold's loss.")
 
 MOST_COEFFICIENTS = 2000
 _FOLD_STEPS = 3
@@ -53,6 +56,7 @@ def releases(settings: Settings) -> list[Release]:
         newton.DERIVATIVES,
         newton.STEPS,
         GROUP_SCATTER,
+        FOLD_GRADIENTS,
         *folds.RELEASES,
         *assessment.releases(settings.numeric, settings.per_site),
     ]
@@ -88,7 +92,7 @@ async def train_linear(fed: Federation, data: SiteData, settings: Settings) -> T
     dealt, _ = await folds.deal_rows(fed, X, y, target, scaler, data.groups, schema.features)
     assessed = None
     if len(dealt) > 1:
-        rows, scores = _held_out_scores(own, B, found, penalty, dealt)
+        rows, scores = await _held_out_scores(fed, own, B, found, penalty, dealt)
         scores = scores if schema.numeric else scores[:, order.argsort()]
         assessed = await _assess(fed, totals, y[rows], scores, dealt.keys[rows], settings)
     return Trained(model, settings, fed.site.count, totals.class_counts, assessed)
@@ -188,16 +192,18 @@ def _in_data_units(
     return LinearModel(terms, estimates[:, stored], errors[:, stored], deviations, int(order[0]), degrees)
 
 
-def _held_out_scores(
-    own: Likelihood, B: Floats, everyone: Derivatives, penalty: Floats, dealt: Folds
+async def _held_out_scores(
+    fed: Federation, own: Likelihood, B: Floats, everyone: Derivatives, penalty: Floats, dealt: Folds
 ) -> tuple[np.ndarray, Floats]:
     """This site's rows of the assessed folds, and their scores from fits without them."""
     scores, here = own.scores(B), own.derivatives(B)
-    slope, curvature = everyone.gradient - here.gradient, everyone.hessian - here.hessian
+    elsewhere = await _fold_gradients_elsewhere(fed, own, B, dealt)
+    curvature = (everyone.hessian - here.hessian) * (1 if elsewhere is None else 1 - 1 / len(dealt))
     penalty = penalty + _FOLD_RIDGE * np.eye(len(penalty))
     for fold in dealt.assessed():
         held = dealt.among([fold])
         rest, fitted = own.of_rows(~held), B
+        slope = everyone.gradient - here.gradient - (0 if elsewhere is None else elsewhere[fold])
         for _ in range((_FOLD_STEPS if own.classes else 1) * bool(held.any())):
             _, gradient, hessian = newton.penalised(rest.derivatives(fitted), penalty, fitted)
             gradient = gradient + slope + curvature @ (fitted - B).T.ravel()
@@ -206,6 +212,20 @@ def _held_out_scores(
         scores[held] = own.of_rows(held).scores(fitted)
     rows = dealt.among(dealt.assessed())
     return rows, scores[rows]
+
+
+async def _fold_gradients_elsewhere(
+    fed: Federation, own: Likelihood, B: Floats, dealt: Folds
+) -> Floats | None:
+    """The other sites' gradient in each fold, if it is needed and shows no class's lone row."""
+    if fed.site.count == 1 or not (dealt.grouped or await folds.has_copies(fed, dealt)):
+        return None
+    parts = [own.of_rows(dealt.index == fold) for fold in range(len(dealt))]
+    counts = [np.bincount(part.y, minlength=own.classes) if own.classes else [len(part.y)] for part in parts]
+    if not (await limits.none_or_enough(fed, counts)).all():
+        return None
+    gradients = np.array([part.derivatives(B).gradient for part in parts])
+    return await fed.sum(FOLD_GRADIENTS, gradients) - gradients
 
 
 async def _assess(

@@ -10,8 +10,7 @@ For a number, a hit rate is R² clipped to between 0 and 1, and G is scaled to a
 On the basis the committee is one more sum. Exact modules have their own centres, so site 0 collects them.
 
 Under the limits on detail, S and the choice of G come from small modules: see `small_module`. The full ones
-are summed once, since sums under several weightings could be solved for each. A rule that is no weighted sum
-of the modules has to make do with the small ones.
+are summed once, since sums under several weightings could be solved for each.
 """
 
 from __future__ import annotations
@@ -55,17 +54,16 @@ FOLD_MODULE = Release(
     "To assess the committee, every site sent every other site a module that left out a fold.",
     "module",
     rows="site",
-    detailed=True,
 )
 FOLD_ROWS = Release("module without a fold", validation.EXACT_MODULE.sentence, "rows")
 
-#: The combiners that work on the modules' own outputs, so that small modules cannot stand in for them.
+#: The combiners that work on the full modules' own outputs, for which small modules cannot stand in.
 _OF_OUTPUTS = ("stacking", "vote", "nearest")
 
 
 def releases(settings: Settings) -> list[Release]:
     kept = [KEPT_ROWS] if settings.exact else [COMMITTEE, *[KEPT_MODULE] * settings.keep_modules]
-    if settings.exact or settings.combiner in ("vote", "nearest"):
+    if settings.exact or settings.combiner in ("vote", "nearest"):  # only without the limits
         kept.append(FOLD_ROWS if settings.exact else FOLD_MODULE)
     return [
         *pilot.RELEASES * (settings.family == "laplace" and not settings.exact),
@@ -73,6 +71,7 @@ def releases(settings: Settings) -> list[Release]:
         RATES,
         OWN_HITS,
         *combiners.RELEASES.get(settings.combiner, ()),
+        *combiners.RELEASES["rn"] * (settings.combiner in _OF_OUTPUTS),
         *kept,
     ]
 
@@ -104,7 +103,7 @@ async def fit_committee(fed: Federation, problem: Problem) -> Fit:
     modules = await _collect(fed, problem, sent) if settings.exact or settings.keep_modules else ()
     if isinstance(rule, Weighted) and not settings.exact:
         network = await _summed(fed, problem, rule, module.network)
-        if fed.limited and settings.combiner not in _OF_OUTPUTS:
+        if fed.limited:
             change = module.left_out - module.network.outputs(sample.X)
             left_out = network.outputs(sample.X) + change * rule.weights[site.index]
     elif isinstance(rule, Weighted) and modules:
@@ -129,12 +128,12 @@ async def held_out_committee(
     `for_rule` holds the same rows as X, in the space that the rule was made in.
     """
     site = fed.site
-    (module, _, detail), _, (alone, _, _) = await _train_modules(fed, problem, to_validate=False)
+    (module, _, _), _, (alone, _, _) = await _train_modules(fed, problem, to_validate=False)
     site.enter("assessing the model")
     if isinstance(rule, Weighted) and not problem.settings.exact:
         outputs = module_outputs([await _summed(fed, problem, rule, module), alone], X)
         return outputs[:, 0], outputs[:, 1]
-    release = FOLD_ROWS if problem.settings.exact else FOLD_MODULE.at(*detail)
+    release = FOLD_ROWS if problem.settings.exact else FOLD_MODULE
     outputs = np.empty((len(X), site.count, problem.rows.outputs))
     outputs[:, site.index] = module.outputs(X)
     for distance in range(1, site.count):
@@ -144,9 +143,18 @@ async def held_out_committee(
     return rule.scores(for_rule, outputs), outputs[:, site.index] if module is alone else alone.outputs(X)
 
 
-def uses_small_modules(fed: Federation, settings: Settings) -> bool:
-    """Whether the committee itself consists of the small modules."""
-    return fed.limited and settings.combiner in _OF_OUTPUTS
+def within_limits(fed: Federation, settings: Settings) -> Settings:
+    """The settings, without what would need full modules to travel."""
+    lifts = "--allow-row-sharing lifts this limit"
+    if fed.limited and settings.combiner in _OF_OUTPUTS:
+        fed.site.announce(
+            f"--combiner {settings.combiner} needs the sites' full modules, which could give rows away, so "
+            f"rn takes its place. {lifts}"
+        )
+        return replace(settings, combiner="rn", keep_modules=False)
+    if fed.limited and settings.keep_modules:
+        fed.site.announce(f"--keep-modules keeps only the small modules that fill S. {lifts}")
+    return settings
 
 
 def _hits(problem: Problem, network: KernelModel) -> Floats:
@@ -183,9 +191,6 @@ async def _train_modules(
     basis = None if problem.settings.exact else fed.site.once(problem.basis)
     detail = Detail(len(basis or ()), len(problem.rows) if fed.limited else UNLIMITED)
     module = sent = alone = Module(*await _train_alone(fed, problem, basis), detail)
-    if uses_small_modules(fed, problem.settings):
-        small = small_module(fed, problem, alone)
-        return small, small, alone
     if basis is not None and problem.with_pilot:
         module = sent = Module(*await pilot.refit_around_pilot(fed, problem, basis), detail)
     if fed.limited and to_validate:

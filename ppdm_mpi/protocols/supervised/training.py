@@ -73,12 +73,6 @@ def releases(settings: Settings) -> list[Release]:
     ]
 
 
-def as_resumed(fed: Federation, settings: Settings) -> Settings:
-    """The settings with their kernel named. A checkpoint from before that choice holds a Gaussian run."""
-    earlier = settings.kernel is None and fed.checkpoint.predates("kernel")
-    return replace(settings, kernel="gaussian" if earlier else settings.family)
-
-
 async def train_kernel_model(
     fed: Federation,
     X: Floats,
@@ -111,17 +105,12 @@ async def train_kernel_model(
         remedy = "Use --modules basis or --method pooled, or split this site's rows over several sites"
         memory.check_memory(memory.exact_module_bytes(len(X)), f"an exact module of {len(X):,} rows", remedy)
     fed.checkpoint.bind(settings, X, y, mixture.means if mixture else None, groups)
-    settings = as_resumed(fed, settings)
+    settings = committee.within_limits(fed, replace(settings, kernel=settings.family))
     counted = await take_census(fed, X, y, classes, settings, moments)
     fold_counts = FOLD_COUNTS if groups is not None or _bears_folds(fed, counted) else ()
     scaler, target = counted.scaler("standard"), counted.target
     dealt, order = await deal_rows(fed, X, y, target, scaler, groups, names, fold_counts)
     size = basis_size(fed, settings, counted)
-    if committee.uses_small_modules(fed, settings):
-        site.announce(
-            f"--combiner {settings.combiner} works on the modules that travel, which the limits keep "
-            "small and weak. Use --combiner rn, or add --allow-row-sharing if that is permitted"
-        )
 
     if settings.kernel == "gaussian":
         rows = Rows(scaler.apply(X, out=X if overwrite else None), y, target)

@@ -16,7 +16,14 @@ FIXED = {"sigma": 2.0, "ridge": 1e-2}
 @pytest.mark.parametrize("combiner", COMBINERS)
 def test_the_classifier_is_its_rule_applied_to_its_modules(combiner, count):
     X, y = blobs(200, spread=2)
-    trained = train(dealt(X, y, count), combiner=combiner, keep_modules=True, basis_size=30, **FIXED)
+    trained = train(
+        dealt(X, y, count),
+        combiner=combiner,
+        keep_modules=True,
+        allow_row_sharing=True,
+        basis_size=30,
+        **FIXED,
+    )
     classifier, scaled = trained.classifier, trained.classifier.scaler.apply(X)
     outputs = np.stack(
         [reference.kernel(scaled, f.centres, 2) @ f.weights for f in classifier.modules], axis=1

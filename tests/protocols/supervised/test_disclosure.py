@@ -8,6 +8,7 @@ from scipy.spatial import cKDTree
 from ppdm_mpi import api
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.maths.landmarks import Gaussians, draw_landmarks, group_classes
+from ppdm_mpi.protocols.supervised.designs import Part
 from ppdm_mpi.protocols.supervised.landmarks import class_gaussians
 from ppdm_mpi.protocols.supervised.settings import Settings
 from tests import reference
@@ -43,7 +44,10 @@ def test_rows_are_in_messages_and_the_model_only_with_exact_modules(tmp_path, ch
     X, y = blobs(61, features=5)
     y[0] = 3  # the mean of a class of one row is that row
     messages, model = [], tmp_path / "model.h5"
-    options = api.RunOptions(on_send=messages.append, on_warning=lambda text: None)
+    options = api.RunOptions(
+        on_send=messages.append, on_warning=lambda text: None, allow_row_sharing=bool(expected)
+    )
+    chosen = {name: value for name, value in chosen.items() if name != "allow_row_sharing"}
     api.train(
         api.Sources(write_sites(tmp_path, dealt(X, y, 4))), model, Settings(basis_size=20, **chosen), options
     )
@@ -68,11 +72,16 @@ def test_pooled_can_send_nothing_of_one_site():
     assert kinds == {"masked", "public"}
 
 
-def gaussians_of(X, y):
+def gaussians_of(X, y, limited=False):
     X = reference.standardiser(X)(X)
     sites, counts = dealt(X, y, 3), np.bincount(y)
-    program = lambda fed: class_gaussians(fed, all_rows(*sites[fed.site.index], counts * 0 + 1), counts)  # noqa: E731
-    return X, federate(3, program)[0]
+
+    async def program(fed):
+        rows = all_rows(*sites[fed.site.index], counts * 0 + 1)
+        part = await Part.of(fed, rows, np.zeros(len(rows), np.uint64), np.ones(len(rows), bool))
+        return await class_gaussians(fed, part)
+
+    return X, federate(3, program, allow_row_sharing=not limited)[0]
 
 
 def test_class_gaussians_equal_the_pooled_moments():
@@ -92,6 +101,15 @@ def test_each_class_gets_the_covariances_of_its_own_varying_columns():
     for c, covariance in enumerate(found.covariances):
         whole = covariance if covariance.ndim == 2 else np.diag(covariance)
         np.testing.assert_allclose(whole, np.cov(X[y == c].T, bias=True), atol=1e-12)
+
+
+def test_classes_too_small_for_covariances_of_their_own_share_their_correlations():
+    X, y = blobs(150, features=6)
+    X, found = gaussians_of(X, y, limited=True)
+    centred = X - np.array([X[y == c].mean(axis=0) for c in range(3)])[y]
+    for c, covariance in enumerate(found.covariances):
+        deviations = X[y == c].std(axis=0)
+        np.testing.assert_allclose(covariance, np.corrcoef(centred.T) * np.outer(deviations, deviations))
 
 
 def test_no_moment_singles_out_a_few_rows():
@@ -128,27 +146,9 @@ def test_landmarks_follow_their_gaussians_whatever_the_column_order():
     np.testing.assert_allclose(draw_landmarks(turned, 8000, 0)[:, ::-1], drawn)
 
 
-@pytest.mark.parametrize(("rows", "warned"), [(14, True), (15, False)])
-def test_small_sites_are_warned_of(rows, warned):
-    (X, y), warnings = blobs(100 + rows), []
-    sites = [(X[:50], y[:50]), (X[50:100], y[50:100]), (X[100:], y[100:])]
-    train(sites, {"on_warning": warnings.append}, basis_size=20, sigma=2, ridge=1e-3)
-    assert any("1 of the 3 sites" in text and "--method pooled" in text for text in warnings) == warned
-
-
 def test_too_few_rows_in_all_are_refused():
     with pytest.raises(FederationError, match="4 rows in all"):
         train(dealt(*blobs(4, classes=2), 2))
-
-
-@pytest.mark.parametrize(("method", "sites"), [("pooled", (0, 1, 2)), ("committee", (2,))])
-@pytest.mark.parametrize(("rows", "warned"), [(9, True), (12, False)])
-def test_classes_whose_rows_may_be_determined_are_warned_of(method, sites, rows, warned):
-    (X, y), warnings = blobs(200 + rows, classes=2), []
-    y[200:], owner = 2, np.r_[np.arange(200) % 2, np.resize(sites, rows)]
-    parts = [(X[owner == site], y[owner == site]) for site in range(3)]
-    train(parts, {"on_warning": warnings.append}, method=method, basis_size=40, sigma=2, ridge=1e-3)
-    assert any("1 of the 3 classes" in text and "--basis-size to 18" in text for text in warnings) == warned
 
 
 def test_a_feature_with_few_values_in_a_class_has_no_class_means():

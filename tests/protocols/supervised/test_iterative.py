@@ -71,16 +71,12 @@ def test_the_direct_solver_takes_over_from_one_that_does_not_converge(monkeypatc
     np.testing.assert_allclose(scores(trained, X), centralised(trained, X, y), atol=1e-7)
 
 
-@pytest.mark.parametrize("rare", [20, 1000])
-def test_the_sample_s_labels_are_withheld_if_it_has_few_rows_of_a_class(monkeypatch, rare):
-    labelled, sums = set(), protocol.normal_sums
-    monkeypatch.setattr(
-        protocol, "normal_sums", lambda *given: labelled.add(given[1].targets().any()) or sums(*given)
-    )
+@pytest.mark.parametrize("rare", [40, 1000])
+def test_the_sample_keeps_to_the_limits_and_the_solution_is_the_same(rare):
     X, y = blobs(3000, classes=2)
     y[:rare] = 2
     trained = train(dealt(X, y, 3, "iid"), **POOLED)
-    assert (trained.form, labelled) == ("iterative", {rare == 1000})
+    assert trained.form == ("iterative" if rare == 1000 else "whitened")
     assert np.std(scores(trained, X) - centralised(trained, X, y)) < 1e-7
 
 

@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ppdm_mpi.errors import FederationError
 from ppdm_mpi.maths.basis import SumForm
 from ppdm_mpi.protocols.supervised import pooled
 from ppdm_mpi.protocols.supervised.census import default_basis_size
@@ -72,13 +71,10 @@ def test_the_default_basis_is_at_most_half_the_rows(rows, sites):
     assert 1 <= default_basis_size(Settings("pooled"), rows, 900, sites) <= rows / 2
 
 
-def test_a_large_basis_is_warned_of_and_then_refused():
-    sites, warnings = dealt(*blobs(60), 3), []
+def test_a_large_basis_is_lowered_with_a_warning():
+    sites, warnings = dealt(*blobs(96), 3, "iid"), []
     run, fixed = {"on_warning": warnings.append}, {"method": "pooled", "sigma": 2, "ridge": 1e-3}
-    train(sites, run, basis_size=30, **fixed)
-    assert not warnings
-    train(sites, run, basis_size=31, **fixed)
-    assert "more than half" in warnings[0]
-    with pytest.raises(FederationError, match="--allow-row-sharing"):
-        train(sites, basis_size=60, **fixed)
+    assert train(sites, run, basis_size=12, **fixed).settings.basis_size == 12 and not warnings
+    assert train(sites, run, basis_size=60, **fixed).settings.basis_size == 64 // 5
+    assert "lowered from 60 to 12" in warnings[0]
     assert train(sites, basis_size=60, allow_row_sharing=True, **fixed).settings.basis_size == 60

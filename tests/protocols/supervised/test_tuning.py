@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ppdm_mpi.federation.releases import UNLIMITED
 from ppdm_mpi.protocols.supervised import trials, tuning
 from tests import reference
 from tests.classifiers import EXACT, GAUSSIAN, all_rows, blobs, dealt, error, train
@@ -25,9 +26,11 @@ def test_trials_score_naive_leave_one_out_outputs(monkeypatch, kind):
         part = parts[fed.site.index]
         rows = all_rows(X[part], y[part], [1, 1, 1])
         if kind == "pooled":
-            return trials.PooledTrial(fed, rows, Z, penalties)(1.5)
+            return trials.PooledTrial(fed, rows, Z, penalties, UNLIMITED)(1.5)
         points, own = (X, part) if kind == "exact" else (Z, None)
-        return trials.CommitteeTrial(fed, rows, penalties, Y[part].sum(axis=0) / 15, points, own, False)(1.5)
+        return trials.CommitteeTrial(
+            fed, rows, penalties, Y[part].sum(axis=0) / 15, points, own, False, UNLIMITED
+        )(1.5)
 
     def module(kept):
         if kind == "exact":
@@ -70,7 +73,7 @@ def test_the_scaling_can_be_tuned(noise, scaling):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 12)) * np.r_[1, 1, np.full(10, noise)]
     y = (np.hypot(X[:, 0], X[:, 1]) > 1.2).astype(int)
-    trained = train(dealt(X, y, 3), method="pooled", scaling="tuned")
+    trained = train(dealt(X, y, 3), method="pooled", scaling="tuned", allow_row_sharing=True)
     assert trained.settings.scaling == scaling
     assert error(trained, X, y) < 0.25
 

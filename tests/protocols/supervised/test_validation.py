@@ -6,7 +6,7 @@ import pytest
 from ppdm_mpi.protocols.supervised import validation
 from tests.classifiers import blobs, dealt, train
 
-FIXED = {"sigma": 2, "ridge": 1e-3, "basis_size": 10, "keep_modules": True}
+FIXED = {"sigma": 2, "ridge": 1e-3, "basis_size": 10, "keep_modules": True, "allow_row_sharing": True}
 
 
 @pytest.mark.parametrize(("sites", "batch", "shuffle"), [(7, 2, 0), (13, 64, 1), (21, 3, 2)])
