@@ -7,7 +7,6 @@ import textwrap
 from ppdm_mpi.cli.output import percent, statement, table
 from ppdm_mpi.report.figures import (
     MEASURES,
-    WITHHELD,
     Breakdown,
     Figures,
     by_site,
@@ -23,7 +22,7 @@ MOST_SHOWN = 30
 def figures_text(found: Figures) -> str:
     sites, subgroups = by_site(found), by_subgroup(found)
     texts = [_within_sites(found), _breakdown(sites), _breakdown(subgroups) if subgroups.parts else ""]
-    texts += [WITHHELD * (sites.has_gaps or subgroups.has_gaps), _overall(found)]
+    texts += ["\n".join(dict.fromkeys(sites.notes + subgroups.notes)), _overall(found)]
     if found["classes"]:
         texts += [_classes(found), _modules(found)]
     if found["sites"] > 1:

@@ -37,8 +37,11 @@ def for_share(share: float, variance: float, trials: float) -> Interval:
 
 
 def for_area(area: float, variance: float, trials: float) -> Interval:
-    """The interval of an AUC, on the logit scale. `trials` is the number of rows of the rarer class."""
-    if not (0 < area < 1 and variance > 1e-30):
+    """The interval of an AUC, on the logit scale. `trials` is the number of rows of the rarer class.
+
+    At 0 or 1, or so near that the logit's interval would take in everything, it is Wilson's.
+    """
+    if not 1e-15 < math.sqrt(variance) < 1.5 * min(area, 1 - area):
         return wilson(area, trials)
     reach = critical_value(trials - 1) * math.sqrt(variance) / (area * (1 - area))
     return float(expit(logit(area) - reach)), float(expit(logit(area) + reach))

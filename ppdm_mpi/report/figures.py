@@ -60,7 +60,8 @@ _OF_PARTS = (
     *("rmse", "mae", "r2", "calibration_slope"),
 )
 
-WITHHELD = "A dash is a figure with too few rows behind it, or one that would give such a count away."
+_NOISY = "To keep single labels from showing, each part's accuracy may be off by a row or two."
+_WITHHELD = "A dash is a figure with too few rows behind it, or one that would give such a count away."
 
 
 class Breakdown(NamedTuple):
@@ -80,8 +81,10 @@ class Breakdown(NamedTuple):
         return [MEASURES[key] for key in _OF_PARTS if any(key in part for _, part in self.rows)]
 
     @property
-    def has_gaps(self) -> bool:
-        return any(part.get("withheld") or part.get("confusion", []) is None for _, part in self.parts)
+    def notes(self) -> list[str]:
+        """How to read its table."""
+        has_gaps = any(part.get("withheld") or part.get("confusion", []) is None for _, part in self.parts)
+        return [_WITHHELD] * has_gaps + [_NOISY] * any("noisy_accuracy" in part for _, part in self.parts)
 
 
 def decision_text(found: Figures) -> str:

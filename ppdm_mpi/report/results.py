@@ -12,7 +12,6 @@ from ppdm_mpi.report import charts
 from ppdm_mpi.report.charts import Line
 from ppdm_mpi.report.figures import (
     MEASURES,
-    WITHHELD,
     Breakdown,
     Figures,
     Measure,
@@ -43,7 +42,6 @@ class Shown:
     curves: dict[str, charts.Lines]
     confusion: HeatMap | None
     merged: str
-    withheld: str = WITHHELD
 
 
 def results_page(results: Sequence[Figures], name: str) -> str:

@@ -32,8 +32,10 @@ RELEASES = (BIN_SIZES, HISTOGRAMS, CORRECTIONS)
 
 #: The fewest rows of a bin outside any site.
 BIN_ROWS = 9
-#: A bin is crowded with so many rows of one site. Its variances then have this relative noise instead.
-CROWDED, CROWDED_NOISE = 50, 0.05
+#: A bin is crowded with so many rows of one site.
+CROWDED = 50
+#: The relative noise on a site's part of a standard error.
+ERROR_NOISE = 0.05
 #: A range is halved at most so often, and each time takes a vote.
 MOST_HALVINGS = 10
 #: The scale of the Laplace noise on a row's bin.
@@ -169,17 +171,16 @@ async def figures(
     found, terms = [], np.zeros((len(histograms), 2))
     for each, term in zip(histograms, terms, strict=True):
         figure = of(each.spread(each.counts))
-        found.append(figure and (figure[0], figure[1][each.is_own, each.centres[each.counted]]))
+        found.append(figure and (figure[0], figure[1][each.is_own, each.centres[each.bins]]))
         if not totals.secret:
             continue
         if figure and (restored := of(each.restored())):
-            within = figure[1][each.is_own, each.cells] - figure[1][each.is_own, each.centres[each.bins]]
-            term[0] = restored[0] - figure[0] + noise(totals, within)
-            if each.crowded:
-                found[-1] = (
-                    figure[0],
-                    restored[1][each.is_own, each.cells] * np.exp(totals.noise(CROWDED_NOISE)),
-                )
+            by_bin = figure[1][each.is_own, each.centres[each.bins]]
+            term[0] = restored[0] - figure[0] + noise(totals, figure[1][each.is_own, each.cells] - by_bin)
+            found[-1] = (
+                figure[0],
+                rescaled(totals, restored[1][each.is_own, each.cells] if each.crowded else by_bin),
+            )
         else:
             term[1] = 1
     if totals.secret:
@@ -193,3 +194,8 @@ async def figures(
 def noise(totals: Totals, changes: Floats) -> float:
     """Noise that hides where in its bin a row lies, given how much that changes a figure for each row."""
     return float(totals.noise(np.abs(changes).max(initial=0) / 2))
+
+
+def rescaled(totals: Totals, influences: Floats) -> Floats:
+    """The influences with a secret factor near 1, so that a variance does not give the bins' true counts."""
+    return np.asarray(influences * np.exp(totals.noise(ERROR_NOISE)))

@@ -66,9 +66,9 @@ async def measure_classifier(
     }
     known = {name: estimate for name, estimate in estimates.items() if estimate}
     influences = {name: estimate.influences for name, estimate in known.items()}
-    variances, units = await totals.variances(LOSSES, influences, own.groups, from_counts=True)
+    variances, units = await totals.variances(LOSSES, influences, own.groups, blurred=True)
 
-    found = counted.to_json(own.classes)
+    found = counted.to_json(own.classes) | ({"noisy_accuracy": True} if detail is Detail.NOISY_HITS else {})
     found |= {name: estimate and float(estimate.value) for name, estimate in estimates.items()}
     by_class = {c: area.value for c, area in zip(shown, areas, strict=True)}
     found["class_auc"] = {
@@ -157,16 +157,14 @@ async def _brier_score(
         squares = sum(np.square(p - (own.y == c)) for c, p in enumerate(probabilities)) + (own.y < 0)
         return np.asarray(squares / (2 if len(own.classes) == 2 else 1))
 
-    exact = counted = losses(list(own.probabilities.T))
+    exact = coarse = losses(list(own.probabilities.T))
     total = exact.sum()
     if totals.secret:
-        if histograms[0].crowded:
-            counted = exact * np.exp(totals.noise(bins.CROWDED_NOISE))
-        else:
-            counted = losses([each.probabilities(each.counted) for each in histograms])
-        total += bins.noise(totals, exact - losses([each.probabilities(each.bins) for each in histograms]))
+        coarse = losses([each.probabilities(each.bins) for each in histograms])
+        total += bins.noise(totals, exact - coarse)
     score = max(float(await totals.values(LOSSES, total)) / rows, 0.0)
-    return Estimate(score, (counted - score) / rows, rows, intervals.for_loss)
+    influences = ((exact if histograms[0].crowded else coarse) - score) / rows
+    return Estimate(score, bins.rescaled(totals, influences), rows, intervals.for_loss)
 
 
 def _mean(estimates: list[Estimate]) -> Estimate | None:

@@ -120,19 +120,19 @@ class Totals:
         return await self.fed.sum_exact(self.declared_as or release, values)
 
     async def variances(
-        self, release: Release, influences: dict[str, Floats], groups: Words | None, from_counts: bool = False
+        self, release: Release, influences: dict[str, Floats], groups: Words | None, blurred: bool = False
     ) -> tuple[dict[str, float], int]:
         """Each figure's variance, and the number of independent rows or groups.
 
         A row's influence is how far it moves the figure. To first order a figure's error is the sum of the
         influences, so its variance is the sum of their squares, once each group's are added together.
-        Influences that follow `from_counts` that all sites hold need no noise.
+        Influences that are `blurred` already, or follow from counts that all sites hold, need no noise.
         """
         terms: list[np.ndarray] = list(influences.values())
         if groups is not None:
             member = np.unique(groups, return_inverse=True)[1]
             terms = [np.bincount(member, term) for term in terms]
-        add = np.sum if from_counts and groups is None else self.noisy_sum
+        add = np.sum if blurred and groups is None else self.noisy_sum
         *squares, units = await self.values(release, [*(add(term * term) for term in terms), len(terms[0])])
         return dict(zip(influences, map(float, squares), strict=True)), round(units)
 

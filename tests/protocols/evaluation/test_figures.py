@@ -157,6 +157,16 @@ def test_the_limits_hardly_move_the_figures(draw, rows, sites):
     assert summed(own, sites, allow_row_sharing=False) == limited
 
 
+def test_a_nearly_perfect_model_keeps_narrow_intervals():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        y = rng.integers(2, size=150)
+        p = expit(5 * (2 * y - 1) + 2.2 * rng.normal(size=150))
+        own = Predictions(y, 1 * (p > 0.5), np.column_stack([1 - p, p]), ("a", "b"), 1)
+        found = summed(own, 3, allow_row_sharing=False)["intervals"]
+        assert found["auc"][0] > 0.9 and found["brier"][1] < 0.1
+
+
 def test_what_the_rows_cannot_tell_is_none():
     p, y = np.linspace(0, 1, 20), np.arange(20) // 10
     perfect = summed(Predictions(y, y, np.column_stack([1 - p, p]), ("a", "b"), 1))
