@@ -11,6 +11,7 @@ import numpy as np
 
 from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.schema import ignore
 from ppdm_mpi.data.splitting import partition, stratified_split
 from ppdm_mpi.jobs.evaluate import evaluate
 from ppdm_mpi.jobs.run import RunOptions
@@ -34,7 +35,7 @@ def demo(
     # Each rank writes the same split to a folder of its own, so that hosts need no common disk.
     with tempfile.TemporaryDirectory(prefix="ppdm-demo-") as folder:
         sizes, (test, *files) = _write_split(Path(folder), sites, options.seed)
-        methods = [Settings(keep_modules=True), Settings(method="pooled")]
+        methods = [Settings(), Settings(method="pooled")]
         if sampler.installed() and options.privacy == "masks":
             methods.append(Settings(epsilon=EPSILON))
         models = {}
@@ -46,30 +47,35 @@ def demo(
             columns = ColumnOptions()
             if settings.epsilon:
                 # Its advice on the schema file is of no use to someone who watches.
-                columns, run = ColumnOptions(schema=_schema()), replace(run, on_warning=lambda text: None)
+                columns, run = ColumnOptions(schema=_schema()), replace(run, on_warning=ignore)
             models[settings.method] = train(Sources(files, columns=columns, copied=True), kept, settings, run)
+        if None in models.values():
+            return None
+        # To see how sites do alone and by a vote, their full modules are kept. These rows are public.
+        public = RunOptions(alone=True, threads=options.threads, seed=options.seed, allow_row_sharing=True)
+        apart = train(Sources(files), None, Settings(keep_modules=True), replace(public, on_warning=ignore))
         tested: dict[str, dict[str, Any]] = {}
         path = Path(folder) / "model.h5"
-        for method, model in models.items():
-            if model is None:
-                return None
+        for method, model in (models | {"apart": apart}).items():
+            assert model
             save_model(path, model)
-            found = evaluate(path, Sources([test]), RunOptions(alone=True, threads=options.threads)) or {}
-            tested[method] = found | {"disclosure": model.disclosure}
+            tested[method] = evaluate(path, Sources([test]), public) or {}
     committee, pooled, private = tested["committee"], tested["pooled"], tested.get("private")
     return {
         "sites": sites,
         "site_rows": sizes[1:],
         "test_rows": sizes[0],
         "errors": {
-            "alone": [1 - accuracy for accuracy in committee["module_accuracy"]],
-            "vote": 1 - committee["vote_accuracy"],
+            "alone": [1 - accuracy for accuracy in tested["apart"]["module_accuracy"]],
+            "vote": 1 - tested["apart"]["vote_accuracy"],
             "committee": 1 - committee["accuracy"],
             "pooled": 1 - pooled["accuracy"],
         },
         # Apart from the other errors, since noise makes it differ from run to run.
         "private": private and {"epsilon": EPSILON, "delta": DELTA, "error": 1 - private["accuracy"]},
-        "disclosure": list(dict.fromkeys(text for found in tested.values() for text in found["disclosure"])),
+        "disclosure": list(
+            dict.fromkeys(text for model in models.values() if model for text in model.disclosure)
+        ),
     }
 
 

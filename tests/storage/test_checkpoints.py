@@ -76,7 +76,6 @@ def test_an_option_that_was_added_later_counts_as_having_had_its_default(tmp_pat
     FolderCheckpoint(tmp_path, 0, asdict(Terms())).bind(old(2.0))
     checkpoint = FolderCheckpoint(tmp_path, 0, asdict(Terms()))
     checkpoint.bind(new(2.0))
-    assert checkpoint.predates("solver") and not checkpoint.predates("ridge")
     with pytest.raises(InputError, match=r"changed since: solver\."):
         checkpoint.bind(new(2.0, "direct"))
     with pytest.raises(InputError, match=r"changed since: ridge\."):

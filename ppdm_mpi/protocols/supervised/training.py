@@ -136,15 +136,17 @@ def _bears_folds(fed: Federation, counted: Census) -> bool:
 
 async def _train(designer: Designer, assess: bool, everywhere: bool, with_pilot: bool = False) -> Trained:
     fed, settings, dealt = designer.fed, designer.settings, designer.folds
+    if fed.limited and fed.checkpoint.predates_limits:
+        await _refuse_designs_beyond_limits(designer)
     refit = assess and await _needs_second_fit(designer)
     designs = {}
     for fold in dealt.assessed() if refit else ():
-        designs[fold] = await _saved(designer, fold, partial(designer.without, fold))
+        designs[fold] = await _saved(fed, fold, partial(designer.without, fold))
     # Spared the second fit, a design that has learned much from the labels leaves out the first fold, whose
     # rows then give the figure.
     spared = assess and len(dealt) > 1 and not refit and _design_flatters(designer)
     final = partial(designer.without, 0, True) if spared else partial(designer.final, [*designs.values()])
-    design = await _saved(designer, None, final)
+    design = await _saved(fed, None, final)
 
     problem = _problem(designer, design, everywhere, with_pilot, overwrite=not refit)
     if settings.kernel == "gaussian" or settings.method == "committee" or not refit:
@@ -185,17 +187,24 @@ def _design_flatters(designer: Designer) -> bool:
     return census.rows <= max(LARGE_GAUSSIAN_ROWS, 10 * census.varying**2)
 
 
-async def _saved(designer: Designer, fold: int | None, make: Callable[[], Awaitable[Design]]) -> Design:
+async def _saved(fed: Federation, fold: int | None, make: Callable[[], Awaitable[Design]]) -> Design:
     """The design without this fold, or the final one: the checkpoint's, or else a new one, which it keeps."""
-    fed, name = designer.fed, "tuning" if fold is None else f"design_{fold}"
-    if not (state := await resume(fed, name)):
-        design = await make()
-        fed.checkpoint.save(name, design.state())
-        return design
-    design = Design.from_state(state)
-    if fed.limited and fed.checkpoint.predates_limits and not await _within_limits(designer, design, fold):
-        raise FederationError(BEYOND_LIMITS)
+    if state := await resume(fed, _design_name(fold)):
+        return Design.from_state(state)
+    design = await make()
+    fed.checkpoint.save(_design_name(fold), design.state())
     return design
+
+
+def _design_name(fold: int | None) -> str:
+    return "tuning" if fold is None else f"design_{fold}"
+
+
+async def _refuse_designs_beyond_limits(designer: Designer) -> None:
+    for fold in (None, *range(len(designer.folds))):
+        state = await resume(designer.fed, _design_name(fold))
+        if state and not await _within_limits(designer, Design.from_state(state), fold):
+            raise FederationError(BEYOND_LIMITS)
 
 
 async def _within_limits(designer: Designer, design: Design, fold: int | None) -> bool:

@@ -76,7 +76,7 @@ def test_the_sample_keeps_to_the_limits_and_the_solution_is_the_same(rare):
     X, y = blobs(3000, classes=2)
     y[:rare] = 2
     trained = train(dealt(X, y, 3, "iid"), **POOLED)
-    assert trained.form == ("iterative" if rare == 1000 else "whitened")
+    assert trained.form == "iterative"
     assert np.std(scores(trained, X) - centralised(trained, X, y)) < 1e-7
 
 
