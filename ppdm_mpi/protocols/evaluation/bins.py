@@ -113,8 +113,9 @@ async def sum_histograms(totals: Totals, own: Predictions, wanted: np.ndarray) -
         edges = await cut_points(totals, cells, size, max(totals.fewest, BIN_ROWS) if totals.fed else None)
         bins, first = np.searchsorted(edges, cells + starts, "right") - 1, np.searchsorted(edges, first)
         centres = await _centres(totals, edges, bins.ravel(), (cells + starts).ravel())
-        strayed = bins + np.rint(totals.secret.laplace(0, STRAYING, bins.shape)).astype(np.int64)
-        counted = strayed.clip(first[:-1], first[1:] - 1)
+        # The histogram behind a site's own figures stays there.
+        steps = np.rint(totals.secret.laplace(0, STRAYING if totals.fed else 0, bins.shape))
+        counted = (bins + steps.astype(np.int64)).clip(first[:-1], first[1:] - 1)
     is_own, kept = (own.y[:, None] == classes).astype(np.int64), wanted[classes]
     own_counts = metrics.histogram(is_own[:, kept].ravel(), counted[:, kept].ravel(), len(centres))
     counts = await totals.counts(HISTOGRAMS, own_counts)

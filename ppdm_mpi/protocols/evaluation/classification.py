@@ -29,6 +29,8 @@ RELEASES = (*hits.RELEASES, *bins.RELEASES, LOSSES)
 
 #: With more classes than this, there are no curves.
 MOST_CURVES = 30
+#: With fewer errors, the rows that are counted in another bin would decide the calibration slope.
+FEWEST_ERRORS = 25
 
 _AT_THRESHOLD = ("sensitivity", "specificity", "positive_predictive_value", "negative_predictive_value")
 
@@ -58,10 +60,11 @@ async def measure_classifier(
         fitted = await bins.figures(totals, list(shown.values()), figure)
         return _mean([Estimate(*each, counted.rows, intervals.symmetric) for each in fitted if each])
 
+    too_sharp = totals.secret and totals.fed and counted.rows - counted.right < FEWEST_ERRORS
     estimates = _rates(counted, own) | {
         "auc": _mean(areas),
         "brier": await _brier_score(totals, own, histograms, counted.rows),
-        "calibration_slope": await line(curves.calibration_slope),
+        "calibration_slope": None if too_sharp else await line(curves.calibration_slope),
         "calibration_intercept": None if own.positive is None else await line(curves.calibration_intercept),
     }
     known = {name: estimate for name, estimate in estimates.items() if estimate}

@@ -164,7 +164,7 @@ def test_a_nearly_perfect_model_keeps_narrow_intervals():
         p = expit(5 * (2 * y - 1) + 2.2 * rng.normal(size=150))
         own = Predictions(y, 1 * (p > 0.5), np.column_stack([1 - p, p]), ("a", "b"), 1)
         found = summed(own, 3, allow_row_sharing=False)["intervals"]
-        assert found["auc"][0] > 0.9 and found["brier"][1] < 0.1
+        assert found["auc"][0] > 0.9 and found["brier"][1] < 0.1 and "calibration_slope" not in found
 
 
 def test_what_the_rows_cannot_tell_is_none():
