@@ -47,7 +47,7 @@ def plain_codes(ordered: Floats) -> list[float]:
 
 def could_be_real(code: float, rest: Floats) -> bool:
     """Whether a column with these other values, sorted, might well reach the code."""
-    return len(rest) > 1 and not code < 0 <= rest[0] and _apartness(code, rest) < 0.7
+    return len(rest) > 1 and not code < 0 <= rest[0] and _apartness(code, rest) < 0.6
 
 
 def _are_codes(codes: Floats, counts: Ints, rest: Floats) -> bool:
@@ -67,7 +67,7 @@ def _are_codes(codes: Floats, counts: Ints, rest: Floats) -> bool:
         return 9 in np.abs(codes) and uses >= max(5, len(rest) / 50) and _apartness(nearest, rest) > 1.2
     if -99 < nearest <= 99 and uses < 3:
         return False  # a real value reaches such a number too easily
-    return _apartness(nearest, rest) > (1 if uses > 1 else 2)
+    return _apartness(nearest, rest) > (0.7 if uses >= max(5, len(rest) / 50) else 1 if uses > 1 else 2)
 
 
 def _apartness(code: float, rest: Floats) -> float:

@@ -26,7 +26,7 @@ MARKS = Release(
 
 #: Pairs of ways to number the same values.
 _RIVALS = [(list(range(k)), list(range(1, k + 1))) for k in range(2, 6)] + [([0, 1], [-1, 1])]
-#: The rows that a site needs of each number, for another's lack of it to mean anything.
+#: The rows that a site needs of the number that the others lack, for that to mean anything.
 _ROWS_A_VALUE = 5
 
 
@@ -39,8 +39,9 @@ async def compare_codings(
     rows = {code: (values == code).sum(axis=0) for code in range(-1, 6)}
     counts = [[np.array([rows[code] for code in codes]) for codes in pair] for pair in _RIVALS]
     fits = np.array([[each.sum(axis=0) == present for each in pair] for pair in counts])
-    least = [_ROWS_A_VALUE if column.categories is None else 1 for column in columns]
-    uses = fits & [[each.min(axis=0) >= least for each in pair] for pair in counts]
+    least = np.where([c.categories is None for c in columns], np.maximum(_ROWS_A_VALUE, present / 50), 1)
+    uses = fits & [[each.min(axis=0) > 0 for each in pair] for pair in counts]
+    uses &= [[rows[min({*one} - {*other})] >= least for one, other in (pair, pair[::-1])] for pair in _RIVALS]
     sites = await fed.sum_counts(MARKS, uses)
     rivalled = (sites[:, 0] > 0) & (sites[:, 1] > 0)
     uses &= np.stack([sites[:, 0] < sites[:, 1], sites[:, 1] <= sites[:, 0]], axis=1)

@@ -5,9 +5,9 @@ product of a site's own counters with the others' then estimates the keys that t
 about n·(N - n)/B (Charikar, Chen and Farach-Colton, "Finding frequent items in data streams").
 
 With L other keys to a counter, a known key's presence shows with an AUC of Φ(1/√2L). So single rows get one
-counter for every twelve that a site could isolate, which gives 0.58 and finds only large overlaps. Runs of
-eight rows get two each, since testing for a run takes all eight. Runs are taken in the file's order, for a
-copied block, and in the order of the hashes, for a copy that was sorted another way.
+counter for every twelve that a site could isolate, which gives 0.58 and finds only large overlaps. Keys that
+no single row gives get two counters each: those of eight neighbouring rows, for a copied block, and those
+that follow from all of a site's rows, for a copy that was sorted another way.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from ppdm_mpi.protocols.checks.findings import Kind, Suspicion
 SKETCH = Release(
     "row sketch",
     "To find rows that lie at several sites, all sites learned signed counts by hash of the rows, twelve to "
-    "a count, and of runs of eight rows.",
+    "a count, of runs of eight rows, and of whole files.",
     optional=True,
 )
 
@@ -41,7 +41,8 @@ async def compare_rows(fed: Federation, keys: Words) -> list[Suspicion]:
     """`keys` has a hash of each of this site's rows."""
     different = _distinct(keys)
     in_order = keys if len(different) == len(keys) else keys[np.sort(np.unique(keys, return_index=True)[1])]
-    distinct = [hashing.scrambled(each) for each in (different, _runs(in_order), _runs(different))]
+    whole = different.sum() + np.arange(len(different) * (len(different) >= _RUN), dtype=np.uint64)
+    distinct = [hashing.scrambled(each) for each in (different, _runs(in_order), whole)]
     own_rows = np.array(list(map(len, distinct)))
     rows = await fed.sum_counts(SKETCH, own_rows)
     isolable = np.minimum(await limits.isolable_rows(fed, own_rows, rows), rows)

@@ -57,8 +57,8 @@ def odd_cells(columns: Sequence[Column], table: Floats) -> Iterator[Suspicion]:
 
 def _is_wild(value: float, sound: Floats) -> bool:
     """Whether a value is beyond any tail that these others, sorted, may have. It would decide the fit."""
-    low, median, high = sound[[0, len(sound) // 2, -1]]
-    tight = len(sound) >= 2 * suspects.FEWEST_ROWS and low > median / 4 and high < 2.5 * median
+    low, high = sound[0], sound[-1]
+    tight = len(sound) >= 2 * suspects.FEWEST_ROWS and high < low * (3.5 if len(sound) < 100 else 6)
     return bool(max(value - high, low - value) > (8 if tight else 400) * (high - low) > 0)
 
 

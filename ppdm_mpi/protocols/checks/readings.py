@@ -94,13 +94,17 @@ async def _find_missing_codes(
 ) -> None:
     """Codes that stand apart at some site, unless real values come near them at any.
 
-    `classes` is the label if it holds classes, among which a small number is never taken for a code.
+    `classes` is the label if it holds classes.
     """
     table = own.table
     ends = [end.reduce(table.numbers, initial=np.nan) for end in (np.fmin, np.fmax)]
     at_an_end = np.logical_or(*np.isin(rounded(np.array(ends)), CODES))
     proposed = {
-        at: [code for code in plain_codes(_column(own, name)) if name != classes or not -9 < code < 97]
+        at: [
+            code
+            for code in plain_codes(_column(own, name))
+            if name != classes or _is_no_class(code, own, name)
+        ]
         for at, name in enumerate(names)
         if name in own.places and at_an_end[own.places[name]]
     }
@@ -122,6 +126,11 @@ async def _find_missing_codes(
             )
 
 
+def _is_no_class(code: float, own: OwnRows, label: str) -> bool:
+    """A small number may well be a class, except for 9 beside no and yes."""
+    return not -9 < code < 97 or (code == 9 and set(_column(own, label)) <= {0, 1, 2, 9})
+
+
 def _column(own: OwnRows, name: str) -> Floats:
     return sorted_values(own.table.numbers[:, own.places[name]] if name in own.places else np.empty(0))
 
@@ -129,22 +138,24 @@ def _column(own: OwnRows, name: str) -> Floats:
 async def _find_missing_zeros(fed: Federation, own: OwnRows, names: Sequence[str], found: Readings) -> None:
     """Measurements that some sites did not take, and wrote 0 for.
 
-    At least as many sites have no zeros as have some. Those that do have nothing else, or else all other
-    values keep well away from zero. A site with many zeros where they are ordinary is just such a site.
+    Two of three signs must hold: a site has only zeros, most sites have none, and all other values keep well
+    away from zero. A site that is full of zeros where they are ordinary is just a site with many zeros.
     """
     X = sample_of(own.table.numbers)[:, [own.places.get(name, 0) for name in names]]
     present, zeros = (~np.isnan(X)).sum(axis=0), (X == 0).sum(axis=0)
     many = zeros >= np.maximum(present / 5, FEWEST_ROWS)
     if not len(doubtful := np.flatnonzero(await fed.any(VOTES, many))):
         return
-    votes = np.zeros((5, len(doubtful)), np.int64)
+    votes = np.zeros((6, len(doubtful)), np.int64)
     for at, j in enumerate(doubtful):
         values = X[:, j][np.abs(X[:, j]) > 0]
         varied, some = len(np.unique(values)) >= FEWEST_ROWS, zeros[j] > present[j] / 100
         loose = len(values) >= FEWEST_ROWS and (values.min() < 0 or np.log(values).std() > _TIGHT)
-        votes[:, at] = some and not len(values), some, varied and not some, loose, varied
-    only, some, never, loose, varied = await fed.sum_counts(VOTES, votes)
+        common = len(values) > 0 and zeros[j] > present[j] / 3
+        votes[:, at] = some and not len(values), some, varied and not some, loose, varied, common
+    only, some, never, loose, varied, common = await fed.sum_counts(VOTES, votes)
     plain = (never >= some) & ((some == only) | (loose == 0))
+    plain |= (only > 0) & (only <= varied) & (loose == 0) & (common == 0)
     ordinary = ~plain & (varied > 0) & (zeros > 0.8 * present)[doubtful]
     for j in doubtful[plain & ~await fed.any(VOTES, many[doubtful] & ordinary.any())]:
-        _take_as_missing(found, names[j], [0.0], "some sites have it in many rows, and the others never")
+        _take_as_missing(found, names[j], [0.0], "some sites write it where others have a measurement")
