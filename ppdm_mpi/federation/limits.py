@@ -85,6 +85,9 @@ async def vote_on_groups(fed: Federation, own_rows: ArrayLike, fewest: int | Non
     """
     fewest, own_rows = fewest or fewest_rows(fed), np.asarray(own_rows, np.int64)
     enough_here = own_rows >= fewest
+    if fed.sites_apart:
+        kept, thin = await fed.any(SMALL_GROUPS, [enough_here, (own_rows > 0) & ~enough_here])
+        return Groups(kept, kept & ~thin, kept & (enough_here | ~thin))
     share = math.ceil(fewest / max(fed.site.count - 1, 1)) if fed.limited else 1
     votes = np.where(enough_here, fewest, own_rows // share * share)
     total = await fed.sum_counts(SMALL_GROUPS, votes)

@@ -61,6 +61,8 @@ class Federation:
         #: The rows that a site isolates by taking these totals from others of the run, as of another fold.
         #: It limits the features that those totals have in common.
         self.ceiling = UNLIMITED
+        #: Whether other totals of the run lack one site each, so that every site's own rows are isolable.
+        self.sites_apart = False
         self.checkpoint = Checkpoint() if checkpoint is None else checkpoint
         self.door = Door(site, terms, policy or Policy())
         self.dry_run = dry_run

@@ -23,6 +23,7 @@ class Subset(Federation):
         super().__init__(Member(whole.site, members, tag), whole.terms)
         self.door, self._whole = whole.door, whole
         self.limited, self.ceiling = whole.limited, min(whole.ceiling, ceiling)
+        self.sites_apart = whole.sites_apart
 
     def expose_own(self, risk: str) -> None:
         self._whole.expose_own(risk)

@@ -101,6 +101,7 @@ def _labelled(table: Table, columns: ColumnOptions) -> int:
 
 
 async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figures:
+    fed.sites_apart = fed.limited and study.folding.folds == SITES
     fed.site.enter("agreeing on columns")
     data = await agreement.agree(fed, table, study.columns, impute=False, one_source=study.one_source)
     assert data.y is not None and data.rows is not None
@@ -114,12 +115,13 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
         subgroups = await agree_on_subgroups(fed, cells, study.one_source)
     folds, keys, fits = await folding.assign(fed, data, study.folding)
 
+    trainable = await folding.rows_to_train_on(fed, data, folds, study.folding)
     table = table.take(data.rows)
     own = Predictions(
         data.y, np.empty_like(data.y), np.zeros((len(table), len(classes))), classes, positive, keys
     )
     for fit in fits:
-        kept, rows = np.flatnonzero(folds != fit.fold), np.flatnonzero(folds == fit.fold)
+        kept, rows = np.flatnonzero((folds != fit.fold) & trainable), np.flatnonzero(folds == fit.fold)
         schema, predictor = await _train_without(fed, table.take(kept), study, fit)
         if not rows.size:
             continue
@@ -131,6 +133,7 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
         own.predicted[rows] = places[predicted] if classes else predicted
         own.probabilities[np.ix_(rows, places)] = probabilities
 
+    fed.sites_apart = False  # each figure is summed once, over all sites
     fed.site.enter("evaluating")
     found = await evaluating.evaluate_predictions(
         fed,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import FederationError
@@ -182,6 +183,18 @@ async def assign(fed: Federation, data: SiteData, folding: Folding) -> Assignmen
     ceilings = (await limits.isolable_rows(fed, own)).tolist()
     fits = [Fit(fold, np.flatnonzero(trains[fold]).tolist(), ceilings[fold]) for fold in range(count)]
     return Assignment(folds, dealt.keys, fits)
+
+
+async def rows_to_train_on(
+    fed: Federation, data: SiteData, folds: Ints, folding: Folding
+) -> NDArray[np.bool_]:
+    """All rows but a class's lone one in a fold, which totals with and without that fold would show."""
+    classes = len(data.schema.classes)
+    if not (fed.limited and classes) or folding.folds == SITES:
+        return np.ones(len(folds), bool)
+    cells = folds * classes + data.y
+    vote = await limits.vote_on_groups(fed, np.bincount(cells, minlength=int(folding.folds) * classes), 2)
+    return vote.own[cells]
 
 
 async def _deal(fed: Federation, data: SiteData, count: int) -> Folds:
