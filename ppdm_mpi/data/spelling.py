@@ -21,7 +21,8 @@ def unite(held: Sequence[Collection[str]], what: str, one_source: bool) -> tuple
     """The union of the values that each site holds, and warnings about it.
 
     Spellings that differ only in case, in punctuation or in how a number is written are one value, in the
-    first site's spelling, unless some file holds both. `one_source` says that all sites come from one file.
+    first site's spelling, unless they may be codes and some file holds both. `one_source` says that all sites
+    come from one file.
     """
     words = list(dict.fromkeys(word for words in held for word in words))
     files = [words] if one_source else held
@@ -36,7 +37,8 @@ def unite(held: Sequence[Collection[str]], what: str, one_source: bool) -> tuple
     aliases: dict[str, str] = {}
     for group in _grouped(words, code_key if strict else value_key):
         numbers = plain_integers or is_number(group[0])
-        if len(group) > 1 and (fractions or not numbers) and _in_one_file(group, files, str):
+        may_differ = fractions if numbers else not _are_one_word(group)
+        if len(group) > 1 and may_differ and _in_one_file(group, files, str):
             levels += group
             warnings.append(f"{what} {listing(group)} are kept apart, because one file holds more than one")
             continue
@@ -44,10 +46,17 @@ def unite(held: Sequence[Collection[str]], what: str, one_source: bool) -> tuple
         levels.append(level)
         aliases.update((word, level) for word in group if word != level and not plain_integers)
         if len(set(map(code_key, group)) if numbers else group) > 1:
-            warnings.append(f"{what} {listing(group)} are spelled differently between sites and count as one")
+            warnings.append(f"{what} {listing(group)} are spelled differently and count as one")
     if strict and (twins := [g for g in _grouped(levels, value_key) if len(set(map(code_key, g))) > 1]):
         warnings.append(f"{what} {listing(twins[0])} and their like are kept apart, as different codes")
     return Vocabulary(tuple(in_order(levels)), aliases, strict), warnings
+
+
+def _are_one_word(spellings: Sequence[str]) -> bool:
+    """Whether they differ as people type a word, as in Male and MALE, and not as codes do, as in a and A."""
+    key = fold(spellings[0])
+    typed = all(word in (word.lower(), word.upper(), word.title(), word.capitalize()) for word in spellings)
+    return typed and (sum(map(str.isalpha, key)) > 2 or key == "no")
 
 
 def _holds_codes(words: Collection[str], files: Sequence[Collection[str]]) -> bool:

@@ -76,5 +76,5 @@ def _apartness(code: float, rest: Floats) -> float:
     distances = np.sort(np.abs(rest - median))
     if not (reach := distances[-1]):
         return np.inf
-    usual = max(distances[int(0.9 * (len(rest) - 1))], float(not (rest % 1).any()), reach / 10)
-    return float(abs(code - median) / reach / max(2, reach / usual))
+    usual = max(distances[3 * (len(rest) - 1) // 4], float(not (rest % 1).any()), reach / 14)
+    return float(abs(code - median) / reach / max(2, 0.7 * reach / usual))

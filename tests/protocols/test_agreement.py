@@ -87,6 +87,7 @@ def test_the_default_label_is_the_column_that_most_sites_have_last():
     [
         ((["1", "0"], ["1.0", "0.0"], [1, 0]), ("0", "1"), ""),
         ((["Yes", "No"], ["yes", "no"], ["YES "]), ("No", "Yes"), "count as one"),
+        ((["Yes", "yes.", "NO", "no"], ["no"], ["YES"]), ("NO", "Yes"), "count as one"),
         ((["imS", "ims"], ["imS"], ["ims"]), ("imS", "ims"), "kept apart"),
         ((["bus"], ["van"], ["opel"]), ("bus", "opel", "van"), ""),
         ((["a", "b"], ["c", "d"], ["e", "g"]), tuple("abcdeg"), "count as different"),

@@ -115,7 +115,8 @@ async def compare_columns(
     apart = np.maximum(rescaled, _distance(own_values, other_values) * ~usual[1] / 2) * (here.varied > 0)
     far = _other_units(own_logs, other_logs) & ~usual[0] | _shifted(own_values, other_values) & ~usual[1]
     unlike = _unlikeness(own_values, other_values, all_values, ignored=apart > 3)
-    stops = apart > np.minimum(2 + 2 * unlike + 8 * unlike**2, 12)
+    least = np.where(20 * len(X) < elsewhere.rows, 4, 2)  # few rows may just be the tail of a column
+    stops = apart > np.minimum(least + 2 * unlike + 8 * unlike**2, 12)
     means = centre + scale * np.array([own_values.mean, other_values.mean])
     found = [
         *_zeros(columns, many_zeros, here, elsewhere),
