@@ -24,6 +24,7 @@ from ppdm_mpi.protocols import agreement
 from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
 from ppdm_mpi.protocols.checks import suspicions
 from ppdm_mpi.protocols.checks.private_reading import losses
+from ppdm_mpi.protocols.linear import fitting as linear
 from ppdm_mpi.protocols.private.rows import HEADER, check_schema, encode_rows, reading_options, rows_under
 from ppdm_mpi.protocols.supervised.census import default_basis_size
 from ppdm_mpi.protocols.supervised.settings import Settings
@@ -203,6 +204,8 @@ def _is_trainable(
             raise no_features(fed)
         if labelled and not schema.numeric and len(schema.classes) < 2:
             raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
+        if settings.method == "linear":
+            linear.refuse_too_many(len(schema.features))
         settings.positive_among(schema.classes)
     except InputError as error:
         report(FederationError(error.cause))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.maths.suspects import FEWEST_ROWS, USUAL_CODES, sample_of
@@ -16,6 +17,19 @@ _MOST_CODES = 5
 def rounded(values: Floats) -> Floats:
     """A float32 file holds a code such as -999.9 only nearly."""
     return np.clip(values, -1e30, 1e30).round(3)
+
+
+def may_hold_codes(X: Floats) -> NDArray[np.bool_]:
+    """For each column, whether it ends in a code beyond a gap. This quick look spares most the closer one."""
+    low, high = (rounded(end.reduce(X, initial=np.nan)) for end in (np.fmin, np.fmax))
+    topped = np.flatnonzero(np.isin(high, CODES))
+    sample = rounded(sample_of(X)[:, topped])
+    least, most = (
+        end.reduce(sample, where=~np.isin(sample, CODES), initial=np.nan) for end in (np.fmin, np.fmax)
+    )
+    found = np.isin(low, CODES) & (low < 0)
+    found[topped] |= high[topped] - most > np.where(high[topped] < 10, 0.7, 0.2) * (most - least)
+    return found
 
 
 def sorted_values(column: Floats) -> Floats:

@@ -19,7 +19,14 @@ from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.missing_codes import CODES, could_be_real, plain_codes, rounded, sorted_values
+from ppdm_mpi.maths.missing_codes import (
+    CODES,
+    could_be_real,
+    may_hold_codes,
+    plain_codes,
+    rounded,
+    sorted_values,
+)
 from ppdm_mpi.maths.suspects import FEWEST_ROWS, sample_of
 
 VOTES = Release(
@@ -96,9 +103,7 @@ async def _find_missing_codes(
 
     `classes` is the label if it holds classes.
     """
-    table = own.table
-    ends = [end.reduce(table.numbers, initial=np.nan) for end in (np.fmin, np.fmax)]
-    at_an_end = np.logical_or(*np.isin(rounded(np.array(ends)), CODES))
+    doubtful = may_hold_codes(own.table.numbers)
     proposed = {
         at: [
             code
@@ -106,7 +111,7 @@ async def _find_missing_codes(
             if name != classes or _is_no_class(code, own, name)
         ]
         for at, name in enumerate(names)
-        if name in own.places and at_an_end[own.places[name]]
+        if name in own.places and doubtful[own.places[name]]
     }
     coded = np.flatnonzero(
         await fed.any(VOTES, [bool(proposed.get(at)) for at in range(len(names))])
