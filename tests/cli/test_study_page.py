@@ -28,7 +28,9 @@ def make_up_files(folder):
     for site in SITES:
         cells = rng.integers(*np.transpose([*ranges, (1, 4), (0, 4), (3, 8), (1, 5)]), (120, 14))
         cells[:, -1] *= cells[:, 0] + 10 * rng.logistic(size=120) > 55
-        text = np.where((rng.random(cells.shape) < 0.03) & (np.arange(14) < 13), "?", cells.astype(str))
+        gaps = rng.random(cells.shape) < 0.03
+        gaps[:, [0, 1, -1]] = False  # as in the real files, age, sex and the label are always there
+        text = np.where(gaps, "?", cells.astype(str))
         np.savetxt(folder / f"processed.{site}.data", text, "%s", ",")
 
 
