@@ -26,6 +26,7 @@ NAMES = (
     "accuracy",
     "tables",
     "privacy",
+    "disclosure",
     "faults",
     "broker",
 )
