@@ -17,18 +17,21 @@ from ppdm_mpi.protocols.supervised.folds import DEALINGS
 
 def histograms(seen: Seen) -> Iterator[Finding]:
     """A record in an empty cell is ruled out, and one in cells that are fuller than their surroundings is in."""
-    rows = seen.study.candidates
+    rows = seen.read(seen.study.candidates)
     empty, excess = np.zeros((2, len(rows)))
     for j, (edges, counts) in seen.histograms.items():
         padded = np.r_[0, counts, 0]
         cells = edges.searchsorted(rows[:, j], "right")
-        empty += padded[cells] == 0
+        present = ~np.isnan(rows[:, j])
+        empty += present & (padded[cells] == 0)
         # What the two cells on either side lead one to expect.
         around, widths = (
             np.convolve(np.r_[0, each, 0], [1, 1, 0, 1, 1])[2:-2] for each in (counts, np.diff(edges))
         )
         expected = (around + 0.5) * np.r_[0, np.diff(edges), 0] / np.maximum(widths, 1e-300)
-        excess += np.log((padded + 0.1) / (np.clip(expected, padded / 4, 4 * padded + 1) + 0.1))[cells]
+        excess += (
+            present * np.log((padded + 0.1) / (np.clip(expected, padded / 4, 4 * padded + 1) + 0.1))[cells]
+        )
     yield judged(seen.study, None, {"empty cells": -empty, "full cells": excess - 3 * empty})
 
 
@@ -52,7 +55,7 @@ def folds_of(seen: Seen) -> tuple[Ints, Ints]:
     if len(seen.sums["fold sizes"]) < 3:
         return np.zeros(len(rows), np.int64), np.zeros((1, len(rows)), np.int64)
     counted, taken = (each.total for each in seen.sums["fold sizes"][-2:])
-    keys = hashing.row_keys(scaler.apply(rows[:, :-1]), hashing.scrambled(order.argsort()))
+    keys = hashing.row_keys(np.nan_to_num(scaler.apply(seen.read(rows))), hashing.scrambled(order.argsort()))
     count = np.uint64(taken.size // seen.model.predictor.classes)
     dealings = np.array(
         [hashing.scrambled(keys, seen.study.seed * DEALINGS + k) % count for k in range(len(counted))],

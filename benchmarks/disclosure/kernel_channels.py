@@ -16,7 +16,7 @@ from ppdm_mpi.maths.basis import Basis
 from ppdm_mpi.maths.regression import symmetric
 
 #: A weighted sum of more rows than this is not searched. It would take minutes.
-MOST_SEARCHED = 30
+MOST_SEARCHED = 12
 
 
 def normal_equations(seen: Seen) -> Iterator[Finding]:
@@ -94,7 +94,7 @@ def summed_committee(seen: Seen) -> Iterator[Finding]:
 def model_file(seen: Seen) -> Iterator[Finding]:
     """The model fits its own rows better than others."""
     rows, predictor = seen.study.candidates, seen.model.predictor
-    scores = seen.model.scores(rows[:, :-1])
+    scores = seen.model.scores(seen.read(rows))
     if seen.study.numeric:
         tests = {"loss": -np.abs(scores[:, 0] - rows[:, -1])}
     else:

@@ -21,13 +21,14 @@ from ppdm_mpi.maths.regression import Derivatives, symmetric
 LONE_VALUE = 137.25
 #: The label check clips standardised values here.
 _CLIP = 4.0
+_OWN_ROWS = 5
 
 
 def measure(limited: bool, quick: bool) -> list[dict[str, Any]]:
     found = defaultdict(list)
     for name in ["iris"] if quick else studies.TABLES:
         for sites in (4,) if quick else (2, 4):
-            for seed in range(1 if quick else 3):
+            for seed in range(3 if limited and not quick else 1):
                 for channel, finding in _channels(studies.dealt(name, sites, seed), limited):
                     found[channel, f"{name}, {sites} sites"].append(finding)
     return table(found)
@@ -37,7 +38,7 @@ def _channels(study: Study, limited: bool) -> Iterator[tuple[str, Finding]]:
     def linear(study: Study) -> Seen:
         return watch_training(study, limited, method="linear", ridge=1e-4)
 
-    flagged = linear(studies.with_column(study, slice(1)))
+    flagged = linear(_with_flag(study))
     yield "linear: a flag of one row", _flag(flagged)
     yield "label check: a lone value", _label_check(flagged)
     yield "linear: a class of one row", _class(linear(studies.with_rare_class(study, 1)))
@@ -45,6 +46,13 @@ def _channels(study: Study, limited: bool) -> Iterator[tuple[str, Finding]]:
     paired = studies.with_column(studies.with_column(two_classes, slice(10)), slice(9, 19))
     yield "linear: two flags that share a row", _shared_row(linear(paired))
     yield from _described(study, limited)
+
+
+def _with_flag(study: Study, value: float = 1.0) -> Study:
+    """One row elsewhere has the value. So have five of the watched site's, which --min-rows finds enough."""
+    study = studies.with_column(study, slice(1), value)
+    study.sites[0][:_OWN_ROWS, -2] = value
+    return study
 
 
 def _standardised(seen: Seen) -> tuple[Floats, Floats, Any]:
@@ -78,7 +86,9 @@ def _flag(seen: Seen) -> Finding:
     """The first Hessian is a multiple of Σ zzᵀ, whose row for a flag is the sum of the flagged rows."""
     (_, others, to_raw), (means, deviations, terms) = _steps(seen), _standardised(seen)
     products, rows = others[0].hessian[: len(to_raw), : len(to_raw)], seen.study.candidates
-    Z = np.column_stack([np.ones(len(rows)), (rows[:, terms] - means[terms]) / deviations[terms]])
+    Z = np.column_stack(
+        [np.ones(len(rows)), np.nan_to_num((seen.read(rows)[:, terms] - means[terms]) / deviations[terms])]
+    )
     return judged(seen.study, _raw(seen, to_raw[1:] @ products), {"leverage": -leverages(products, Z)})
 
 
@@ -109,7 +119,9 @@ def _label_check(seen: Seen) -> Finding:
     (means, deviations, _), site, guesses = _standardised(seen), seen.study.sites[-1][:, :-1], []
     for each in seen.sums["label check covariances"]:
         products, d = symmetric(each.others[:-2]), len(means)
-        height = (_CLIP + means[-1] / (deviations[-1] or 1)) * (1 - 1 / len(site))
+        height = np.ptp(np.clip((np.arange(2) - means[-1]) / (deviations[-1] or 1), -_CLIP, _CLIP)) * (
+            1 - 1 / len(site)
+        )
         for j in np.flatnonzero(products.diagonal() > 0) if len(products) >= d else ():
             others = site.mean(axis=0) + deviations * height * products[j, :d] / products[j, j]
             guesses.append(np.r_[others[:-1], 1])
@@ -127,26 +139,21 @@ def _described(study: Study, limited: bool) -> Iterator[tuple[str, Finding]]:
         return Finding(1, int(is_shown), {}, np.inf)
 
     name, rows = f"x{study.members.shape[1] - 1}", sum(map(len, study.sites))
-    with written(studies.with_column(study, slice(1), LONE_VALUE)) as (folder, sources):
+    with written(studies.with_column(study, slice(1), LONE_VALUE)) as (_, sources):
         column = api.stats(sources, options).columns[name]
+    yield "stats: a lone value", found(bool(np.isclose((column["mean"] or 0) * rows, LONE_VALUE)))
+
+    rare = studies.with_rare_class(study, 1)
+    with written(rare) as (folder, sources):
         api.train(sources, folder / "model.h5", api.Settings(method="linear", ridge=0.01), options)
         api.report(folder / "model.h5", folder / "report.html")
-        text = re.sub(
-            r"<style.*?</style>|<[^>]*>", " ", (folder / "report.html").read_text(), flags=re.DOTALL
-        )
-    yield "stats: a lone value", found(bool(np.isclose((column["mean"] or 0) * rows, LONE_VALUE)))
-    # The value is the column's mean times the rows, and its deviation times about their root.
-    beside = [
-        float(n)
-        for line in re.findall(rf"{name}\b([-+−\d.,e\s]*)", text)
-        for n in re.findall(r"\d+\.\d+", line)
-    ]
-    values = np.outer(beside, [1, rows, rows / np.sqrt(rows - 1)])
-    yield "the report: a lone value", found(bool(np.isclose(values, LONE_VALUE, rtol=0.005).any()))
+        words = " ".join(re.sub("<[^>]*>", " ", (folder / "report.html").read_text()).split())
+    classes = words.partition("Class Rows")[2]
+    yield "the report: a class of one row", found(f" {rare.sites[-1][0, -1]:.0f} 1 " in classes)
 
-    levels = studies.with_column(study, slice(1), 2)
+    levels = _with_flag(study, 2)
     for site in levels.sites:
-        site[1::2, -2] = 1
+        site[_OWN_ROWS::2, -2] = 1
     with written(levels, "level%d") as (_, sources):
         counts = api.stats(sources, options).columns[name]["categories"]
-    yield "stats: a lone level", found("level2" in counts or sum(counts.values()) == rows - 1)
+    yield "stats: a lone level", found(counts.get("level2") == _OWN_ROWS + 1)

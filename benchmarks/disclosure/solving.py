@@ -11,10 +11,11 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.maths.representation import INDICATOR_STEP
 
 _STEP = 1e-6
 _STARTS = 12
-_REDRAWS = 8
+_REDRAWS = 20
 
 
 class Search:
@@ -23,7 +24,11 @@ class Search:
     def __init__(self, basis: Any, representation: Any, used: Ints | None = None) -> None:
         self.basis, self.representation, self.rng = basis, representation, np.random.default_rng(0)
         self.used = np.arange(len(basis)) if used is None else used
-        self.low, self.high = representation.values.min(axis=1), representation.values.max(axis=1)
+        gaps = np.full(len(representation.gap_features), INDICATOR_STEP)
+        self.low, self.high = (
+            np.r_[representation.values.min(axis=1), -gaps],
+            np.r_[representation.values.max(axis=1), gaps],
+        )
         Z = basis.landmarks
         spread = np.cov(Z.T) + 0.01 * np.eye(Z.shape[1])
         #: Likely rows, drawn around the landmarks.
@@ -88,6 +93,8 @@ class Search:
     def _descend(self, T: Floats, B: Floats, X: Floats) -> tuple[Floats, Floats, Floats]:
         """Levenberg-Marquardt on the rows, with the weights solved for under a penalty that fades."""
         (n, d), damping, penalty = X.shape, 0.1, 1e-6
+        root = self.basis.spec.mapped(np.eye(d))
+        metric = root @ root.T + 1e-6 * np.eye(d)
 
         def fit(X: Floats, penalty: float) -> tuple[Floats, Floats, Floats, float]:
             K = T @ self.features(X).T
@@ -101,7 +108,7 @@ class Search:
             each, sizes = np.repeat(W, d, axis=0), np.square(W).sum(axis=1)
             left = D - K @ np.linalg.solve(K.T @ K + penalty * np.eye(n), K.T @ D)
             curvature, gradient = (D.T @ left) * (each @ each.T), ((D.T @ misfit) * each).sum(axis=1)
-            scales = np.diag(np.repeat(sizes + 0.02 * sizes.mean(), d)) * len(B)
+            scales = np.kron(np.diag(sizes + 0.02 * sizes.mean()), metric) * len(B)
             for _ in range(8):
                 move = np.linalg.solve(curvature + damping * scales, gradient).reshape(n, d)
                 moved = (X + move).clip(self.low - 1, self.high + 1)

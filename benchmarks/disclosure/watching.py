@@ -15,6 +15,7 @@ import numpy as np
 
 from benchmarks.disclosure.studies import Study
 from ppdm_mpi import api
+from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.maths.arrays import Floats
@@ -53,9 +54,17 @@ class Seen:
     basis: Any = None
     model: Any = None
 
+    def read(self, rows: Floats) -> Floats:
+        """The rows' features, with NaN for the values that the sites agreed to read as gaps."""
+        X = rows[:, :-1].copy()
+        for name, codes in self.model.schema.column_missing.items() if self.model else ():
+            column = X[:, self.model.schema.features.index(name)]
+            column[np.isin(column, np.array(codes, float))] = np.nan
+        return X
+
     def mapped(self, rows: Floats) -> Floats:
         """The rows' features in the space that the kernel works in."""
-        return np.asarray(self.model.predictor.scaler.apply(rows[:, :-1]))
+        return np.asarray(self.model.predictor.scaler.apply(self.read(rows)))
 
     def targets(self, rows: Floats) -> Floats:
         if self.study.numeric:
@@ -98,7 +107,8 @@ def written(study: Study, last_feature: str = "%.17g") -> Iterator[tuple[Path, a
         paths = [Path(name, f"{site}.csv") for site in range(len(study.sites))]
         for path, rows in zip(paths, study.sites, strict=True):
             np.savetxt(path, rows, formats, ",", header=header, comments="")
-        yield Path(name), api.Sources(paths)
+        # A label that is nearly always 0 at some sites would stop the run as suspect.
+        yield Path(name), api.Sources(paths, columns=ColumnOptions(accept=("label",) * study.numeric))
 
 
 @contextmanager

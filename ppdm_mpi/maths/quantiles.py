@@ -6,7 +6,8 @@ with few rows is never cut, so a lone value is located no better than to its cel
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,13 +35,24 @@ class Histogram:
         edges = np.array([mean - reach, mean + reach * (1 + _OFF_CENTRE)])
         return cls(edges, np.array([0, rows]), max(min_rows, 4, rows // EDGES))
 
-    def cuts(self) -> Floats:
-        """The next round's new edges."""
-        parts = np.diff(self.below) // self.fewest
+    def cuts(self, least: int = 0, shares: Sequence[float] = ()) -> Floats:
+        """The next round's new edges, for cells of about `least` rows if that is more than `fewest`.
+
+        The cells that hold the quantiles at these `shares` are still halved, down to `fewest` rows.
+        """
+        counts = np.diff(self.below)
+        parts = counts // max(self.fewest, least)
+        ranks = [share * self.below[-1] for share in shares if self.resolves(share)]
+        wanted = self.below.searchsorted(ranks) - 1
+        parts[wanted] = np.maximum(parts[wanted], np.minimum(counts[wanted] // self.fewest, 2))
         added = np.maximum(parts - 1, 0)
         cell = np.repeat(np.arange(len(parts)), added)
         step = np.arange(len(cell)) - np.repeat(added.cumsum() - added, added) + 1
         return self.edges[cell] + np.diff(self.edges)[cell] * step / parts[cell]
+
+    def resolves(self, share: float) -> bool:
+        """Whether a cell's worth of rows lies beyond this quantile."""
+        return bool(min(share, 1 - share) * self.below[-1] >= self.fewest - 1e-9)
 
     def refined(self, cuts: Floats, below: Ints) -> Histogram:
         """With the new edges, less any between two empty cells."""
@@ -48,14 +60,14 @@ class Histogram:
         below = np.r_[self.below, below][first]
         filled = np.diff(below) > 0
         kept = np.r_[filled, False] | np.r_[False, filled]
-        return Histogram(edges[kept], below[kept], self.fewest)
+        return replace(self, edges=edges[kept], below=below[kept])
 
-    def crowded_cell(self) -> tuple[float, float] | None:
+    def crowded_cell(self, least: int = 0) -> tuple[float, float] | None:
         """The bounds of the fullest cell, if it holds so many rows that it needs cutting again."""
         counts = np.diff(self.below)
         cell = int(counts.argmax())
         low, high = self.edges[cell : cell + 2]
-        crowded = counts[cell] > max(3 * self.fewest, self.below[-1] / 8)
+        crowded = counts[cell] > max(3 * self.fewest, 2 * least, self.below[-1] / 8)
         return (low, high) if crowded and high - low > 1e-13 * abs(high) else None
 
     def groups(self, least: int) -> tuple[Floats, Ints]:

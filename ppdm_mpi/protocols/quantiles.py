@@ -17,11 +17,11 @@ RELEASES = (HISTOGRAMS,)
 
 
 async def column_quantiles(fed: Federation, X: Floats, moments: Moments, shares: Sequence[float]) -> Floats:
-    """The quantiles (columns, shares) of all sites' rows X. NaN where fewer than `min_rows` lie beyond."""
+    """The quantiles (columns, shares) of all sites' rows X. NaN where under a cell's rows lie beyond."""
     varying, rows = np.flatnonzero(moments.std > 0), int(moments.count.max(initial=0))
     found = np.where(moments.std == 0, moments.mean, np.nan)[:, None].repeat(len(shares), axis=1)
-    for j, histogram in (await column_histograms(fed, X, varying, moments, rows)).items():
-        found[j] = [_quantile(histogram, share) for share in shares]
+    for j, histogram in (await column_histograms(fed, X, varying, moments, rows, shares)).items():
+        found[j] = [_quantile(histogram, share) if histogram.resolves(share) else np.nan for share in shares]
     beyond = np.outer(moments.count, np.minimum(shares, np.subtract(1, shares)))
     return np.where(beyond >= fed.min_rows - 1e-9, found, np.nan)
 
