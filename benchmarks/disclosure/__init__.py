@@ -1,9 +1,9 @@
-"""What one site that follows every rule can work out from what it is sent, once it has taken its own part out.
+"""What one site that follows every rule can work out from what it is sent, less its own part.
 
-Each channel is measured with the limits on detail and without them. A row is recovered if a guess comes within
-0.05 deviations of it in every column. The AUC is that of telling whether a known record took part, where 0.5 is
-chance. The site has no sample of the population but its own rows, and its searches are short, so all figures
-are lower bounds.
+Each channel is measured with the limits on detail and without them. A row is recovered if a guess comes
+within 0.05 deviations of it in every column. The AUC is that of telling whether a known record took part,
+where 0.5 is chance. The site has no further sample of the population, and its searches are short, so all
+figures are lower bounds.
 """
 
 from __future__ import annotations

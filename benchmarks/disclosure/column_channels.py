@@ -16,7 +16,7 @@ from ppdm_mpi.protocols.supervised.folds import DEALINGS
 
 
 def histograms(seen: Seen) -> Iterator[Finding]:
-    """A record in an empty cell is ruled out, and one in cells that are fuller than their surroundings is in."""
+    """An empty cell rules a record out, and cells that are fuller than their neighbours speak for it."""
     rows = seen.read(seen.study.candidates)
     empty, excess = np.zeros((2, len(rows)))
     for j, (edges, counts) in seen.histograms.items():

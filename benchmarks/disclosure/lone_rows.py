@@ -1,4 +1,4 @@
-"""Rows that stand out, by a flag, class, value or level: in linear fits, the label check, `stats` and reports."""
+"""Lone flags, classes, values and levels, in linear fits, the label check, `stats` and reports."""
 
 from __future__ import annotations
 

@@ -72,9 +72,9 @@ def _runs(seed: int) -> Iterator[Run]:
     yield "wine, a label that is 0 but for two rows", studies.with_rare_number(wine), POOLED, pooled
     yield "wine, resumed", wine, POOLED, pooled | {"stop_at": "normal equations"}
     yield "wine, resumed", wine, COMMITTEE, {"stop_at": "gradient products"}
-    yield "wine, 4 sites", wine, ITERATIVE, iterative
     yield "vehicle, 30 landmarks", vehicle, ITERATIVE, iterative | {"basis_size": 30}
     for rows in (400, 560):
         yield f"vehicle, {rows} rows", studies.with_large_site(vehicle, rows), ALONE, {}
     if studies.PHONEME.exists():
+        yield "phoneme, 100 landmarks", dealt("phoneme", 4, seed), ITERATIVE, iterative | {"basis_size": 100}
         yield "phoneme, 2,000 rows", studies.with_large_site(dealt("phoneme", 2, seed), 2000), ALONE, {}
