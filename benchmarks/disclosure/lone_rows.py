@@ -148,7 +148,7 @@ def _described(study: Study, limited: bool) -> Iterator[tuple[str, Finding]]:
         api.train(sources, folder / "model.h5", api.Settings(method="linear", ridge=0.01), options)
         api.report(folder / "model.h5", folder / "report.html")
         words = " ".join(re.sub("<[^>]*>", " ", (folder / "report.html").read_text()).split())
-    classes = words.partition("Class Rows")[2]
+    classes = words.partition("Class Rows")[2].partition("Commonest mistakes")[0]
     yield "the report: a class of one row", found(f" {rare.sites[-1][0, -1]:.0f} 1 " in classes)
 
     levels = _with_flag(study, 2)
