@@ -7,9 +7,9 @@ from setuptools import Extension, setup
 EXACT = ["-O3", "-fno-fast-math", "-fno-unsafe-math-optimizations"]
 
 fused = Extension(
-    "ppdm_mpi.maths._fused",
-    sources=["ppdm_mpi/maths/_fused.c"],
-    depends=["ppdm_mpi/maths/_fused_loops.h"],
+    "ppdm_mpi.methods.kernel.networks._fused",
+    sources=["ppdm_mpi/methods/kernel/networks/_fused.c"],
+    depends=["ppdm_mpi/methods/kernel/networks/_fused_loops.h"],
     libraries=["m"],
     # No -march: the instructions are chosen at run time.
     extra_compile_args=[*EXACT, "-fno-associative-math", "-ffp-contract=fast", "-fno-math-errno", "-g0"],

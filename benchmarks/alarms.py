@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppdm_mpi import CollaborativeDictionary, PpdmWarning
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.mixture.detection import detection_figures
-from ppdm_mpi.maths.mixture.runs import Flags
+from ppdm_mpi.monitoring.alarms.detection import detection_figures
+from ppdm_mpi.monitoring.alarms.runs import Flags
+from ppdm_mpi.numerics.arrays import Floats, Ints
 
 RATE = 0.01
 #: The variables in a planted fault, and its size in the site's deviations.

@@ -13,10 +13,10 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.harness import VALUES, command
+from ppdm_mpi.federation.graphs import Graph
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.sums.schedule import Schedule
 from ppdm_mpi.federation.terms import GRAPHS, STEPS, Terms
-from ppdm_mpi.maths.graphs import Graph
-from ppdm_mpi.maths.schedule import Schedule
 from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.network.site import Site
 

@@ -22,11 +22,11 @@ from typing import Any, NamedTuple
 
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.scheduler import Scheduler
 from ppdm_mpi.network.site import Site
+from ppdm_mpi.numerics.threads import use_threads
 
 
 class Event(NamedTuple):

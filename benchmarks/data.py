@@ -11,10 +11,10 @@ import numpy as np
 
 from ppdm_mpi.data.splitting import partition, stratified_split
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.protocols.supervised.results import Trained
-from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_kernel_model
+from ppdm_mpi.methods.kernel.learner import train_kernel_model
+from ppdm_mpi.methods.kernel.problem import Trained
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.study.settings import Settings
 
 CLASSES = 4
 #: Where Debian's `dataset-fashion-mnist` puts its files, unless PPDM_FASHION names another folder.

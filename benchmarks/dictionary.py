@@ -19,11 +19,11 @@ import numpy as np
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.dictionary import fleet
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.mixture import FAMILIES, Atoms, Columns, Mixture, Prior
-from ppdm_mpi.maths.threads import thread_count
-from ppdm_mpi.protocols.dictionary import Dictionary, DictionarySettings, Profile, learn_dictionary
-from ppdm_mpi.protocols.dictionary.em import em_step
+from ppdm_mpi.monitoring.atoms import FAMILIES, Atoms, Columns, Mixture, Prior
+from ppdm_mpi.monitoring.protocol import Dictionary, DictionarySettings, Profile, learn_dictionary
+from ppdm_mpi.monitoring.protocol.em import em_step
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.threads import thread_count
 
 COLUMNS = ATOMS = 16
 SERVERS = 12

@@ -10,12 +10,12 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.harness import compare, isolated, plot_seconds, timed
-from ppdm_mpi.maths.exact import fit_exact
-from ppdm_mpi.maths.kernel import Kernel, KernelModel
-from ppdm_mpi.maths.rows import Rows
-from ppdm_mpi.maths.targets import Classes
-from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.maths.winners import winners
+from ppdm_mpi.methods.kernel.networks.exact import fit_exact
+from ppdm_mpi.methods.kernel.networks.kernel import Kernel, KernelModel
+from ppdm_mpi.methods.kernel.networks.rows import Rows
+from ppdm_mpi.methods.kernel.networks.winners import winners
+from ppdm_mpi.numerics.threads import use_threads
+from ppdm_mpi.outcomes.targets import Classes
 
 FEATURES = 16
 SIGMA, RIDGE = 3.0, 1e-5

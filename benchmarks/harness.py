@@ -63,8 +63,8 @@ def machine() -> dict[str, Any]:
     from threadpoolctl import threadpool_info
 
     from ppdm_mpi import __version__
-    from ppdm_mpi.maths import fused
-    from ppdm_mpi.maths.threads import core_share
+    from ppdm_mpi.methods.kernel.networks import fused
+    from ppdm_mpi.numerics.threads import core_share
 
     versions, processor = {"python": platform.python_version(), "ppdm-mpi": __version__}, platform.machine()
     for package in _PACKAGES:

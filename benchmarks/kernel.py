@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ppdm_mpi.maths import fused
-from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.maths.tiles import Tiles
+from ppdm_mpi.methods.kernel.networks import fused
+from ppdm_mpi.methods.kernel.networks.tiles import Tiles
+from ppdm_mpi.numerics.threads import use_threads
 
 ROWS, CENTRES, FEATURES, OUTPUTS = 1024, 2048, 16, 4
 #: The multiplications and additions in an exponential: the range's reduction, the series and the power of 2.

@@ -23,8 +23,8 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.splitting import stratified_split
 from ppdm_mpi.jobs.run import RunOptions
 from ppdm_mpi.jobs.sources import Sources
-from ppdm_mpi.maths.privacy import sampler
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.privacy import sampler
+from ppdm_mpi.study.settings import Settings
 
 SITES = 4
 EPSILONS = (0.5, 1, 2, 4, 8)

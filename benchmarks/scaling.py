@@ -29,13 +29,13 @@ from benchmarks.dictionary import blobs
 from benchmarks.harness import command, machine
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.mixture import Mixture
-from ppdm_mpi.maths.threads import core_share
+from ppdm_mpi.methods.kernel.learner import train_kernel_model
+from ppdm_mpi.monitoring.atoms import Mixture
+from ppdm_mpi.monitoring.protocol.em import em_step
 from ppdm_mpi.network.mpi import world
-from ppdm_mpi.protocols.dictionary.em import em_step
-from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_kernel_model
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.threads import core_share
+from ppdm_mpi.study.settings import Settings
 
 JOBS = ("committee", "pooled", "dictionary")
 #: Rows in all for strong scaling, and otherwise for each site.

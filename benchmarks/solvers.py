@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import data
 from benchmarks.harness import fastest, training
-from ppdm_mpi.storage.model import load_model
+from ppdm_mpi.study.model import load_model
 
 SITES, FEATURES = 4, 24
 

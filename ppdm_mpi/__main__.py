@@ -4,9 +4,9 @@ import sys
 
 from ppdm_mpi.cli import streams
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.memory import fit_under_ulimits
 from ppdm_mpi.network import stop
 from ppdm_mpi.network.mpi.launchers import launcher
+from ppdm_mpi.numerics.memory import fit_under_ulimits
 
 
 def main() -> None:

@@ -24,8 +24,8 @@ from .jobs.sources import Sources as Sources
 from .jobs.split import split as split
 from .jobs.stats import stats as stats
 from .jobs.train import train as train
-from .maths.mixture import Prior as Prior
-from .protocols.dictionary import DictionarySettings as DictionarySettings
-from .protocols.supervised.settings import Settings as Settings
-from .storage.dictionary import load_dictionary as load_dictionary
-from .storage.dictionary import load_profile as load_profile
+from .monitoring.atoms import Prior as Prior
+from .monitoring.protocol import DictionarySettings as DictionarySettings
+from .monitoring.stored import load_dictionary as load_dictionary
+from .monitoring.stored import load_profile as load_profile
+from .study.settings import Settings as Settings

@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from ppdm_mpi.jobs.keys import make_key, make_roster
 from ppdm_mpi.jobs.options import RunOptions
 from ppdm_mpi.jobs.run import run_sites
-from ppdm_mpi.maths.threads import use_threads
+from ppdm_mpi.numerics.threads import use_threads
 from tests.helpers import start
 
 NAMES = ("cleveland", "budapest", "zurich")

@@ -7,10 +7,10 @@ import numpy as np
 
 from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.data.splitting import partition
-from ppdm_mpi.maths.rows import Rows
-from ppdm_mpi.maths.targets import Classes
-from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_kernel_model
+from ppdm_mpi.methods.kernel.learner import train_kernel_model
+from ppdm_mpi.methods.kernel.networks.rows import Rows
+from ppdm_mpi.outcomes.targets import Classes
+from ppdm_mpi.study.settings import Settings
 from tests.helpers import federate
 
 EXACT = {"modules": "exact", "allow_row_sharing": True}

@@ -18,9 +18,9 @@ from ppdm_mpi.cli.options import run_options
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.jobs.run import run_sites
-from ppdm_mpi.maths.lapack import cholesky
 from ppdm_mpi.network.mpi import deadline, meeting
 from ppdm_mpi.network.mpi.launchers import launcher
+from ppdm_mpi.numerics.lapack import cholesky
 from tests.helpers import declare
 
 SITES, STEPS = 4, 12

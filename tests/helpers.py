@@ -12,8 +12,8 @@ from pathlib import Path
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.maths.threads import use_threads
 from ppdm_mpi.network.scheduler import simulate
+from ppdm_mpi.numerics.threads import use_threads
 
 ROOT = Path(__file__).parent.parent
 

@@ -7,8 +7,8 @@ from scipy import stats
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logsumexp
 
-from ppdm_mpi.maths.mixture import FAMILIES, Columns, Mixture, Prior
-from ppdm_mpi.protocols.dictionary import DictionarySettings, learn_dictionary
+from ppdm_mpi.monitoring.atoms import FAMILIES, Columns, Mixture, Prior
+from ppdm_mpi.monitoring.protocol import DictionarySettings, learn_dictionary
 from tests.helpers import federate
 
 KINDS = ("gaussian", "diagonal", "sparse", "poisson", "bernoulli", "categorical")

@@ -9,10 +9,10 @@ import numpy as np
 from benchmarks.disclosure.findings import Finding, judged
 from benchmarks.disclosure.solving import leverages
 from benchmarks.disclosure.watching import Seen
-from ppdm_mpi.maths import hashing
-from ppdm_mpi.maths.arrays import Ints
-from ppdm_mpi.maths.regression import symmetric
-from ppdm_mpi.protocols.supervised.folds import DEALINGS
+from ppdm_mpi.methods.linear.likelihood import symmetric
+from ppdm_mpi.numerics import hashing
+from ppdm_mpi.numerics.arrays import Ints
+from ppdm_mpi.study.folds import DEALINGS
 
 
 def histograms(seen: Seen) -> Iterator[Finding]:

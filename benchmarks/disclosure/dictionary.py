@@ -16,9 +16,9 @@ from sklearn.metrics import roc_auc_score
 
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.protocols.dictionary import Dictionary, DictionarySettings, learn_dictionary
-from ppdm_mpi.protocols.dictionary.em import MOMENTS
+from ppdm_mpi.monitoring.protocol import Dictionary, DictionarySettings, learn_dictionary
+from ppdm_mpi.monitoring.protocol.em import MOMENTS
+from ppdm_mpi.numerics.arrays import Floats
 
 NEAR = 0.05
 COLUMNS = 8

@@ -19,11 +19,10 @@ from sklearn.metrics import roc_auc_score
 
 from ppdm_mpi import api
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.maths import metrics
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.protocols.evaluation import bins, classification
-from ppdm_mpi.protocols.evaluation.predictions import noise_for
-from ppdm_mpi.storage.model import load_model
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.outcomes import bins, class_figures, confusion
+from ppdm_mpi.outcomes.predictions import noise_for
+from ppdm_mpi.study.model import load_model
 
 #: The rows at each site, and how far the log-odds of the event are shifted.
 STUDIES = {
@@ -124,7 +123,7 @@ def _watching() -> Iterator[Seen]:
         mock.patch.multiple(
             Federation, sum_counts=noting(Federation.sum_counts), sum_exact=noting(Federation.sum_exact)
         ),
-        mock.patch.object(classification, "sum_histograms", histograms),
+        mock.patch.object(class_figures, "sum_histograms", histograms),
     ):
         yield seen
 
@@ -155,12 +154,12 @@ def _histograms(
     for ward, each in zip(wards, seen.histograms, strict=True):
         if not each.summed or not (ward or "0").isdigit():
             continue
-        counts = each.counts - metrics.histogram(each.is_own, each.counted, len(each.centres))
+        counts = each.counts - confusion.histogram(each.is_own, each.counted, len(each.centres))
         places, usual_places = (
-            np.searchsorted(each.edges, metrics.bin_of(risk(some), each.edges[-1]), "right") - 1
+            np.searchsorted(each.edges, confusion.bin_of(risk(some), each.edges[-1]), "right") - 1
             for some in (rows, usual)
         )
-        expected = metrics.histogram(usual[:, -1].astype(int), usual_places, len(each.centres)) + 1
+        expected = confusion.histogram(usual[:, -1].astype(int), usual_places, len(each.centres)) + 1
         among = rows[:, 3] == int(ward) if ward else np.ones(len(rows), bool)
         shown |= among & (counts[y, places] > 0) & (counts[1 - y, places] == 0)
         evidence += among * counts[y, places] / counts.sum() / expected[y, places]
@@ -192,7 +191,9 @@ def _brier_score(folder: Path, options: Any, seed: int) -> dict[str, Any]:
         guesses = guesses[(guesses @ sides == matrix[1]).all(axis=1)]
     guesses = guesses[guesses.sum(axis=1) == matrix[1].sum()]
     each = seen.histograms[0]
-    centres = each.probabilities(np.searchsorted(each.edges, metrics.bin_of(p, each.edges[-1]), "right") - 1)
+    centres = each.probabilities(
+        np.searchsorted(each.edges, confusion.bin_of(p, each.edges[-1]), "right") - 1
+    )
     noise = np.abs(np.square(y - p) - np.square(y - centres)).max() / 2 * (not options.allow_row_sharing)
     return _solved(guesses, y, p, float(seen.of_others("losses and variances")), noise)
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from benchmarks.disclosure.studies import Study
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats
 
 #: A row is recovered if a guess is within so many deviations of it in every column.
 NEAR = 0.05

@@ -11,9 +11,9 @@ from benchmarks.disclosure.column_channels import folds_of
 from benchmarks.disclosure.findings import Finding, judged
 from benchmarks.disclosure.solving import Search, in_data_units, leverages
 from benchmarks.disclosure.watching import Seen, Sum
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.basis import Basis
-from ppdm_mpi.maths.regression import symmetric
+from ppdm_mpi.methods.kernel.networks.basis import Basis
+from ppdm_mpi.methods.linear.likelihood import symmetric
+from ppdm_mpi.numerics.arrays import Floats
 
 #: A weighted sum of more rows than this is not searched. It would take minutes.
 MOST_SEARCHED = 12

@@ -15,8 +15,8 @@ from benchmarks.disclosure.solving import leverages
 from benchmarks.disclosure.studies import Study
 from benchmarks.disclosure.watching import Seen, run_options, watch_training, watching, written
 from ppdm_mpi import api
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.regression import Derivatives, symmetric
+from ppdm_mpi.methods.linear.likelihood import Derivatives, symmetric
+from ppdm_mpi.numerics.arrays import Floats
 
 LONE_VALUE = 137.25
 #: The label check clips standardised values here.

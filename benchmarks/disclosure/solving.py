@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.representation import INDICATOR_STEP
+from ppdm_mpi.methods.kernel.networks.representation import INDICATOR_STEP
+from ppdm_mpi.numerics.arrays import Floats, Ints
 
 _STEP = 1e-6
 _STARTS = 12

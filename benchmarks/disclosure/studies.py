@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.data import PUBLIC
 from ppdm_mpi.data.datasets import bundled_path
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats
 
 HOSPITALS = PUBLIC / "heart" / "flamby"
 PHONEME = PUBLIC / "tables" / "phoneme-train.csv.gz"

@@ -18,12 +18,13 @@ from ppdm_mpi import api
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.protocols import quantiles
-from ppdm_mpi.protocols.supervised import columns, folds
-from ppdm_mpi.protocols.supervised.iterative import Iterative
-from ppdm_mpi.protocols.supervised.metric import MetricSearch
-from ppdm_mpi.protocols.supervised.pooled import Direct
+from ppdm_mpi.methods.kernel.pooled.iterative import Iterative
+from ppdm_mpi.methods.kernel.pooled.solvers import Direct
+from ppdm_mpi.methods.kernel.tuning import columns
+from ppdm_mpi.methods.kernel.tuning.metric_search import MetricSearch
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.study import folds
+from ppdm_mpi.study.describing import quantiles
 
 
 class Sum(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ppdm_mpi.cli.output import table
-from ppdm_mpi.report.coefficients import coefficient_table
+from ppdm_mpi.methods.linear.coefficients import coefficient_table
 
 #: Longer tables are left to --json.
 MOST_SHOWN = 100

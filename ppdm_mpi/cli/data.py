@@ -15,7 +15,7 @@ from ppdm_mpi.cli.private import private_stats_text
 from ppdm_mpi.errors import site_label
 from ppdm_mpi.federation.budget import Guarantee
 from ppdm_mpi.options import Number
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.study.settings import Settings
 
 if TYPE_CHECKING:
     from ppdm_mpi.data.options import ColumnOptions

@@ -21,8 +21,8 @@ from ppdm_mpi.cli.regimes import (
     verdicts_text,
 )
 from ppdm_mpi.federation.terms import Terms
+from ppdm_mpi.monitoring.protocol import DictionarySettings
 from ppdm_mpi.options import Number
-from ppdm_mpi.protocols.dictionary import DictionarySettings
 
 GAUSSIAN_FAMILIES = ("gaussian", "diagonal", "sparse")
 

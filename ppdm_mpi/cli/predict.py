@@ -10,7 +10,7 @@ import click
 from ppdm_mpi.cli.columns import fixed_by_the_model, reading_options
 from ppdm_mpi.cli.options import Sectioned, json_option, model_argument, with_flags
 from ppdm_mpi.cli.output import emit
-from ppdm_mpi.maths.decision import Decision
+from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.report.figures import decision_text
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ppdm_mpi.cli.output import percent, table
 
 if TYPE_CHECKING:
-    from ppdm_mpi.protocols.dictionary import Profile
-    from ppdm_mpi.storage.dictionary import StoredDictionary
+    from ppdm_mpi.monitoring.protocol import Profile
+    from ppdm_mpi.monitoring.stored import StoredDictionary
 
 MOST_FEATURES_SHOWN, MOST_FEATURES_NAMED, MOST_SITES_SHOWN = 7, 200, 20
 

@@ -11,7 +11,7 @@ from ppdm_mpi import api
 from ppdm_mpi.cli.options import json_option, run_options, with_flags
 from ppdm_mpi.cli.output import emit, table
 from ppdm_mpi.data.paper_tables import TABLES
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.study.settings import Settings
 
 
 @click.command()

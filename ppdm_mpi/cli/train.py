@@ -13,8 +13,8 @@ from ppdm_mpi.cli.columns import source_options
 from ppdm_mpi.cli.inspect import summary
 from ppdm_mpi.cli.options import Flag, Sectioned, bundle, flags, json_option, run_options
 from ppdm_mpi.cli.output import emit, statement
-from ppdm_mpi.protocols.private.settings import COMMITTEE, refusal
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.privacy.refusals import COMMITTEE, refusal
+from ppdm_mpi.study.settings import Settings
 
 
 @click.command(cls=Sectioned)

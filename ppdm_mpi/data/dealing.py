@@ -16,7 +16,7 @@ from ppdm_mpi.data.schema import ignore
 from ppdm_mpi.data.splitting import grouped_split, partition, stratified_split
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.value_labels import as_declared
-from ppdm_mpi.maths.arrays import Ints
+from ppdm_mpi.numerics.arrays import Ints
 
 #: A numeric label is cut into this many equally large strata.
 _STRATA = 10

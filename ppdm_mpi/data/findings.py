@@ -10,10 +10,10 @@ from ppdm_mpi.data import screening
 from ppdm_mpi.data.identifiers import numbers_rows
 from ppdm_mpi.data.numeric import check_formulas, number_words
 from ppdm_mpi.data.schema import ignore
+from ppdm_mpi.data.suspects import FEWEST_ROWS
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.data.vocabulary import Vocabulary
-from ppdm_mpi.maths.suspects import FEWEST_ROWS
 
 
 class Finding(IntEnum):

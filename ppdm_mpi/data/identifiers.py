@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ppdm_mpi.data.matching import ColumnPlan
+from ppdm_mpi.data.suspects import FEWEST_ROWS
 from ppdm_mpi.data.table import Table
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.suspects import FEWEST_ROWS
+from ppdm_mpi.numerics.arrays import Floats, Ints
 
 ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|mrn))|.*[a-z](Id|ID)")
 _NUMBER = r"[\W_]?(id|no\.?|nr\.?|num|number|code|key|#)"

@@ -22,7 +22,7 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.vocabulary import UNKNOWN
-from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints
 
 
 def with_class(table: Table, j: int, listed: Container[str] | None, warn: Warn) -> tuple[Table, Ints]:

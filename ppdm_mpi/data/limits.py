@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.memory import available_bytes, size_text
+from ppdm_mpi.numerics.memory import available_bytes, size_text
 
 MAX_COLUMNS = 100_000
 MAX_CLASSES = 2_000

@@ -20,7 +20,7 @@ from ppdm_mpi.data.cells import (
 from ppdm_mpi.data.limits import MAX_MAGNITUDE
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats
 
 Warn = Callable[[str], None]
 

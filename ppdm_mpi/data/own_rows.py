@@ -17,7 +17,7 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.value_labels import as_declared, with_codes
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints
 
 
 @dataclass

@@ -30,8 +30,8 @@ from ppdm_mpi.data.table import Table, row_tiles
 from ppdm_mpi.data.value_labels import as_expected
 from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary, strings
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.scaling import Moments
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.scaling import Moments
 
 _VERSION = 1
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints
 
 SCHEMES = ("paper", "iid", "dirichlet", "clusters")
 

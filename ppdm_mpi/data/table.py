@@ -15,7 +15,7 @@ from ppdm_mpi.data.header import TARGET, Header
 from ppdm_mpi.data.limits import MAX_MAGNITUDE, check_size
 from ppdm_mpi.data.text_cells import Cells, TextCells, decode_items
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints
 
 BATCH_CELLS = 1 << 19
 

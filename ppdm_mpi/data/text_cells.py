@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.data.cells import clean, number_text, read_cell
 from ppdm_mpi.data.codes import code_text
-from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints
 
 
 class TextCells(NamedTuple):

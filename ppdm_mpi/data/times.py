@@ -11,7 +11,7 @@ import numpy as np
 from ppdm_mpi.data.cells import quote
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats
 
 TIME_NAME = re.compile(r"(?i)(.*[\W_])?(time|date|datetime|timestamp|epoch|elapsed|seconds)([\W_].*)?|t|ts")
 _SAMPLE_ROWS = 50

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ppdm_mpi.data.cells import counted, quote
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.table import Table, row_tiles
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats
 
 #: Limits on z: for one number alone, for a skewed one, for one whose mean is about 0, and for most of a row.
 _FAR, _FAR_IF_SKEWED, _FAR_IF_CENTRED, _UNUSUAL = 10.0, 40.0, 15.0, 4.0

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppdm_mpi.data.codes import code_key, padding, value_key
 from ppdm_mpi.data.text_cells import TextCells
-from ppdm_mpi.maths.arrays import Ints
+from ppdm_mpi.numerics.arrays import Ints
 
 #: Codes for a cell that is missing, and for one whose value is not in the vocabulary.
 ABSENT, UNKNOWN = -1, -2

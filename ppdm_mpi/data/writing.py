@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppdm_mpi.data.cells import FORMULA, is_number
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats
 
 #: Fewer numbers than this are not worth a call to Arrow.
 _ARROW_CELLS = 2_000

@@ -23,7 +23,7 @@ from ppdm_mpi.estimators.tables import deal_rows, declared_categories, like_trai
 from ppdm_mpi.federation.consent import DryRun
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import Outcome, RunOptions
-from ppdm_mpi.maths.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.keys import read_roster
 

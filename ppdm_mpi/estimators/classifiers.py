@@ -13,13 +13,13 @@ from ppdm_mpi.estimators.labels import Labels, typed_classes
 from ppdm_mpi.estimators.messages import python_errors
 from ppdm_mpi.estimators.parameters import with_parameters
 from ppdm_mpi.estimators.supervised import SupervisedEstimator, with_method
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.decision import Decision
-from ppdm_mpi.maths.kernel_predictor import Weighted
-from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.protocols.label_types import LabelType
+from ppdm_mpi.methods.kernel.predictor import Weighted
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.threads import use_threads
+from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import Model
+from ppdm_mpi.study.agreement.label_types import LabelType
+from ppdm_mpi.study.model import Model
 
 
 @with_parameters(Decision)

@@ -24,23 +24,23 @@ from ppdm_mpi.estimators.tables import deal_rows, table_of
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.options import RunOptions
 from ppdm_mpi.jobs.outputs import Guard
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.mixture import Mixture, Prior
-from ppdm_mpi.maths.mixture.detection import detection_figures
-from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores, Watch
-from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.programs.dictionary import fit, stretches
-from ppdm_mpi.programs.monitoring import describe_event, fault_labels, rows_to_learn, time_place
-from ppdm_mpi.protocols.dictionary import (
+from ppdm_mpi.monitoring import stored as storage
+from ppdm_mpi.monitoring.alarms.detection import detection_figures
+from ppdm_mpi.monitoring.alarms.monitor import FALSE_ALARMS, Scores, Watch
+from ppdm_mpi.monitoring.atoms import Mixture, Prior
+from ppdm_mpi.monitoring.fitting import fit, stretches
+from ppdm_mpi.monitoring.protocol import (
     DictionarySettings,
     Profile,
     first_unsupported,
     join_dictionary,
     update_profile,
 )
-from ppdm_mpi.storage import dictionary as storage
+from ppdm_mpi.monitoring.stored import StoredDictionary
+from ppdm_mpi.monitoring.watching import describe_event, fault_labels, rows_to_learn, time_place
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.storage.atomic import PathLike, replacing
-from ppdm_mpi.storage.dictionary import StoredDictionary
 
 _NO_SITE = "alarms are calibrated for each site; name one with site=, or join first"
 

@@ -7,9 +7,9 @@ import numpy as np
 from ppdm_mpi.estimators.classifiers import FederatedClassifier
 from ppdm_mpi.estimators.regressors import FederatedRegressor
 from ppdm_mpi.estimators.supervised import with_method
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.linear import LinearModel
-from ppdm_mpi.storage.model import Model
+from ppdm_mpi.methods.linear.predictor import LinearModel
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.study.model import Model
 
 
 @with_method("linear")

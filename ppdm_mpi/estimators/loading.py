@@ -14,7 +14,7 @@ from ppdm_mpi.estimators.running import whole_number
 from ppdm_mpi.estimators.supervised import SupervisedEstimator
 from ppdm_mpi.jobs.opening import is_dictionary, read_dictionary
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import load_model
+from ppdm_mpi.study.model import load_model
 
 #: The estimator for each task and method of `ppdm train`.
 _ESTIMATORS: dict[tuple[str, str], type[SupervisedEstimator]] = {

@@ -14,10 +14,10 @@ from ppdm_mpi.data.header import TARGET
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.supervised import SupervisedEstimator, with_method
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.kernel_predictor import Weighted
+from ppdm_mpi.methods.kernel.predictor import Weighted
+from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import Model
+from ppdm_mpi.study.model import Model
 
 
 class FederatedRegressor(RegressorMixin, SupervisedEstimator):

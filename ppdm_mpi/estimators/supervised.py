@@ -27,16 +27,16 @@ from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.predict import familiar_to
 from ppdm_mpi.jobs.train import dictionary_gaussians, model_of
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.threads import use_threads
+from ppdm_mpi.methods.kernel.problem import Trained
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.options import Option
-from ppdm_mpi.programs.train import train
-from ppdm_mpi.protocols.label_types import LabelType
-from ppdm_mpi.protocols.private.settings import COMMITTEE
-from ppdm_mpi.protocols.supervised.results import Trained
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.privacy.refusals import COMMITTEE
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import Model, save_model
+from ppdm_mpi.study.agreement.label_types import LabelType
+from ppdm_mpi.study.model import Model, save_model
+from ppdm_mpi.study.settings import Settings
+from ppdm_mpi.study.training import train
 
 Self = TypeVar("Self", bound="SupervisedEstimator")
 Class = TypeVar("Class", bound="type[SupervisedEstimator]")

@@ -16,7 +16,7 @@ from ppdm_mpi.data.splitting import partition
 from ppdm_mpi.data.table import Header, Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.running import whole_number
-from ppdm_mpi.maths.arrays import Ints
+from ppdm_mpi.numerics.arrays import Ints
 
 
 def table_of(X: Any, fewest: int = 1) -> Table:

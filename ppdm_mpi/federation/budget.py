@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ppdm_mpi.errors import FederationError, InputError
-from ppdm_mpi.maths.privacy.accounting import DELTA, epsilon_of, rho_of
+from ppdm_mpi.federation.accounting import DELTA, epsilon_of, rho_of
 from ppdm_mpi.network.ledger import ledger_path
 from ppdm_mpi.options import Number, Options, Whole, option
 

@@ -16,13 +16,13 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.federation.accounting import DELTA, epsilon_of, rho_of
 from ppdm_mpi.federation.budget import Budget
 from ppdm_mpi.federation.checkpoints import Checkpoint
 from ppdm_mpi.federation.policy import Policy
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.maths.privacy.accounting import DELTA, epsilon_of, rho_of
 
 _SENTENCE = "The sites compared their settings and versions, and site 0 learned their policies' limits."
 SETTINGS = Release("settings", _SENTENCE, "public", rows="none")

@@ -7,10 +7,10 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.federation.accounting import DELTA, epsilon_of
 from ppdm_mpi.federation.budget import Budget
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.maths.privacy.accounting import DELTA, epsilon_of
 from ppdm_mpi.network.message import KINDS
 
 VERSION = 1

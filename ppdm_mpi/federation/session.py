@@ -21,19 +21,19 @@ from ppdm_mpi.errors import FederationError, InputError, PpdmError
 from ppdm_mpi.federation.budget import Charge
 from ppdm_mpi.federation.checkpoints import Checkpoint
 from ppdm_mpi.federation.door import Door
+from ppdm_mpi.federation.graphs import Graph
 from ppdm_mpi.federation.policy import Policy
 from ppdm_mpi.federation.releases import UNLIMITED, Release
+from ppdm_mpi.federation.sums import fixed_point
 from ppdm_mpi.federation.sums.chunks import Chunks, chunks_needed, describe_chunks
 from ppdm_mpi.federation.sums.consensus import Consensus
 from ppdm_mpi.federation.sums.hypercube import hypercube_sum
 from ppdm_mpi.federation.sums.masks import Masks, describe_masks, random_words
 from ppdm_mpi.federation.sums.tree import Tree
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.maths import fixed_point
-from ppdm_mpi.maths.arrays import Floats, Ints, Words
-from ppdm_mpi.maths.graphs import Graph
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.site import Site
+from ppdm_mpi.numerics.arrays import Floats, Ints, Words
 
 # The exponents that the first scale round asks about: each usual one, and every 64th of the rest.
 _THRESHOLDS = np.union1d(

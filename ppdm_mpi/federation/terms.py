@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.maths import graphs
-from ppdm_mpi.maths.graphs import Edge, Graph
+from ppdm_mpi.federation import graphs
+from ppdm_mpi.federation.graphs import Edge, Graph
 from ppdm_mpi.options import Choice, Number, Options, Switch, Unchecked, Whole, option
 
 PRIVACY_MODES = ("masks", "chunks", "none")

@@ -11,23 +11,23 @@ from ppdm_mpi.data.readers import read_table
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError, InputError, site_label
 from ppdm_mpi.federation.consent import consent
-from ppdm_mpi.federation.noise import colluders_for
 from ppdm_mpi.federation.releases import SITE_ZERO, Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.machines import describe_rank, rank_problems
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.maths.memory import available_bytes
+from ppdm_mpi.methods.linear import fitting as linear
+from ppdm_mpi.methods.private.method import check_trainable
 from ppdm_mpi.network.mpi import world
-from ppdm_mpi.programs.private import check_trainable
-from ppdm_mpi.protocols import agreement
-from ppdm_mpi.protocols.agreement import Agreed, Negotiation, no_features
-from ppdm_mpi.protocols.checks import suspicions
-from ppdm_mpi.protocols.checks.private_reading import losses
-from ppdm_mpi.protocols.linear import fitting as linear
-from ppdm_mpi.protocols.private.rows import HEADER, check_schema, encode_rows, reading_options, rows_under
-from ppdm_mpi.protocols.supervised.census import default_basis_size
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.numerics.memory import available_bytes
+from ppdm_mpi.privacy.noise import colluders_for
+from ppdm_mpi.privacy.rows import HEADER, check_schema, encode_rows, reading_options, rows_under
+from ppdm_mpi.study.agreement import negotiation
+from ppdm_mpi.study.agreement.negotiation import Agreed, Negotiation, no_features
+from ppdm_mpi.study.census import default_basis_size
+from ppdm_mpi.study.checks import suspicions
+from ppdm_mpi.study.checks.private_reading import losses
+from ppdm_mpi.study.settings import Settings
 
 Report = Callable[[InputError], None]
 
@@ -118,9 +118,9 @@ def check(
         alike = {
             "labelled": labelled,
             "epsilon": chosen.epsilon,
-            **agreement.shared_settings(sources.columns),
+            **negotiation.shared_settings(sources.columns),
         }
-        releases = [HEADER] if private else [*agreement.RELEASES, *suspicions.RELEASES]
+        releases = [HEADER] if private else [*negotiation.RELEASES, *suspicions.RELEASES]
         await consent(fed, Plan("check", [*releases, PROBLEMS, RANKS, VERDICT], alike), 0)
         doubts: list[str] = []
         if private:

@@ -13,15 +13,15 @@ from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import ignore
 from ppdm_mpi.data.splitting import partition, stratified_split
+from ppdm_mpi.federation.accounting import DELTA
 from ppdm_mpi.jobs.evaluate import evaluate
 from ppdm_mpi.jobs.run import RunOptions
 from ppdm_mpi.jobs.sources import Sources
 from ppdm_mpi.jobs.train import train
-from ppdm_mpi.maths.privacy import sampler
-from ppdm_mpi.maths.privacy.accounting import DELTA
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.privacy import sampler
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import save_model
+from ppdm_mpi.study.model import save_model
+from ppdm_mpi.study.settings import Settings
 
 EPSILON = 3.0
 _CLASSES = ["bus", "opel", "saab", "van"]

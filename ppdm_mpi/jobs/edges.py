@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.federation.graphs import Edge
 from ppdm_mpi.federation.terms import GRAPHS
-from ppdm_mpi.maths.graphs import Edge
 
 _EDGE = re.compile(r"([0-9]{1,9})(?:\s*[,;]\s*|\s+)([0-9]{1,9})")
 

@@ -14,19 +14,19 @@ from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.jobs.train import check_basis, dictionary_gaussians
-from ppdm_mpi.maths.decision import Decision
+from ppdm_mpi.monitoring.stored import shared_path
 from ppdm_mpi.options import changed
-from ppdm_mpi.programs.evaluate import evaluate as evaluate_program
-from ppdm_mpi.programs.validate import Study
-from ppdm_mpi.programs.validate import validate as validate_program
-from ppdm_mpi.protocols.evaluation.options import Measuring
-from ppdm_mpi.protocols.evaluation.subgroups import Cells
-from ppdm_mpi.protocols.folding import Folding
-from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.storage import results
+from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.dictionary import shared_path
-from ppdm_mpi.storage.model import PREDICTORS, load_model
+from ppdm_mpi.study.evaluation import stored
+from ppdm_mpi.study.evaluation.evaluate import evaluate as evaluate_program
+from ppdm_mpi.study.evaluation.folding import Folding
+from ppdm_mpi.study.evaluation.options import Measuring
+from ppdm_mpi.study.evaluation.subgroups import Cells
+from ppdm_mpi.study.evaluation.validate import Study
+from ppdm_mpi.study.evaluation.validate import validate as validate_program
+from ppdm_mpi.study.model import PREDICTORS, load_model
+from ppdm_mpi.study.settings import Settings
 
 
 def evaluate(
@@ -47,7 +47,7 @@ def evaluate(
         model = fed.site.shared("model", lambda: load_model(model_path))
         asked = measuring.over(model.trained.settings, model.schema.classes)
         data, cells = _read_rows(sources, fed, model.schema, by)
-        identity = fed.site.shared("model identity", lambda: results.model_digest(model))
+        identity = fed.site.shared("model identity", lambda: stored.model_digest(model))
         found = await evaluate_program(fed, model.predictor, data, asked, per_site, cells, sources.simulated)
         return found | {"model": identity}
 
@@ -110,14 +110,14 @@ def _measure(
 
     async def guarded(fed: Federation) -> dict[str, Any]:
         if output is not None and (fed.site.index == 0 or fed.site.separate):
-            Guard(sources, run, inputs).file(output, results.KIND)
+            Guard(sources, run, inputs).file(output, stored.KIND)
         fed.site.enter("reading the files")
         return await program(fed)
 
     outcome = run_sites(sources, guarded, run)
     if not outcome.leads:
         return None
-    found = results.MARK | outcome.result | {"disclosure": outcome.disclosure}
+    found = stored.MARK | outcome.result | {"disclosure": outcome.disclosure}
     if output is not None:
-        results.save_results(output, found)
+        stored.save_results(output, found)
     return found

@@ -10,16 +10,16 @@ import numpy as np
 from ppdm_mpi.data.splitting import partition, stratified_split
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.exact import fit_exact
-from ppdm_mpi.maths.kernel_predictor import KernelPredictor, Weighted
-from ppdm_mpi.maths.rows import Rows
-from ppdm_mpi.maths.targets import Classes
+from ppdm_mpi.methods.kernel.learner import train_kernel_model
+from ppdm_mpi.methods.kernel.networks.exact import fit_exact
+from ppdm_mpi.methods.kernel.networks.rows import Rows
+from ppdm_mpi.methods.kernel.predictor import KernelPredictor, Weighted
+from ppdm_mpi.methods.kernel.problem import Trained
 from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.network.site import Site
-from ppdm_mpi.protocols.supervised.results import Trained
-from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.protocols.supervised.training import train_kernel_model
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.outcomes.targets import Classes
+from ppdm_mpi.study.settings import Settings
 
 TEST_FRACTION = 0.3
 OTHER_COMBINERS = ("per-class", "constrained", "stacking", "average")

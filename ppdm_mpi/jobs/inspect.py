@@ -6,11 +6,11 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from ppdm_mpi.maths.kernel_predictor import KernelPredictor, Weighted
-from ppdm_mpi.maths.metrics import measures
-from ppdm_mpi.maths.targets import are_uneven
+from ppdm_mpi.methods.kernel.predictor import KernelPredictor, Weighted
+from ppdm_mpi.outcomes.confusion import measures
+from ppdm_mpi.outcomes.targets import are_uneven
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import Model, load_model
+from ppdm_mpi.study.model import Model, load_model
 
 _OF_COMMITTEES = ("modules", "combiner", "meta_ridge", "divisor", "keep_modules")
 

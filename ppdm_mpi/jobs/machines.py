@@ -10,9 +10,9 @@ from importlib import metadata
 from typing import Any
 
 from ppdm_mpi import __version__
-from ppdm_mpi.maths import fused
-from ppdm_mpi.maths.memory import basis_bytes, exact_module_bytes
+from ppdm_mpi.methods.kernel.networks import fused
 from ppdm_mpi.network.site import Site
+from ppdm_mpi.numerics.memory import basis_bytes, exact_module_bytes
 
 _PACKAGES = ("numpy", "scipy", "pyarrow", "mpi4py", "cryptography", "h5py")
 #: A rank's need follows from its rows, so only a power of two above it is told, and at least this.

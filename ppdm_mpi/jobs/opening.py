@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.protocols.dictionary import Profile
-from ppdm_mpi.storage import dictionary as storage
+from ppdm_mpi.monitoring import stored as storage
+from ppdm_mpi.monitoring.protocol import Profile
+from ppdm_mpi.monitoring.stored import StoredDictionary
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.dictionary import StoredDictionary
 
 
 def is_dictionary(path: PathLike) -> bool:

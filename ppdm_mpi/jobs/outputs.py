@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ppdm_mpi.errors import InputError, PpdmError
+from ppdm_mpi.federation.checkpoint_folder import checkpoint_folder, foreign_files
 from ppdm_mpi.network.ledger import ledger_path
 from ppdm_mpi.storage.atomic import PathLike, check_writable, replacing
-from ppdm_mpi.storage.checkpoints import checkpoint_folder, foreign_files
 from ppdm_mpi.storage.ownership import mark_text, written_kind
 
 _NOT_OURS = (

@@ -14,13 +14,13 @@ from ppdm_mpi.data.writing import csv_line, csv_lines
 from ppdm_mpi.jobs.console import print_warning
 from ppdm_mpi.jobs.outputs import Guard, writing_text
 from ppdm_mpi.jobs.sources import stream_encoded
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.decision import Decision
-from ppdm_mpi.maths.kernel_predictor import KernelPredictor, row_chunks
-from ppdm_mpi.maths.scaling import Scaler
-from ppdm_mpi.maths.threads import use_threads
+from ppdm_mpi.methods.kernel.predictor import KernelPredictor, row_chunks
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.scaling import Scaler
+from ppdm_mpi.numerics.threads import use_threads
+from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.model import Model, load_model
+from ppdm_mpi.study.model import Model, load_model
 
 
 def predict(

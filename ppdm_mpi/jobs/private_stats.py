@@ -9,9 +9,9 @@ from ppdm_mpi.federation.budget import Guarantee
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.programs.private import describe_private
-from ppdm_mpi.protocols.private.rows import reading_options
-from ppdm_mpi.protocols.private.statistics import PrivateStatistics
+from ppdm_mpi.methods.private.method import describe_private
+from ppdm_mpi.privacy.rows import reading_options
+from ppdm_mpi.privacy.statistics import PrivateStatistics
 
 
 @dataclass(frozen=True)

@@ -16,18 +16,18 @@ from ppdm_mpi.jobs.dictionary.scoring import traced
 from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.jobs.opening import folder_of, is_dictionary, read_dictionary
 from ppdm_mpi.jobs.outputs import Guard
-from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS
+from ppdm_mpi.monitoring.alarms.monitor import FALSE_ALARMS
+from ppdm_mpi.monitoring.page import dictionary_page
 from ppdm_mpi.options import declared
-from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.report.classifier import classifier_page
-from ppdm_mpi.report.dictionary import dictionary_page
 from ppdm_mpi.report.figures import Figures
+from ppdm_mpi.report.model_page import classifier_page
 from ppdm_mpi.report.results import results_page
 from ppdm_mpi.storage.atomic import PathLike, replacing
-from ppdm_mpi.storage.model import Model, load_model
 from ppdm_mpi.storage.ownership import written_kind
-from ppdm_mpi.storage.results import KIND as RESULTS
-from ppdm_mpi.storage.results import load_results, model_digest
+from ppdm_mpi.study.evaluation.stored import KIND as RESULTS
+from ppdm_mpi.study.evaluation.stored import load_results, model_digest
+from ppdm_mpi.study.model import Model, load_model
+from ppdm_mpi.study.settings import Settings
 
 #: Settings that leave the fit as it is.
 _NOT_OF_THE_FIT = ("per_site", "positive", "threshold", "keep_modules")

@@ -19,8 +19,8 @@ from ppdm_mpi.federation.terms import GRAPHS, Terms
 from ppdm_mpi.jobs.experiment import Experiment
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, load_site
-from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.network.scheduler import simulate
+from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.storage.atomic import PathLike
 
 _NO_DIABETES = "Diabetes is not bundled; name a folder that holds diabetes.csv with --data"

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, TypeVar
 
 from ppdm_mpi.errors import Stopped, explained
+from ppdm_mpi.federation.checkpoint_folder import FolderCheckpoint
 from ppdm_mpi.federation.consent import NOTHING_TO_SAVE, DryRun
 from ppdm_mpi.federation.resuming import agree_on_resume_point
 from ppdm_mpi.federation.session import Federation
@@ -20,12 +21,11 @@ from ppdm_mpi.jobs.places import Place, find_place
 from ppdm_mpi.jobs.policies import read_policy, spending_record
 from ppdm_mpi.jobs.ranks import compare_ranks
 from ppdm_mpi.jobs.sources import Sources
-from ppdm_mpi.maths.threads import core_share, use_threads
 from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.scheduler import Scheduler
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.network.transport import Traffic, Transport
-from ppdm_mpi.storage.checkpoints import FolderCheckpoint
+from ppdm_mpi.numerics.threads import core_share, use_threads
 
 T = TypeVar("T")
 

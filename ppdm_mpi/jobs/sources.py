@@ -21,10 +21,10 @@ from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.console import print_warning
-from ppdm_mpi.maths.arrays import Floats, Ints
 from ppdm_mpi.network.site import Site
-from ppdm_mpi.protocols.agreement import agree
+from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.storage.atomic import PathLike
+from ppdm_mpi.study.agreement.negotiation import agree
 
 MAX_SITES = 100_000
 

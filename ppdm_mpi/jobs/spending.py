@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from ppdm_mpi.federation.accounting import DELTA
 from ppdm_mpi.federation.budget import Charge, Spending
-from ppdm_mpi.maths.privacy.accounting import DELTA
 from ppdm_mpi.storage.ledgers import SiteLedger, spans
 
 

@@ -10,7 +10,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.private_stats import PrivateStats, private_stats
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.programs.stats import describe
+from ppdm_mpi.study.describing.stats import describe
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,14 @@ from ppdm_mpi.federation.statement import statement
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.maths.landmarks import Gaussians
-from ppdm_mpi.programs.train import train as train_program
-from ppdm_mpi.protocols.private.rows import reading_options
-from ppdm_mpi.protocols.supervised.results import Trained
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.methods.kernel.problem import Trained
+from ppdm_mpi.monitoring.stored import load_mixture, shared_path
+from ppdm_mpi.numerics.gaussians import Gaussians
+from ppdm_mpi.privacy.rows import reading_options
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.dictionary import load_mixture, shared_path
-from ppdm_mpi.storage.model import Model, save_model
+from ppdm_mpi.study.model import Model, save_model
+from ppdm_mpi.study.settings import Settings
+from ppdm_mpi.study.training import train as train_program
 
 
 def train(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.report.axes import Axis, Form, Scale, Tick
 from ppdm_mpi.report.formats import number
 

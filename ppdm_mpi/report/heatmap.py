@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.report.axes import Axis, Form
 
 #: Beyond this many rows or columns, neighbours share a cell.

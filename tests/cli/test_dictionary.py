@@ -7,8 +7,8 @@ import pytest
 
 from ppdm_mpi import api
 from ppdm_mpi.errors import PpdmError, Stopped
-from ppdm_mpi.protocols.dictionary import search
-from ppdm_mpi.storage import dictionary as storage
+from ppdm_mpi.monitoring import stored as storage
+from ppdm_mpi.monitoring.protocol import search
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 from sklearn import metrics
 
 from ppdm_mpi import api
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.study.settings import Settings
 from tests.classifiers import blobs, columns, write_csv, write_sites
 
 X, Y = blobs(203)

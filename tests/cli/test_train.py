@@ -3,8 +3,8 @@ import pandas
 import pytest
 
 from ppdm_mpi.data.datasets import bundled_path
-from ppdm_mpi.maths import memory
-from ppdm_mpi.storage.model import load_model
+from ppdm_mpi.numerics import memory
+from ppdm_mpi.study.model import load_model
 from tests.classifiers import blobs, bundled, columns, curved, dealt, write_csv, write_sites
 from tests.helpers import ROOT
 

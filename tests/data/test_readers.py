@@ -16,7 +16,7 @@ from ppdm_mpi.data import table as tables
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import bytestream, read_batches, read_table
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.threads import use_threads
+from ppdm_mpi.numerics.threads import use_threads
 from tests.data.forms import FORMS, NUMERIC_FORMS, sample
 
 

@@ -3,11 +3,11 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from ppdm_mpi.federation import graphs
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.statement import statement
 from ppdm_mpi.federation.sums.chunks import breach_bound, chunks_needed, shuffled_neighbours, shuffles
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.maths import graphs
 from ppdm_mpi.network.scheduler import Scheduler
 from tests.helpers import declare
 

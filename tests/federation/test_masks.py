@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
+from ppdm_mpi.federation.graphs import Graph
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.sums.masks import describe_masks, mask_degree, mask_partners
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.maths.graphs import Graph
 from ppdm_mpi.network.scheduler import simulate
 from tests.helpers import declare
 

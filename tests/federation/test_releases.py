@@ -8,7 +8,7 @@ import pytest
 
 from ppdm_mpi.errors import PpdmError
 from ppdm_mpi.federation.statement import statement
-from ppdm_mpi.protocols import agreement
+from ppdm_mpi.study.agreement import negotiation
 from tests.helpers import ROOT, declare, federate
 
 SMALL = "train -o OUT --basis-size 8"
@@ -102,13 +102,13 @@ def test_the_commands_on_bundled_data_are_accounted_for(ppdm, tmp_path, mode):
 
 
 def plant(monkeypatch, leak):
-    honest = agreement.Negotiation.run
+    honest = negotiation.Negotiation.run
 
     async def run(self, *given, **named):
         await leak(self.fed)
         return await honest(self, *given, **named)
 
-    monkeypatch.setattr(agreement.Negotiation, "run", run)
+    monkeypatch.setattr(negotiation.Negotiation, "run", run)
 
 
 @pytest.mark.parametrize(

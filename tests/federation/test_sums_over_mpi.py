@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
+from ppdm_mpi.federation.moments import column_moments
 from ppdm_mpi.federation.sums.hypercube import LONG
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.protocols.moments import column_moments
 from tests.helpers import declare, federate
 
 SITES = 6

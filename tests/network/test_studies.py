@@ -10,7 +10,7 @@ import pytest
 from ppdm_mpi import CollaborativeDictionary, CommitteeClassifier, api
 from ppdm_mpi.jobs.options import RunOptions
 from ppdm_mpi.network.mqtt.transport import BrokerTransport
-from ppdm_mpi.storage.results import model_digest
+from ppdm_mpi.study.evaluation.stored import model_digest
 from tests.brokers import MOSQUITTO, NAMES, Wiretap, in_threads, wait_until
 from tests.helpers import finish
 from tests.interruptions import difference, write_sites

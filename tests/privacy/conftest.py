@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from ppdm_mpi.maths.privacy import sampler
+from ppdm_mpi.privacy import sampler
 
 HEADER = "age,dose,ward,smoker,outcome"
 SCHEMA = {

@@ -5,10 +5,10 @@ import pytest
 from opendp import combinators, domains, measurements, metrics, mod
 from scipy import stats
 
+from ppdm_mpi.federation.accounting import epsilon_of, rho_of, site_scale
 from ppdm_mpi.federation.budget import Charge, Spending
-from ppdm_mpi.maths.privacy.accounting import epsilon_of, rho_of, site_scale
-from ppdm_mpi.maths.privacy.bounded import GRID_BOUND
-from ppdm_mpi.maths.privacy.sampler import discrete_gaussian
+from ppdm_mpi.privacy.bounded import GRID_BOUND
+from ppdm_mpi.privacy.sampler import discrete_gaussian
 
 
 def gaussian(scale):

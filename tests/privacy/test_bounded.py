@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from ppdm_mpi.maths.privacy.bounded import GRID_BOUND, Histograms, OuterSum, exact_product, short_integers
+from ppdm_mpi.privacy.bounded import GRID_BOUND, Histograms, OuterSum, exact_product, short_integers
 
 
 def squared_length(integers):

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.errors import InputError, PpdmError
+from ppdm_mpi.federation.accounting import epsilon_of, rho_of
 from ppdm_mpi.federation.budget import Charge, Guarantee, PolicyRecord, Spending
 from ppdm_mpi.federation.consent import consent
-from ppdm_mpi.federation.noise import NoisySums
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.maths.privacy.accounting import epsilon_of, rho_of
-from ppdm_mpi.maths.privacy.bounded import OuterSum
-from ppdm_mpi.storage.model import load_model
+from ppdm_mpi.privacy.bounded import OuterSum
+from ppdm_mpi.privacy.noise import NoisySums
+from ppdm_mpi.study.model import load_model
 from tests.helpers import federate
 
 pytestmark = pytest.mark.usefixtures("quick_noise")

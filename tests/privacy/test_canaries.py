@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ppdm_mpi.federation import noise
 from ppdm_mpi.federation.budget import Guarantee, Spending
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.maths.privacy.bounded import GRID_BOUND, OuterSum, short_integers
+from ppdm_mpi.privacy import noise
+from ppdm_mpi.privacy.bounded import GRID_BOUND, OuterSum, short_integers
 
 pytestmark = pytest.mark.slow
 

@@ -8,8 +8,8 @@ import pytest
 
 from ppdm_mpi import PooledRidgeClassifier, PooledRidgeRegressor, load
 from ppdm_mpi.data.readers import read_table
-from ppdm_mpi.maths.privacy import sampler
-from ppdm_mpi.storage.model import load_model
+from ppdm_mpi.privacy import sampler
+from ppdm_mpi.study.model import load_model
 
 pytestmark = pytest.mark.usefixtures("quick_noise")
 

@@ -14,11 +14,11 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.private_stats import private_stats
 from ppdm_mpi.jobs.run import RunOptions
 from ppdm_mpi.jobs.sources import Sources
-from ppdm_mpi.maths.privacy import sampler
-from ppdm_mpi.maths.privacy.bounded import GRID_BOUND
-from ppdm_mpi.protocols.private import statistics, training
-from ppdm_mpi.protocols.supervised.settings import Settings
-from ppdm_mpi.storage.model import model_contents
+from ppdm_mpi.methods.private import fitting
+from ppdm_mpi.privacy import sampler, statistics
+from ppdm_mpi.privacy.bounded import GRID_BOUND
+from ppdm_mpi.study.model import model_contents
+from ppdm_mpi.study.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -85,9 +85,9 @@ def observe(study, task, files, fixed=None):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Federation, "sum_charged", sum_charged)
         patch.setattr(sampler, "discrete_gaussian", lambda scale, size: np.zeros(size, np.int64))
-        patch.setattr("ppdm_mpi.federation.noise.secrets.token_hex", lambda size: "0" * 2 * size)
+        patch.setattr("ppdm_mpi.privacy.noise.secrets.token_hex", lambda size: "0" * 2 * size)
         if task == "wide":
-            patch.setattr(training, "_FULL_COVARIANCE_WIDTH", 2)
+            patch.setattr(fitting, "_FULL_COVARIANCE_WIDTH", 2)
         if task == "stats":
             seen.result = private_stats(sources, run, True, Guarantee(epsilon=8))
         else:
@@ -124,7 +124,7 @@ def test_an_extreme_row_moves_every_release_but_only_within_its_bound(make_study
     study = make_study(rows=100, numeric=task == "regress")
     line = "1e300,1e300,b,yes," + ("-1e300" if task == "regress" else "well")
     moved = moves(study, task, observe(study, task, study.files), added(study, line, 1, 50))
-    declared = statistics.RELEASES if task == "stats" else training.releases(task == "regress")
+    declared = statistics.RELEASES if task == "stats" else fitting.releases(task == "regress")
     assert set(moved) == {release for release in declared if not release.data_free}
     assert min(moved.values()) > 0.4
 

@@ -7,7 +7,7 @@ import pytest
 
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import read_table
-from ppdm_mpi.protocols.private.rows import encode_rows, reading_options
+from ppdm_mpi.privacy.rows import encode_rows, reading_options
 from tests.helpers import federate
 
 SCHEMA = {"classes": ["a", "b"], "columns": {"dose": {"min": 0, "max": 15}, "pay": {"min": 0, "max": 9e4}}}

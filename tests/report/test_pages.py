@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from ppdm_mpi.data.datasets import bundled_path
 from ppdm_mpi.jobs.inspect import summarise
-from ppdm_mpi.maths.kernel_predictor import Weighted
+from ppdm_mpi.methods.kernel.predictor import Weighted
 from ppdm_mpi.report.axes import Scale
-from ppdm_mpi.report.classifier import classifier_page
 from ppdm_mpi.report.heatmap import heat_map
-from ppdm_mpi.storage.model import load_model
+from ppdm_mpi.report.model_page import classifier_page
+from ppdm_mpi.study.model import load_model
 
 WINE = bundled_path("wine")
 FIXED = ["--sigma", 3, "--ridge", 1e-3]

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.errors import InputError, PpdmError, Stopped
+from ppdm_mpi.federation.checkpoint_folder import FolderCheckpoint
 from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.storage.checkpoints import FolderCheckpoint
 from tests.helpers import declare
 
 

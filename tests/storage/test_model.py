@@ -7,10 +7,10 @@ import pytest
 from ppdm_mpi import api
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.protocols.supervised.combiners import COMBINERS
-from ppdm_mpi.protocols.supervised.settings import Settings
+from ppdm_mpi.methods.kernel.committee.combiners import COMBINERS
 from ppdm_mpi.storage.hdf5 import read_file, write_file
-from ppdm_mpi.storage.model import VERSION, load_model
+from ppdm_mpi.study.model import VERSION, load_model
+from ppdm_mpi.study.settings import Settings
 from tests.classifiers import EXACT, blobs, dealt, write_csv, write_sites
 
 X, Y = blobs(60)

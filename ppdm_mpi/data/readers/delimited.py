@@ -25,8 +25,8 @@ from ppdm_mpi.data.readers.request import Request
 from ppdm_mpi.data.readers.sniffing import SPACES, Dialect, tabbed
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.threads import thread_count
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.threads import thread_count
 
 _NULLS = sorted(COMMON_MISSING | {f" {word}" for word in COMMON_MISSING})
 #: More threads than this wait for the one that reads the file.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ppdm_mpi.data.limits import check_size
 from ppdm_mpi.data.table import Table, row_tiles
 from ppdm_mpi.data.text_cells import TextCells
-from ppdm_mpi.maths.memory import available_bytes
+from ppdm_mpi.numerics.memory import available_bytes
 
 
 def concatenate(batches: Iterable[Table], expected: float = 1) -> Table:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ppdm_mpi.data.cells import counted, quote
 from ppdm_mpi.data.table import Table
-from ppdm_mpi.maths.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats
 
 _TOTAL = re.compile(
     r"(.*\b)?((sub|grand)?(total|totals|totale|totaal|totalt)|sum|sums|summe|somme|suma|gesamt\w*|итого|всего)\b.*"

@@ -16,11 +16,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppdm_mpi.federation.graphs import Graph
 from ppdm_mpi.federation.sums.consensus import Consensus
 from ppdm_mpi.federation.sums.masks import random_words
 from ppdm_mpi.federation.sums.tree import Tree
-from ppdm_mpi.maths.arrays import Ints, Words
-from ppdm_mpi.maths.graphs import Graph
+from ppdm_mpi.numerics.arrays import Ints, Words
 
 
 def breach_bound(graph: Graph, chunks: int) -> float:

@@ -18,13 +18,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.errors import FederationError, PpdmError
+from ppdm_mpi.federation.graphs import Graph
+from ppdm_mpi.federation.sums.fixed_point import join_limbs, split_limbs
+from ppdm_mpi.federation.sums.schedule import Schedule
 from ppdm_mpi.federation.sums.tree import Tree
-from ppdm_mpi.maths.arrays import Floats, Words
-from ppdm_mpi.maths.fixed_point import join_limbs, split_limbs
-from ppdm_mpi.maths.graphs import Graph
-from ppdm_mpi.maths.schedule import Schedule
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.site import Site
+from ppdm_mpi.numerics.arrays import Floats, Words
 
 # Words summed at a time, which bounds the memory for limbs and their history.
 BLOCK = 1 << 16

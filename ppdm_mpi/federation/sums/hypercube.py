@@ -15,8 +15,8 @@ from __future__ import annotations
 import numpy as np
 
 from ppdm_mpi.federation.sums.consensus import part_like
-from ppdm_mpi.maths.arrays import Words
 from ppdm_mpi.network.site import Site
+from ppdm_mpi.numerics.arrays import Words
 
 # From this length on, halving the vector each round saves more than its second pass costs.
 LONG = 1 << 17

@@ -22,9 +22,9 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
 
+from ppdm_mpi.federation.sums.fixed_point import TILE
 from ppdm_mpi.federation.sums.tree import Tree
-from ppdm_mpi.maths.arrays import Words
-from ppdm_mpi.maths.fixed_point import TILE
+from ppdm_mpi.numerics.arrays import Words
 
 # Short sums draw on a stock of this many mask words, which spreads the cost of a call for each partner.
 STOCK = 1 << 11

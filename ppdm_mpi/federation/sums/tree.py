@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ppdm_mpi.maths.graphs import Graph
+from ppdm_mpi.federation.graphs import Graph
 from ppdm_mpi.network.site import Site
 
 

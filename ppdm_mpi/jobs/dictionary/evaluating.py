@@ -14,10 +14,10 @@ from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.dictionary.readings import readings
 from ppdm_mpi.jobs.dictionary.scoring import load_site
-from ppdm_mpi.maths.mixture.detection import detection_figures
-from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Watch
-from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.programs.monitoring import column_places, fault_labels
+from ppdm_mpi.monitoring.alarms.detection import detection_figures
+from ppdm_mpi.monitoring.alarms.monitor import FALSE_ALARMS, Watch
+from ppdm_mpi.monitoring.watching import column_places, fault_labels
+from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.storage.atomic import PathLike
 
 

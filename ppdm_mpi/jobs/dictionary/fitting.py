@@ -16,16 +16,11 @@ from ppdm_mpi.jobs.dictionary.readings import normal_rows
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.programs.dictionary import fit, stretches
-from ppdm_mpi.protocols.dictionary import (
-    DictionarySettings,
-    Profile,
-    join_dictionary,
-    update_profile,
-)
-from ppdm_mpi.storage import dictionary as storage
+from ppdm_mpi.monitoring import stored as storage
+from ppdm_mpi.monitoring.fitting import fit, stretches
+from ppdm_mpi.monitoring.protocol import DictionarySettings, Profile, join_dictionary, update_profile
+from ppdm_mpi.monitoring.stored import StoredDictionary
 from ppdm_mpi.storage.atomic import PathLike, replacing
-from ppdm_mpi.storage.dictionary import StoredDictionary
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from ppdm_mpi.jobs.dictionary.scoring import score_file
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions
 from ppdm_mpi.jobs.sources import Sources
-from ppdm_mpi.maths.arrays import Floats, Ints
-from ppdm_mpi.maths.mixture.monitor import Monitor
-from ppdm_mpi.protocols.dictionary import DictionarySettings
+from ppdm_mpi.monitoring.alarms.monitor import Monitor
+from ppdm_mpi.monitoring.protocol import DictionarySettings
+from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.storage.atomic import PathLike, replacing
 
 SENSORS = ("speed", "flow", "pressure", "power", "temperature", "vibration")

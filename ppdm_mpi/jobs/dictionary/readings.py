@@ -15,11 +15,11 @@ from ppdm_mpi.data.times import check_oldest_first, read_times
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.console import print_warning, without_repeats
 from ppdm_mpi.jobs.sources import stream_encoded
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.programs.monitoring import rows_to_learn, time_place
-from ppdm_mpi.protocols.dictionary import first_unsupported
+from ppdm_mpi.monitoring.protocol import first_unsupported
+from ppdm_mpi.monitoring.stored import StoredDictionary
+from ppdm_mpi.monitoring.watching import rows_to_learn, time_place
+from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.dictionary import StoredDictionary
 
 
 class Readings(NamedTuple):

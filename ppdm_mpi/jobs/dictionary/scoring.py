@@ -19,18 +19,18 @@ from ppdm_mpi.data.writing import csv_line, csv_lines
 from ppdm_mpi.jobs.console import print_warning, without_repeats
 from ppdm_mpi.jobs.dictionary.readings import readings
 from ppdm_mpi.jobs.outputs import Guard, writing_text
-from ppdm_mpi.maths.arrays import Floats
-from ppdm_mpi.maths.mixture.blame import MOST_CULPRITS
-from ppdm_mpi.maths.mixture.events import Event
-from ppdm_mpi.maths.mixture.health import DEAD, STATES, STUCK
-from ppdm_mpi.maths.mixture.monitor import FALSE_ALARMS, Scores, Watch, check_rate
-from ppdm_mpi.maths.mixture.trace import Trace
-from ppdm_mpi.maths.threads import use_threads
-from ppdm_mpi.programs.monitoring import describe_event
-from ppdm_mpi.protocols.dictionary import Profile
-from ppdm_mpi.storage import dictionary as storage
+from ppdm_mpi.monitoring import stored as storage
+from ppdm_mpi.monitoring.alarms.blame import MOST_CULPRITS
+from ppdm_mpi.monitoring.alarms.events import Event
+from ppdm_mpi.monitoring.alarms.health import DEAD, STATES, STUCK
+from ppdm_mpi.monitoring.alarms.monitor import FALSE_ALARMS, Scores, Watch, check_rate
+from ppdm_mpi.monitoring.alarms.trace import Trace
+from ppdm_mpi.monitoring.protocol import Profile
+from ppdm_mpi.monitoring.stored import StoredDictionary
+from ppdm_mpi.monitoring.watching import describe_event
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.storage.dictionary import StoredDictionary
 from ppdm_mpi.storage.ownership import mark_text
 
 _EVENT_COLUMNS = ["event", "start", "end", "peak", "start_row", "end_row", "peak_row", "alarms", "peak_score"]

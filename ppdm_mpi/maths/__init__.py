@@ -1,1 +1,0 @@
-"""Pure array functions. Nothing here sends a message or opens a file."""

@@ -1,1 +1,0 @@
-"""The arithmetic of differential privacy: accounting, exact noise, bounded sums, and the private model."""

@@ -1,0 +1,1 @@
+"""The committee: modules, mutual validation and the combiners."""

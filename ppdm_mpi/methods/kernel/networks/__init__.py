@@ -1,0 +1,1 @@
+"""Regularization networks as array functions: kernels, bases and their solvers."""

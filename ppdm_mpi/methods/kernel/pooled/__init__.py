@@ -1,0 +1,1 @@
+"""Pooled ridge: one network from the sites' summed statistics."""

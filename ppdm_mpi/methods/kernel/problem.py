@@ -1,0 +1,79 @@
+"""What training starts from once the shared choices are made, and what it ends with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.methods.kernel.networks.basis import Basis
+from ppdm_mpi.methods.kernel.networks.kernel import GAUSSIAN, KernelModel, KernelSpec
+from ppdm_mpi.methods.kernel.networks.rows import Rows
+from ppdm_mpi.methods.kernel.predictor import Rule
+from ppdm_mpi.methods.kernel.saved_work import OwnWork
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.study.assessment import Assessment
+from ppdm_mpi.study.predictor import Predictor
+from ppdm_mpi.study.settings import Settings
+
+
+@dataclass(frozen=True)
+class Problem:
+    #: With σ, γ, the scaling and the basis size filled in.
+    settings: Settings
+    sigma: float
+    ridge: float
+    #: The federation's rows in this fit, by class; for a number, one count.
+    class_counts: Ints
+    #: The isolable rows that count towards its features.
+    bearing: int
+    landmarks: Floats
+    #: This site's own.
+    rows: Rows
+    own_work: OwnWork
+    #: Whether every site needs the classifier, and not only site 0.
+    everywhere: bool
+    spec: KernelSpec = GAUSSIAN
+    #: Whether a committee's modules start from a common fit: see `pilot`.
+    with_pilot: bool = False
+
+    def at_detail(self, release: Release) -> Release:
+        """The release as a sum over this problem's features and rows."""
+        return release.at(len(self.landmarks) + self.spec.extra, self.bearing)
+
+    def basis(self) -> Basis:
+        return Basis(self.landmarks, self.sigma, self.spec)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a method makes of a problem, before it is calibrated and assessed."""
+
+    #: None if the scores need the modules and their rule, or at a site that was not sent the modules.
+    network: KernelModel | None
+    #: The scores of the site's sampled rows, each left out of the fit.
+    left_out: Floats
+    #: The form in which pooled ridge summed its statistics.
+    form: str | None = None
+    #: The rest is a committee's. `alone` and `votes` are like `left_out`, for its own module and for voting.
+    rule: Rule | None = None
+    modules: tuple[KernelModel, ...] = ()
+    alone: Floats | None = None
+    votes: Floats | None = None
+    S: Floats | None = None
+    meta_ridge: float | None = None
+
+
+@dataclass(frozen=True)
+class Trained:
+    #: None at a site that was not sent the modules that it would need.
+    classifier: Predictor | None
+    #: With all that was chosen filled in.
+    settings: Settings
+    sites: int
+    class_counts: Ints
+    #: None if the method gives no figure for new rows.
+    assessment: Assessment | None
+    #: The mutual validation matrix, at site 0 of a committee.
+    S: Floats | None = None
+    #: The form in which pooled ridge summed its statistics.
+    form: str | None = None

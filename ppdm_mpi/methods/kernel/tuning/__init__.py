@@ -1,0 +1,1 @@
+"""Choosing the kernel, its landmarks and its penalty from masked sums."""

@@ -1,0 +1,1 @@
+"""`--method linear`: logistic, multinomial and linear regression by Newton steps on sums."""

@@ -1,0 +1,1 @@
+"""The model that `--epsilon` trains, from noisy sums alone."""

@@ -1,0 +1,57 @@
+"""The private model: a linear function of the features in `features`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdm_mpi.methods.private.features import FeatureMap
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.privacy.bounded import tiles
+from ppdm_mpi.study.predictor import Predictor, ReadArray
+
+
+@dataclass(frozen=True)
+class PrivatePredictor(Predictor):
+    """Scores φ(x)·weights + intercept."""
+
+    kind = "private"
+
+    features: FeatureMap
+    weights: Floats
+    intercept: float
+    #: The run's random name, under which the sites' ledgers list its charges.
+    account: str
+
+    @property
+    def reads_gaps(self) -> bool:
+        return True
+
+    def scores(self, X: Floats) -> Floats:
+        scores = np.empty((len(X), self.weights.shape[1]))
+        for tile in tiles(len(X)):
+            scores[tile] = self.features.apply(X[tile]) @ self.weights + self.intercept
+        return scores
+
+    def stored(self) -> tuple[dict[str, Any], Mapping[str, NDArray[Any]]]:
+        meta = {"intercept": self.intercept, "account": self.account}
+        return meta, {**vars(self.features), "weights": self.weights}
+
+    @classmethod
+    def restored(cls, meta: Mapping[str, Any], array: ReadArray, features: int, outputs: int) -> Predictor:
+        centre, scale, mean = (array(name, (features,)) for name in ("centre", "scale", "mean"))
+        whitening, landmarks = array("whitening", (features, features)), array("landmarks", (None, features))
+        offset = array("offset", (None,))
+        components = array("components", (len(landmarks) + features, len(offset)))
+        if not (scale > 0).all():
+            raise ValueError("a scale is not positive")
+        mapping = FeatureMap(centre, scale, mean, whitening, landmarks, components, offset)
+        weights = array("weights", (mapping.size, outputs))
+        return cls(mapping, weights, float(meta["intercept"]), str(meta["account"]))
+
+    def summary(self, features: Sequence[str], classes: Sequence[str]) -> dict[str, Any]:
+        return {"account": self.account}

@@ -1,0 +1,1 @@
+"""From a site's density to alarms, events and blame. Nothing here sends a message."""

@@ -1,0 +1,154 @@
+"""What a site says about new rows: their density, their regime, whether to raise an alarm, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdm_mpi.errors import InputError
+from ppdm_mpi.monitoring.alarms import series
+from ppdm_mpi.monitoring.alarms.blame import Blame, culprits, gains
+from ppdm_mpi.monitoring.alarms.calibration import Calibration
+from ppdm_mpi.monitoring.alarms.events import Event, EventFinder, Rows
+from ppdm_mpi.monitoring.alarms.habits import Clock, Habits
+from ppdm_mpi.monitoring.alarms.health import Health
+from ppdm_mpi.monitoring.alarms.runs import Flags
+from ppdm_mpi.monitoring.atoms.mixture import Mixture, normalise
+from ppdm_mpi.numerics.arrays import Floats, Ints
+
+FALSE_ALARMS = 0.01
+BROKEN = 30.0  # the least score of a row with a dead or stuck sensor, and that sensor's least blame
+TIE_BREAK = 1e-4  # rarity is flat where no held-out row lay; this keeps the scores in order there
+BATCH_VALUES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One entry for each of n rows."""
+
+    log_density: Floats  # in the data's own units, of the values that are present
+    regime: Ints  # the likeliest atom
+    p_value: Floats  # the share of this site's normal rows that are at least as unusual
+    alarm: Flags
+    blame: Floats  # (n, variables), in nats
+    score: Floats  # about -log p_value: higher is more unusual
+    event: Ints  # the number of the event that is open, or 0
+    sensors: NDArray[np.int8]  # (n, variables): 1 for a dead sensor, 2 for a stuck one, else 0
+
+    @cached_property
+    def culprits(self) -> dict[int, list[int]]:
+        """For each row with an alarm, the variables with at least half the worst one's blame, worst first."""
+        rows = np.flatnonzero(self.alarm)
+        return dict(zip(rows.tolist(), culprits(self.blame[rows]), strict=True))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Scores], order: Ints | slice = slice(None)) -> Scores:
+        return cls(*(np.concatenate([getattr(part, f.name) for part in parts])[order] for f in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """A site's private density with its calibration."""
+
+    mixture: Mixture
+    calibration: Calibration
+    habits: Habits | None = None  # None in files of format 1
+    longest_interval: float = 0.0  # a longer time between two rows is a gap; 0 if there is no such limit
+
+    @property
+    def ordered(self) -> bool:
+        """Whether rows come in time order."""
+        return len(self.calibration.rarity) > 1
+
+    def score(self, X: Floats, false_alarms: float = FALSE_ALARMS, times: Floats | None = None) -> Scores:
+        """Score the rows X (n, d), in which NaN is a missing value, as if they were a file."""
+        return Watch(self, false_alarms).score(X, times)
+
+
+class Watch:
+    """Scores one file or stream, a batch at a time. How the rows are cut into batches changes nothing."""
+
+    def __init__(self, monitor: Monitor, false_alarms: float = FALSE_ALARMS) -> None:
+        check_rate(false_alarms)
+        self.monitor, self.false_alarms = monitor, false_alarms
+        mixture, habits = monitor.mixture, monitor.habits
+        self._tolerant = mixture.widened(habits.room) if habits else mixture
+        self._blame = Blame(mixture, habits) if habits and mixture.family.continuous else None
+        self._health = Health(habits) if habits else None
+        self._clock, self._steps = Clock(monitor.longest_interval), series.Steps(mixture.family.dimension)
+        self._trend, self._recent_blame = series.trend_smoother(), series.Smoother(0.0)
+        self._anchors = series.Anchors(mixture.family.dimension)
+        drifts = habits.drift > 0 if habits else np.zeros(mixture.family.dimension, bool)
+        self._finder = EventFinder(mixture, drifts)
+
+    def score(self, X: Floats, times: Floats | None = None, spelled: Sequence[str] | None = None) -> Scores:
+        """Score the next rows (n, d). Their `times` show gaps, and events quote them as `spelled`."""
+        restarts, size = self._clock.restarts(len(X), times), max(BATCH_VALUES // X.shape[1], 1)
+        names = np.full(len(X), None) if spelled is None else np.array(spelled, object)
+        parts = [slice(start, start + size) for start in range(0, len(X), size)]
+        return Scores.joined([self._batch(X[part], restarts[part], names[part]) for part in parts])
+
+    def events(self, last: bool = False) -> list[Event]:
+        """The events that have closed since the last call. After the `last` row, an open one closes too."""
+        if last:
+            self._finder.close()
+        found, self._finder.finished = self._finder.finished, []
+        return found
+
+    def _batch(self, X: Floats, restarts: Flags, times: NDArray[np.object_]) -> Scores:
+        monitor, habits = self.monitor, self.monitor.habits
+        tiles = zip(*monitor.mixture.map(self._tile, X), strict=True)
+        log_density, surprises, regime, blame = map(np.concatenate, tiles)
+        if self._tolerant is not monitor.mixture:
+            surprises = self._tolerant.surprises(X)
+        signals, shares = monitor.calibration.levels(surprises)[None], np.ones(1)
+        steps, squares = self._steps(X, restarts), None
+        if habits and monitor.ordered:
+            squares, shares = series.relative_squares(steps, habits.step), series.SHARES
+            signals = series.signals(signals[0], squares, restarts, self._trend)
+        rarities = monitor.calibration.rarities(signals)
+        lasting = (rarities[-1] >= -np.log(self.false_alarms)) & monitor.ordered
+        rarities += np.log(shares)[:, None]
+        rarity, score = rarities.max(axis=0), (rarities + TIE_BREAK * np.log1p(signals)).max(axis=0)
+
+        sensors, broken = self._sensors(X, steps, restarts)
+        rarity, score = (np.where(broken, np.maximum(values, BROKEN), values) for values in (rarity, score))
+        p_value = np.exp(-np.maximum(rarity, 0.0))
+        alarm = p_value <= self.false_alarms
+
+        anchors = self._anchors(X, alarm, restarts)
+        own = shown = self._blame(X, squares, anchors) if self._blame else blame
+        if monitor.ordered:  # the trend can alarm on a row that is sound itself
+            shown = np.maximum(own, self._recent_blame(own, restarts))
+        least = BROKEN * (broken[:, None] & (sensors > 0))
+        own, shown = np.maximum(own, least), np.maximum(shown, least)
+        echo = (signals[0] < signals[-1] / 2) & ~broken
+        event = self._finder.feed(
+            Rows(X, anchors, restarts, alarm, lasting, echo, score, own, sensors, times)
+        )
+        return Scores(log_density, regime, p_value, alarm, shown, score, event, sensors)
+
+    def _sensors(self, X: Floats, steps: Floats, restarts: Flags) -> tuple[NDArray[np.int8], Flags]:
+        """Each variable's state, and the rows that alarm for it. With no order, one sensor is too few."""
+        starts = self.monitor.mixture.family.columns.starts
+        if self._health is None:
+            return np.zeros((len(X), len(starts)), np.int8), np.zeros(len(X), bool)
+        states, none_alive = self._health.check(X, steps, restarts)
+        return states[:, starts], np.asarray(states.any(axis=1)) if self.monitor.ordered else none_alive
+
+    def _tile(self, Z: Floats) -> tuple[Floats, Floats, Ints, Floats]:
+        """Log-density, surprise, regime, and each variable's gain unless a better blame will follow."""
+        mixture = self.monitor.mixture
+        joint = mixture.joint(Z)
+        logs = joint.log_densities
+        blame = np.empty((len(Z.T), 0)) if self._blame else gains(mixture, Z, logs).T
+        return normalise(logs)[1], -normalise(joint.as_if_complete)[1], logs.argmax(axis=0), blame
+
+
+def check_rate(false_alarms: float) -> None:
+    if not 0 < false_alarms < 1:
+        raise InputError(f"the false-alarm rate must lie between 0 and 1 (0.01 is 1%), not {false_alarms}")

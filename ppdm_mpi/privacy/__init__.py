@@ -1,0 +1,1 @@
+"""The limits on detail, and differential privacy: noise, bounded sums and noisy statistics."""

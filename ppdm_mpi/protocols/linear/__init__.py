@@ -1,1 +1,0 @@
-"""`--method linear`: logistic, multinomial and linear regression by Newton steps on summed statistics."""

@@ -1,0 +1,113 @@
+"""Small groups sit out before anything is summed: tiny sites, rare levels and lone values.
+
+This is the third of the `limits`, as the agreement applies it. Each site tells only its own user what of its
+own was left out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdm_mpi.data.cells import counted, listing, quote
+from ppdm_mpi.data.schema import Schema, indicators
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.privacy import limits
+from ppdm_mpi.study.agreement.vocabularies import Values
+
+#: Beside one larger site, the others take part if they have so many times the fewest rows of a group.
+_SITE_FACTOR = 5
+#: Most columns show in so many rows that they are varied enough.
+_FIRST_ROWS = 256
+_BLOCK_VALUES = 1 << 22
+
+Warn = Callable[[str], None]
+
+
+async def site_takes_part(fed: Federation, own_rows: int, all_rows: int) -> bool:
+    """False if the largest site could isolate this one's rows, and is better off alone."""
+    if not fed.limited:
+        return True
+    fewest, outside = limits.fewest_rows(fed), all_rows - own_rows
+    dominates = outside < _SITE_FACTOR * fewest <= own_rows
+    alone, too_few = await fed.any(limits.SMALL_GROUPS, [dominates, 0 < outside < fewest])
+    if too_few and not alone:
+        raise FederationError(
+            f"the sites hold only {counted(all_rows, 'row')}, and one of them could work out the others' "
+            "from any total. Bring in more rows, or add --allow-row-sharing if that is permitted"
+        )
+    if alone and own_rows and not dominates:
+        fed.site.warn(
+            f"its {counted(own_rows, 'row')} sit out: the sites beside the largest hold fewer than "
+            f"{_SITE_FACTOR * fewest} together, which that site could work out from the totals"
+        )
+    return dominates or not alone
+
+
+def join_rare_levels(schema: Schema, X: Floats, values: Mapping[str, Values], warn: Warn) -> None:
+    """Give the rows of X whose level is too rare the commonest level of their column."""
+    starts = np.cumsum([0, *(len(column.fill) for column in schema.columns)])
+    for column, start in zip(schema.columns, starts, strict=False):
+        if column.categories is None or not (agreed := values[column.name]).rare_rows.any():
+            continue
+        levels = column.categories.levels
+        commonest = max(levels, key=agreed.counts.__getitem__)
+        ones = [level == commonest for level in levels[indicators(len(levels))]]
+        X[agreed.rare_rows, start : start + len(ones)] = ones
+        warn(
+            f"in column {quote(column.name)}, {listing(agreed.rare)} "
+            f"({counted(int(agreed.rare_rows.sum()), 'row')}) is too rare to be summed, and counts as "
+            f"{quote(commonest)}"
+        )
+
+
+async def hide_lone_values(
+    fed: Federation, X: Floats, columns: Ints, names: Sequence[str], warn: Warn
+) -> None:
+    """Change the values of these columns of X that a total would show, such as a flag that one row has.
+
+    They are the values that are present, those that are not zero, and those that differ from the site's usual
+    one. Too few of a kind become missing, zero, or the usual value.
+    """
+    if not fed.limited:
+        return
+    counts = count_unusual(X, columns, limits.fewest_rows(fed))
+    lone = (counts > 0) & ~(await limits.vote_on_groups(fed, counts)).own
+    changed = np.flatnonzero(lone.any(axis=0)).tolist()
+    for place in changed:
+        column = X[:, columns[place]]
+        present, not_zero, _ = lone[:, place]
+        column[~np.isnan(column)] = np.nan if present else 0.0 if not_zero else _usual(column[:, None])[0]
+    if changed:
+        warn(
+            f"a total would show the few values that stand out in {listing([names[j] for j in changed])}, so "
+            "they count as the column's usual value, or as missing"
+        )
+
+
+def count_unusual(X: Floats, columns: Ints, enough: int) -> Ints:
+    """(3, columns): the values that are present, not zero, and not the usual one. Exact below `enough`."""
+    counts = _unusual(X[:_FIRST_ROWS, columns])
+    doubtful = np.flatnonzero((counts < enough).any(axis=0) & (len(X) > _FIRST_ROWS))
+    step = max(1, _BLOCK_VALUES // max(len(X), 1))
+    for block in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
+        counts[:, block] = _unusual(X[:, columns[block]])
+    return counts
+
+
+def _unusual(X: Floats) -> Ints:
+    present = ~np.isnan(X)
+    kinds: list[NDArray[np.bool_]] = [present, present & (X != 0), present & (_usual(X) != X)]
+    return np.array([kind.sum(axis=0) for kind in kinds])
+
+
+def _usual(X: Floats) -> Floats:
+    """Each column's lower median, which is its commonest value if few others are there."""
+    if not len(X):
+        return np.zeros(X.shape[1])
+    middle = np.maximum(np.count_nonzero(~np.isnan(X), axis=0) - 1, 0) // 2
+    return np.sort(X, axis=0)[middle, np.arange(X.shape[1])]

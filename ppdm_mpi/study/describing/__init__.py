@@ -1,0 +1,1 @@
+"""The federation's columns in figures: counts, histograms and quantiles."""

@@ -1,0 +1,176 @@
+"""Cross-validation: for each fold, all of training without it, and then predictions for its rows.
+
+The sites that have training rows in a fold form a federation of their own and run the program of `train`,
+from the agreement on columns onwards. So a site that is left out has no part in the categories, the scaling
+or the tuning, and the model is the one that `ppdm train` gives on the other sites' files. The figures are
+those of all folds' predictions together.
+
+A total with a fold, less the same total without it, is the fold's own part. If a fold is one site's rows,
+all sites thus learn that site's own statistics, whatever the masks. So under the limits on detail a fold's
+model has no more detail than the rows left out can bear, and a site too small to be a fold sits out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from ppdm_mpi.data.matching import find_column
+from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.schema import Schema
+from ppdm_mpi.data.table import Table
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation.consent import consent
+from ppdm_mpi.federation.releases import Plan, Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.federation.subset import Subset
+from ppdm_mpi.numerics.gaussians import Gaussians
+from ppdm_mpi.outcomes.predictions import Figures, Predictions
+from ppdm_mpi.study.agreement import negotiation
+from ppdm_mpi.study.checks import suspicions
+from ppdm_mpi.study.evaluation import evaluating, folding
+from ppdm_mpi.study.evaluation.evaluate import predict
+from ppdm_mpi.study.evaluation.folding import SITES, Folding
+from ppdm_mpi.study.evaluation.options import Measuring
+from ppdm_mpi.study.evaluation.subgroups import Cells, agree_on_subgroups
+from ppdm_mpi.study.predictor import Predictor
+from ppdm_mpi.study.settings import Settings
+from ppdm_mpi.study.training import train, training_plan
+
+
+@dataclass(frozen=True)
+class Study:
+    """What to train, how to fold the rows, and what to measure. It is the same at all sites."""
+
+    columns: ColumnOptions
+    settings: Settings
+    folding: Folding
+    measuring: Measuring
+    #: Every kind of predictor that training can give.
+    kinds: Sequence[type[Predictor]]
+    one_source: bool = False
+    mixture_for: Callable[[Schema], Gaussians] | None = None
+
+    @property
+    def fold_settings(self) -> Settings:
+        """The figures of training are of no use here, and `measuring` decides between the classes."""
+        return replace(self.settings, per_site=False, threshold=None, positive=None)
+
+    def plan(self) -> Plan:
+        training = training_plan(self.fold_settings, self.columns)
+        measures = evaluating.releases(self.columns.numeric_label, self.measuring, self.settings.per_site)
+
+        def releases(trained: Sequence[Release], folds: Folding, settings: Settings | None) -> list[Release]:
+            return [*trained, *folds.releases(), folding.model_release(settings), *measures]
+
+        foldings = {"": self.folding} | ({"--folds 5": Folding(5)} if self.folding.folds == SITES else {})
+        runs = {
+            f"{flags} {folds_flag}".strip(): releases(trained, folds, None if flags else self.settings)
+            for folds_flag, folds in foldings.items()
+            for flags, trained in {"": training.releases, **training.alternatives}.items()
+        }
+        alike = {**training.settings, **asdict(self.folding), **asdict(self.measuring)}
+        return Plan("validate", runs.pop(""), alike | {"per_site": self.settings.per_site}, runs)
+
+
+async def validate(fed: Federation, table: Table, study: Study) -> Figures:
+    """The figures of the held-out predictions, as JSON values."""
+    if study.settings.epsilon is not None:
+        raise FederationError(
+            "validate cannot be private, so --epsilon does not apply to it: the folds are scored without "
+            "noise, and each fit would spend the budget again"
+        )
+    study.folding.check(fed)
+    await consent(fed, study.plan(), len(table))
+    members = await folding.sites_taking_part(fed, study.folding, _labelled(table, study.columns))
+    if len(members) == fed.site.count:
+        return await _cross_validate(fed, table, study)
+    found = None
+    if fed.site.index in members:
+        found = await _cross_validate(Subset(fed, members, "large sites"), table, study)
+    return await folding.share_result(fed, members, found, study.settings.per_site)
+
+
+def _labelled(table: Table, columns: ColumnOptions) -> int:
+    """The rows with a value in the column that is named as the label, or else in the last."""
+    name = None if columns.label is None else find_column(table.header, columns.label)
+    j = len(table.header.names) - 1 if name is None else table.header.names.index(name)
+    return int(np.count_nonzero(table.categories(j).codes >= 0))
+
+
+async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figures:
+    fed.sites_apart = fed.limited and study.folding.folds == SITES
+    fed.site.enter("agreeing on columns")
+    data = await negotiation.agree(fed, table, study.columns, impute=False, one_source=study.one_source)
+    assert data.y is not None and data.rows is not None
+    classes = data.schema.classes
+    positive = study.measuring.positive_among(classes)
+    await suspicions.vet(fed, data, study.columns)
+    scored = await evaluating.rows_that_count(fed, len(data.y), study.settings.per_site)
+    subgroups = None
+    if study.measuring.by is not None:
+        cells = Cells.of(table, data.schema, study.columns, study.measuring.by).of_rows(data.rows[scored])
+        subgroups = await agree_on_subgroups(fed, cells, study.one_source)
+    folds, keys, fits = await folding.assign(fed, data, study.folding)
+
+    trainable = await folding.rows_to_train_on(fed, data, folds, study.folding)
+    table = table.take(data.rows)
+    own = Predictions(
+        data.y, np.empty_like(data.y), np.zeros((len(table), len(classes))), classes, positive, keys
+    )
+    for fit in fits:
+        kept, rows = np.flatnonzero((folds != fit.fold) & trainable), np.flatnonzero(folds == fit.fold)
+        schema, predictor = await _train_without(fed, table.take(kept), study, fit)
+        if not rows.size:
+            continue
+        fed.site.enter("evaluating")
+        X = schema.encode(table.take(rows), fed.site.warn, impute=False)
+        predicted, probabilities = predict(schema, predictor, X, study.measuring)
+        # A fold's model does not know a class that only the rows left out have.
+        places = np.array([data.schema.labels.code(name) for name in schema.classes], np.int64)
+        own.predicted[rows] = places[predicted] if classes else predicted
+        own.probabilities[np.ix_(rows, places)] = probabilities
+
+    fed.sites_apart = False  # each figure is summed once, over all sites
+    fed.site.enter("evaluating")
+    found = await evaluating.evaluate_predictions(
+        fed,
+        own.of_rows(scored),
+        study.measuring,
+        study.settings.per_site,
+        subgroups,
+        within_sites=study.folding.folds == SITES,
+    )
+    means = {column.name: list(column.fill) for column in data.schema.columns}
+    found["training"] = {"settings": asdict(study.settings), "means": means}
+    return found | {"folds": study.folding.folds, "method": study.settings.method, "label": data.schema.label}
+
+
+async def _train_without(
+    fed: Federation, table: Table, study: Study, fit: folding.Fit
+) -> tuple[Schema, Predictor]:
+    """The model of this site's training rows and those of the fit's other members, at every site."""
+    fold, members, ceiling = fit
+    trained = None
+    if fed.site.index in members:
+        try:
+            schema, outcome = await train(
+                Subset(fed, members, ("fold", fold), ceiling),
+                table,
+                study.columns,
+                study.fold_settings,
+                one_source=study.one_source,
+                mixture_for=study.mixture_for,
+                check_data=False,
+            )
+        except FederationError as error:
+            left_out = f"site {fold}" if study.folding.folds == SITES else f"fold {fold + 1}"
+            raise FederationError(f"without {left_out}: {error.cause}") from None
+        if fed.site.index == members[0]:
+            assert outcome.classifier
+            trained = schema, outcome.classifier
+    return await folding.share_model(
+        fed, folding.model_release(study.settings), members[0], trained, study.kinds
+    )

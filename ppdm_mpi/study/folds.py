@@ -1,0 +1,206 @@
+"""Dealing the federation's rows into folds, so that what belongs together is left out together.
+
+A row's fold follows from a hash of its group, or else of its features. So copies of a row, and the rows of
+one patient, share a fold at whichever sites they lie, and no site need tell another what it holds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdm_mpi.errors import FederationError
+from ppdm_mpi.federation.releases import UNLIMITED, Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.methods.kernel.predictor import row_chunks
+from ppdm_mpi.numerics import hashing
+from ppdm_mpi.numerics.arrays import Floats, Ints, Words
+from ppdm_mpi.numerics.scaling import Scaler
+from ppdm_mpi.outcomes.targets import Labels, Target
+from ppdm_mpi.privacy import limits
+
+#: The numbers of folds to try, in turn. One is held out, one validates, and the others train.
+FOLD_COUNTS = (5, 3)
+#: So many different dealings are counted, and the most even one is taken.
+DEALINGS = 8
+#: A record's folds can be tested against the counts, so each dealing needs so many isolable rows of a class.
+ROWS_PER_DEALING = 40
+#: Folds are assessed until they hold so many rows, of which so many are outside the largest class.
+ENOUGH_ROWS = 1000
+ENOUGH_RARE_ROWS = 100
+#: So many signed totals estimate a sum of squares to within 9%. Someone who guesses a key can test it against
+#: them, so they are few beside the keys: the test then has a z-score of at most 1/2, or under the
+#: limits 1/3.
+MOST_SIGNED_SUMS = 256
+KEYS_PER_SIGNED_SUM = 4
+ISOLABLE_KEYS_PER_SIGNED_SUM = 9
+
+_DEALT = (
+    "The rows were dealt into folds, and all sites learned each fold's rows of each class. Later totals "
+    "leave out one fold or another, so their differences show about as much of a fold as they do of all rows."
+)
+COLUMN_SHAPES = Release(
+    "column shapes", "All sites learned each column's mean after clipping.", rows="min-rows"
+)
+FOLD_SIZES = Release("fold sizes", _DEALT)
+_CLUSTERED = (
+    "To allow for copies and groups, all sites learned totals over the distinct rows or groups, some with "
+    "signs that follow from their hashes. Those, and the folds' sizes, hint at who took part."
+)
+KEY_TOTALS = Release("totals by key", _CLUSTERED, rows="min-rows")
+SIGNED_TOTALS = Release("signed totals", _CLUSTERED, rows="min-rows")
+RELEASES = (*limits.RELEASES, COLUMN_SHAPES, FOLD_SIZES, KEY_TOTALS, SIGNED_TOTALS)
+
+
+@dataclass(frozen=True)
+class Folds:
+    #: For each of this site's rows: a key that it shares with its copies or its group, and its fold.
+    keys: Words
+    index: Ints
+    #: The federation's rows in each fold and class. With too few rows there is only one fold.
+    counts: Ints
+    grouped: bool
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def among(self, folds: Sequence[int]) -> NDArray[np.bool_]:
+        """Marks this site's rows in these folds."""
+        return np.isin(self.index, folds)
+
+    def without(self, *folds: int) -> list[int]:
+        return [fold for fold in range(len(self)) if fold not in folds]
+
+    def assessed(self) -> list[int]:
+        """The folds to hold out in turn. Each costs a fit, so a large run takes only the first."""
+        rows = self.counts.sum(axis=1).cumsum()
+        rare = rows - self.counts.cumsum(axis=0).max(axis=1) if self.counts.shape[1] > 1 else rows
+        enough = (rows >= ENOUGH_ROWS) & ((rare >= ENOUGH_RARE_ROWS) | (rows >= 5 * ENOUGH_ROWS))
+        return list(range(int(enough.argmax()) + 1 if enough.any() else len(self)))
+
+
+async def deal_rows(
+    fed: Federation,
+    X: Floats,
+    y: Labels,
+    target: Target,
+    scaler: Scaler,
+    groups: Words | None,
+    names: Sequence[str],
+    fold_counts: Sequence[int] = FOLD_COUNTS,
+    salt: int = 0,
+) -> tuple[Folds, Ints]:
+    """The folds of the encoded rows X, and an order of their columns that is the same for any file layout.
+
+    `scaler` standardises X. `groups` has a key for each row's group, and `names` may name the columns.
+    A `salt` gives a dealing that is unrelated to the usual one.
+    """
+    order = await _column_order(fed, X, scaler, names)
+    keys = _keys_of_rows(X, scaler, order, fed.site.index) if groups is None else groups
+    codes = np.zeros(len(y), np.int64) if target.numeric else y
+    keys = hashing.scrambled(keys, -1000 - salt) if salt else keys
+    return await assign_folds(fed, keys, codes, target.outputs, groups is not None, fold_counts), order
+
+
+async def _column_order(fed: Federation, X: Floats, scaler: Scaler, names: Sequence[str]) -> Ints:
+    """An order of the columns that depends on neither their units nor their places in the files.
+
+    It goes by the mean of the clipped standardised values, and by name where those are equal.
+    """
+    sums = np.zeros(X.shape[1] + 1)
+    for z in _standardised(X, scaler):
+        sums += np.append(z.clip(-0.3, 1.1, out=z).sum(axis=0), len(z))
+    sums = await fed.sum(COLUMN_SHAPES, sums)
+    by_name = np.argsort(names, kind="stable") if len(names) else np.arange(X.shape[1])
+    return by_name[np.argsort((sums[:-1] / sums[-1]).round(9)[by_name], kind="stable")]
+
+
+def _keys_of_rows(X: Floats, scaler: Scaler, order: Ints, site: int) -> Words:
+    """A key for each row that is equal for copies."""
+    column_keys = hashing.scrambled(order.argsort())
+    keys = np.concatenate(
+        [np.empty(0, np.uint64), *(hashing.row_keys(z, column_keys) for z in _standardised(X, scaler))]
+    )
+    return hashing.with_common_patterns_apart(keys, site)
+
+
+async def assign_folds(
+    fed: Federation,
+    keys: Words,
+    codes: Ints,
+    classes: int,
+    grouped: bool,
+    fold_counts: Sequence[int] = FOLD_COUNTS,
+) -> Folds:
+    """Deal rows with these keys and class codes. Every fold has at least `min_rows` rows."""
+
+    def dealt(dealing: int, count: int) -> Ints:
+        return (hashing.scrambled(keys, fed.seed * DEALINGS + dealing) % np.uint64(count)).astype(np.int64)
+
+    async def sizes(dealings: Sequence[int], count: int, labels: Ints) -> Ints:
+        cells = [np.bincount(dealt(k, count) * classes + labels, minlength=count * classes) for k in dealings]
+        return (await fed.sum_counts(FOLD_SIZES, cells)).reshape(-1, count, classes)
+
+    totals = (await sizes([0], 1, codes))[0, 0]
+    # A small class is counted with the largest. Its folds in many dealings would spell out its rows' keys.
+    merged = np.where(totals[codes] < fed.min_rows, totals.argmax(), codes)
+    dealings = dealings_for(await limits.isolable_rows(fed, np.bincount(codes, minlength=classes), totals))
+    for count in fold_counts:
+        counts = await sizes(range(dealings), count, merged)
+        shares = counts[0].sum(axis=0)
+        unevenness = (np.square(count * counts - shares) / np.maximum(shares, 1)).sum(axis=(1, 2))
+        usable = counts.sum(axis=2).min(axis=1) >= max(fed.min_rows, 2)
+        if usable.any():
+            chosen = int(np.where(usable, unevenness, np.inf).argmin())
+            return Folds(keys, dealt(chosen, count), (await sizes([chosen], count, codes))[0], grouped)
+    if grouped:
+        raise FederationError(
+            f"--group leaves too few groups to form {fold_counts[-1]} folds of at least {fed.min_rows} rows "
+            "(--min-rows). Name a column with more groups"
+        )
+    return Folds(keys, np.zeros(len(keys), np.int64), totals[None], grouped)
+
+
+def dealings_for(isolable: Ints) -> int:
+    """How many dealings may be counted, given the isolable rows of each class."""
+    return int(np.clip(isolable[isolable > 0].min(initial=UNLIMITED) // ROWS_PER_DEALING, 1, DEALINGS))
+
+
+async def clustered_square(fed: Federation, keys: Words, values: Floats) -> float:
+    """Σ over keys of (Σ of the values with that key)².
+
+    It is exact if no key is at two sites. To notice those that are, some totals add all values with signs
+    that follow from their keys. The expected square of each is the sum wanted (Alon, Matias and Szegedy,
+    "The space complexity of approximating the frequency moments").
+    """
+    own = np.bincount(np.unique(keys, return_inverse=True)[1], values)
+    distinct, within_sites = (await fed.sum(KEY_TOTALS, np.array([len(own), own @ own]))).tolist()
+    count = min(MOST_SIGNED_SUMS, round(distinct) // KEYS_PER_SIGNED_SUM)
+    isolable = await limits.isolable_rows(fed, len(own), round(distinct))
+    count = min(count, int(isolable) // ISOLABLE_KEYS_PER_SIGNED_SUM)
+    if count < 2 or fed.site.count == 1:
+        return float(within_sites)
+    sums = np.zeros(count)
+    for part in row_chunks(len(keys), count):
+        sums += values[part] @ hashing.signs(keys[part], count)
+    estimate = float(np.square(await fed.sum(SIGNED_TOTALS, sums)).mean())
+    return estimate if estimate > (1 + 3 * math.sqrt(2 / count)) * within_sites else float(within_sites)
+
+
+async def has_copies(fed: Federation, folds: Folds) -> bool:
+    """Whether the average row has over a third of a copy. A large run looks at a sample of the keys."""
+    share = min(1.0, 20_000 / folds.counts.sum())
+    keys = folds.keys[hashing.scrambled(folds.keys, -9) / 2.0**64 <= share]
+    return bool(await clustered_square(fed, keys, np.ones(len(keys))) > 4 / 3 * share * folds.counts.sum())
+
+
+def _standardised(X: Floats, scaler: Scaler) -> Iterator[Floats]:
+    """The rows in chunks that stay in the cache. A gap counts as the mean."""
+    for part in row_chunks(len(X), 64 * X.shape[1]):
+        z = scaler.apply(X[part])
+        z[np.isnan(z)] = 0
+        yield z

@@ -1,0 +1,61 @@
+"""What every kind of trained model offers to `predict`, `evaluate`, `inspect` and the model file."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.calibration import probabilities
+
+#: Gives a stored array by name, after checking that it is finite and of this shape. None allows any length.
+ReadArray = Callable[[str, Sequence[int | None]], NDArray[Any]]
+
+
+class Predictor(ABC):
+    """A function of encoded rows. To store a new kind, add its class to `storage.model.PREDICTORS`."""
+
+    #: The name of this kind in a model file.
+    kind: ClassVar[str]
+    #: Each site's module, in a committee that kept them.
+    modules: tuple[Any, ...] = ()
+
+    @property
+    def reads_gaps(self) -> bool:
+        """Whether `scores` takes NaN for a gap. If not, the schema fills the gaps first."""
+        return False
+
+    @abstractmethod
+    def scores(self, X: Floats) -> Floats:
+        """A score for each row and class, the highest of which wins; or (n, 1) in the label's units."""
+
+    @abstractmethod
+    def stored(self) -> tuple[dict[str, Any], Mapping[str, NDArray[Any]]]:
+        """JSON values and named arrays for the model file."""
+
+    @classmethod
+    @abstractmethod
+    def restored(cls, meta: Mapping[str, Any], array: ReadArray, features: int, outputs: int) -> Predictor:
+        """The inverse of `stored`. It raises ValueError, KeyError or TypeError if the parts do not fit."""
+
+    def probabilities(self, scores: Floats) -> Floats:
+        return probabilities(scores, 1.0)
+
+    def predictions(self, X: Floats, mixed: bool = True) -> Ints:
+        """The class with the highest score in each row. `mixed` allows float32 where it changes nothing."""
+        return self.scores(X).argmax(axis=1)
+
+    def for_event(self, event: int) -> Predictor:
+        """The same model of two classes, with any coefficients given for this class against the other."""
+        return self
+
+    def importance(self) -> Floats | None:
+        """Each encoded feature's share of the influence on the scores, if this kind can tell."""
+        return None
+
+    def summary(self, features: Sequence[str], classes: Sequence[str]) -> dict[str, Any]:
+        """Further JSON values for `train --json` and `inspect`."""
+        return {}
