@@ -96,7 +96,7 @@ def four_hospitals(folder: Path) -> dict[str, Any]:
 
 def _error(split: data.Split, scheme: str, seed: int = 0, **settings: Any) -> float:
     trained = data.train(data.dealt(split, 8, scheme, seed), **settings)
-    return 100 * (1 - split.accuracy(trained.classifier.scores(split.test_X)))
+    return 100 * (1 - split.accuracy(trained.predictor.scores(split.test_X)))
 
 
 def _means(errors: list[dict[str, float]]) -> dict[str, float]:

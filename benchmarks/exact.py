@@ -136,7 +136,7 @@ def letter_committee() -> dict[str, Any]:
     sites = data.dealt(letter, 8)
     data.train(data.dealt(data.load([50, 2]), 2), sigma=1, ridge=1, basis_size=5)  # finishes the imports
     seconds, trained = timed(lambda: data.train(sites, modules="exact", allow_row_sharing=True, **LETTER))
-    return {"seconds": seconds, "accuracy": letter.accuracy(trained.classifier.scores(letter.test_X))}
+    return {"seconds": seconds, "accuracy": letter.accuracy(trained.predictor.scores(letter.test_X))}
 
 
 def letter_peer(dtype: str) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def train(sites, run=None, **settings):
 
 
 def error(trained, X, y):
-    return np.mean(trained.classifier.scores(X).argmax(axis=1) != y)
+    return np.mean(trained.predictor.scores(X).argmax(axis=1) != y)
 
 
 def write_csv(path, X, y):

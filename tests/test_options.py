@@ -58,7 +58,7 @@ def test_the_help_of_train_has_sections_and_an_example(ppdm):
 
 
 def test_settings_are_still_found_where_the_first_release_had_them():
-    from ppdm_mpi.protocols.classifier.settings import Settings as Released
+    from ppdm_mpi.protocols.predictor.settings import Settings as Released
 
     assert Released("pooled") == Settings(method="pooled")
     assert RunOptions(3, "cycle").policy(4).graph == "cycle"

@@ -60,7 +60,7 @@ def apply_column_codes(
         readings = _readings(code)
         if readings and not any(add(column, [value]) for column, value in readings):
             # A value that only happens to hold a sign of equality is a code for every column.
-            if options.cellwise or not any(clean(code) in text.levels for text in table.words.values()):
+            if options.guess_nothing or not any(clean(code) in text.levels for text in table.words.values()):
                 raise table.error(no_such_column("--missing", readings[0][0], table.header))
             found |= {name: tuple(dict.fromkeys([*found.get(name, ()), code])) for name in places}
     return without_in_columns(table, {places[name]: found[name] for name in found if name in places}), found

@@ -90,7 +90,7 @@ class ColumnOptions(Options):
     #: Keep rows of empty cells, which are otherwise left out. In a sensor's log they mean something.
     keep_empty_rows: bool = False
     #: Guess nothing from the rows, so that no row changes how another is read, and none stops the reading.
-    cellwise: bool = False
+    guess_nothing: bool = False
 
     @property
     def numeric_label(self) -> bool:

@@ -51,7 +51,7 @@ def with_labels(table: Table, labels: Mapping[int, Mapping[float, str]], options
         known, present = np.isin(column, list(names)), ~np.isnan(column)
         between = ~known & (column > min(names)) & (column < max(names))  # a scale with only its ends named
         mostly = known.sum() >= _MOSTLY * present.sum() and not between.any()
-        if mostly or options.cellwise:  # then the schema file says which columns are numbers
+        if mostly or options.guess_nothing:  # then the schema file says which columns are numbers
             levels, places = np.unique(list(names.values()), return_inverse=True)
             codes = np.full(len(column), -1, np.int32)
             codes[known] = places[np.searchsorted(list(names), column[known])]

@@ -22,7 +22,7 @@ from ppdm_mpi.estimators.running import run, run_options
 from ppdm_mpi.estimators.tables import deal_rows, declared_categories, like_training, table_of
 from ppdm_mpi.federation.consent import DryRun
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.jobs.run import Outcome, RunOptions
+from ppdm_mpi.jobs.run import RunResult, RunOptions
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.keys import read_roster
@@ -80,7 +80,7 @@ class FederatedEstimator(BaseEstimator):
             raise InputError("give sites or comm, not both: with comm, each rank is one site")
         return Placement(*deal_rows(sites, rows, options.seed), options)
 
-    def _run(self, place: Placement, program: Callable[[Federation], Awaitable[T]]) -> Outcome[T] | None:
+    def _run(self, place: Placement, program: Callable[[Federation], Awaitable[T]]) -> RunResult[T] | None:
         """Run a fit. A dry run gives None, and leaves the reviewed plan in `plan_`."""
         try:
             return run(len(place.names), program, place.options)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.estimators.messages import python_errors, warn
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
+from ppdm_mpi.jobs.run import RunResult, RunOptions, run_sites
 from ppdm_mpi.options import Option, Whole
 
 T = TypeVar("T")
@@ -55,6 +55,6 @@ def preparing(comm: Any) -> Iterator[None]:
         raise failure from error
 
 
-def run(count: int, program: Callable[[Federation], Awaitable[T]], options: RunOptions) -> Outcome[T]:
+def run(count: int, program: Callable[[Federation], Awaitable[T]], options: RunOptions) -> RunResult[T]:
     with python_errors():
         return run_sites(count, program, options)

@@ -145,7 +145,7 @@ async def consent(
     if record := fed.site.ledger.spending_records.get(fed.site.index):
         door.budget = Budget(rho, record.spent(without=account))
     own = json.loads(json.dumps({"task": plan.task, **plan.settings}))
-    if fed.site.separate:
+    if fed.site.own_users:
         # Each user sees one site's output only, so every site looks for the difference itself.
         for site, theirs in enumerate(await fed.broadcast(SETTINGS, await fed.gather(SETTINGS, own))):
             refuse_differences(own, theirs, f"site {site}")

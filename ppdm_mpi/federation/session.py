@@ -176,12 +176,12 @@ class Federation:
         planned = self.door.planned
         return self.door.objection(release) is None if planned is None else release.key in planned
 
-    def expose(self, risk: str, remedy: str) -> None:
+    def warn_of_risk(self, risk: str, remedy: str) -> None:
         """Warn of a grave risk that all sites know of. It leads the closing statement and the audit."""
         self.site.announce(f"{risk}. {remedy}")
         self.site.ledger.warning(self.site.index, f"{risk[0].upper()}{risk[1:]}.")
 
-    def expose_own(self, risk: str) -> None:
+    def note_own_risk(self, risk: str) -> None:
         """Note a grave risk to this site in its own ledger. No other site learns of it."""
         self.site.ledger.warning(self.site.index, f"Site {self.site.index} {risk}.", shared=False)
 

@@ -13,6 +13,6 @@ _SHARED = "Every site gets the result, so site 0 passed on to all the figures fo
 
 async def for_every_user(fed: Federation, release: Release, gathered: Any) -> Any:
     """A part of the result that site 0 has gathered under `release`, at every site that writes the result."""
-    if not fed.site.separate:
+    if not fed.site.own_users:
         return gathered
     return await fed.broadcast(replace(release, sentence=_SHARED, audience=ALL_SITES), gathered)

@@ -25,5 +25,5 @@ class Subset(Federation):
         self.limited, self.ceiling = whole.limited, min(whole.ceiling, ceiling)
         self.sites_apart = whole.sites_apart
 
-    def expose_own(self, risk: str) -> None:
-        self._whole.expose_own(risk)
+    def note_own_risk(self, risk: str) -> None:
+        self._whole.note_own_risk(risk)

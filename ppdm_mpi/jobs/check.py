@@ -112,7 +112,7 @@ def check(
             if not isinstance(error, FederationError):
                 error.site, error.site_name = site.index, site.name
                 own.append(error)
-            elif site.index == 0 or site.separate:
+            elif site.index == 0 or site.own_users:
                 found.append(error)
 
         alike = {
@@ -144,12 +144,12 @@ def check(
         by_rank = [about for _, about in told if about] or [mine]
         differences = await fed.broadcast(VERDICT, told and rank_problems(by_rank, site.announce))
         checked.ok = usable and not (faults or differences)
-        if site.index == 0 or site.separate:
+        if site.index == 0 or site.own_users:
             found.extend(map(FederationError, differences))
             schema = agreed.data.schema if agreed else None
             checked.findings = Findings(
                 site.count,
-                described | {"ranks": site.count} if site.separate else described,
+                described | {"ranks": site.count} if site.own_users else described,
                 by_rank,
                 {index: count for index, (count, _) in enumerate(told) if count},
                 agreed.rows if agreed else None,

@@ -67,7 +67,7 @@ def _join_study(
     print_notice(f"This is {who} in the study {study!r}, on the broker {address}")
     print_notice(f"Roster fingerprint: {own.roster.fingerprint}")
     transport.join(options.patience, lambda: asked_to_stop(options))
-    company = Company(own.roster.names, authenticated=True, separate=True)
+    company = Company(own.roster.names, authenticated=True, own_users=True)
     return Connection(transport, traffic=transport.traffic, company=company)
 
 

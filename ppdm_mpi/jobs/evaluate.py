@@ -109,7 +109,7 @@ def _measure(
     run = options or RunOptions()
 
     async def guarded(fed: Federation) -> dict[str, Any]:
-        if output is not None and (fed.site.index == 0 or fed.site.separate):
+        if output is not None and (fed.site.index == 0 or fed.site.own_users):
             Guard(sources, run, inputs).file(output, stored.KIND)
         fed.site.enter("reading the files")
         return await program(fed)

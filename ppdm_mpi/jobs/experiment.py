@@ -52,8 +52,8 @@ class Experiment:
                 )
 
             trained = simulate(len(parts), program)[0]
-            assert isinstance(trained.classifier, KernelPredictor)
-            return trained.classifier, trained.settings
+            assert isinstance(trained.predictor, KernelPredictor)
+            return trained.predictor, trained.settings
 
         public = Settings(kernel="gaussian", scaling=self.scaling, keep_modules=True)
         committee, tuned = fit(replace(public, modules=self.modules, divisor=self.divisor))

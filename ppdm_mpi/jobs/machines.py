@@ -30,7 +30,7 @@ def describe_rank(
     return {
         # Sites are dealt to the ranks in turn, so a rank's first site has its number.
         "rank": site.index,
-        "node": None if site.separate else platform.node(),
+        "node": None if site.own_users else platform.node(),
         "versions": versions,
         "kernel": fused.in_use(),
         "free": free,

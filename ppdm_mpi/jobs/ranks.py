@@ -31,12 +31,12 @@ def compare_ranks(
     """
     rank, own = transport.rank, json.loads(json.dumps({"version of ppdm": __version__, **settings}))
     others = [other for other in range(transport.size) if other != rank]
-    if rank == 0 or company.separate:
+    if rank == 0 or company.own_users:
         for other in others:
             ledger.signal(SETTINGS.topic, other, len(json.dumps([own, files])))
             transport.send(other, Message(rank, other, *SETTINGS.key, (), [own, files]))
     arrived: list[Message] = []
-    for other in (other for other in others if other == 0 or company.separate):
+    for other in (other for other in others if other == 0 or company.own_users):
         while other not in (senders := [message.sender for message in arrived]):
             arrived += transport.receive(True)
         message = arrived.pop(senders.index(other))

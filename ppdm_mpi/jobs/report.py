@@ -20,7 +20,7 @@ from ppdm_mpi.monitoring.alarms.monitor import FALSE_ALARMS
 from ppdm_mpi.monitoring.page import dictionary_page
 from ppdm_mpi.options import declared
 from ppdm_mpi.report.figures import Figures
-from ppdm_mpi.report.model_page import classifier_page
+from ppdm_mpi.report.model_page import model_page
 from ppdm_mpi.report.results import results_page
 from ppdm_mpi.storage.atomic import PathLike, replacing
 from ppdm_mpi.storage.ownership import written_kind
@@ -73,7 +73,7 @@ def report(
         if model is None:
             page = results_page(shown, _name(path))
         else:
-            page = classifier_page(model, summarise(model), _name(path), shown)
+            page = model_page(model, summarise(model), _name(path), shown)
     with replacing(output, private) as temporary:
         temporary.write_text(page, encoding="utf-8")
 

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Outcome(Generic[T]):
+class RunResult(Generic[T]):
     """What one rank knows after a run."""
 
     results: dict[int, T]
@@ -53,7 +53,7 @@ class Outcome(Generic[T]):
 
 def run_sites(
     sites: int | Sources, program: Callable[[Federation], Awaitable[T]], options: RunOptions | None = None
-) -> Outcome[T]:
+) -> RunResult[T]:
     """Run `program` at every site. Every rank must call this; if it raises on one, it raises on all.
 
     `sites` is their number, or their files. A dry run ends by raising `DryRun`.
@@ -71,7 +71,7 @@ def run_sites(
 
     connection = connect(place, options, ledger, whereabouts)
     transport = connection.transport
-    leads = transport.rank == 0 or connection.company.separate
+    leads = transport.rank == 0 or connection.company.own_users
     scheduler = Scheduler(
         place.count,
         transport,
@@ -108,7 +108,7 @@ def run_sites(
             raise DryRun(result.review, leads)
     seconds = {phase: spent for phase, spent in scheduler.seconds.items() if phase != "starting"}
     disclosure = statement(ledger.entries[min(results, default=0)])
-    return Outcome(results, seconds, disclosure, connection.traffic, leads, place.count, names)
+    return RunResult(results, seconds, disclosure, connection.traffic, leads, place.count, names)
 
 
 def _run_hosted(

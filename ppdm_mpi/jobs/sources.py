@@ -194,7 +194,7 @@ def stream_encoded(
 
 def _notes(table: Table, sources: Sources) -> Sequence[str]:
     """The reader's notes, unless the run is private: they tell of single rows."""
-    return () if sources.columns.cellwise else table.notes
+    return () if sources.columns.guess_nothing else table.notes
 
 
 def _split_file(sources: Sources, seed: int, coded: Sequence[str]) -> tuple[Table, list[Ints]]:

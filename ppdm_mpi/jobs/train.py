@@ -13,7 +13,7 @@ from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.statement import statement
 from ppdm_mpi.jobs.outputs import Guard
-from ppdm_mpi.jobs.run import Outcome, RunOptions, run_sites
+from ppdm_mpi.jobs.run import RunResult, RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.methods.kernel.problem import Trained
 from ppdm_mpi.monitoring.stored import load_mixture, shared_path
@@ -45,7 +45,7 @@ def train(
     async def program(fed: Federation) -> tuple[Schema, Trained]:
         site = fed.site
         # A process that is one site of several may have a disk of its own, and so a use for the model.
-        everywhere = site.separate or sources.site is not None
+        everywhere = site.own_users or sources.site is not None
         if output is not None and (site.index == 0 or everywhere):
             Guard(sources, options, basis and shared_path(basis)).file(output, "model")
         result = await train_program(
@@ -57,10 +57,10 @@ def train(
             mixture_for=None if basis is None else partial(dictionary_gaussians, basis),
             everywhere=everywhere,
         )
-        if output is not None and everywhere and not (site.index == 0 or site.separate):
+        if output is not None and everywhere and not (site.index == 0 or site.own_users):
             # Written before the run ends, so that on a shared disk site 0's fuller file replaces it.
             disclosure = statement(site.ledger.entries[site.index])
-            so_far = Outcome({site.index: result}, {}, disclosure, names=site.names)
+            so_far = RunResult({site.index: result}, {}, disclosure, names=site.names)
             save_model(output, model_of(so_far, options))
         return result
 
@@ -80,7 +80,7 @@ def check_basis(settings: Settings, basis: PathLike | None) -> None:
         raise FederationError("--basis does not apply to --method linear, which has no landmarks")
 
 
-def model_of(outcome: Outcome[tuple[Schema, Trained]], options: RunOptions) -> Model:
+def model_of(outcome: RunResult[tuple[Schema, Trained]], options: RunOptions) -> Model:
     """The model as this rank's first site holds it."""
     schema, trained = outcome.results[min(outcome.results)]
     run = {

@@ -22,7 +22,7 @@ class Company(NamedTuple):
 
     names: tuple[str, ...] | None = None
     authenticated: bool = False
-    separate: bool = False
+    own_users: bool = False
 
 
 class Host(Protocol):
@@ -85,9 +85,9 @@ class Site:
         return self._scheduler.company.authenticated
 
     @property
-    def separate(self) -> bool:
+    def own_users(self) -> bool:
         """Whether each site has a user of its own, who must be given the result and the warnings."""
-        return self._scheduler.company.separate
+        return self._scheduler.company.own_users
 
     def send(self, to: int, topic: str, kind: str, *arrays: NDArray[Any], header: Any = None) -> None:
         """Write the ledger, then post the message without waiting.
@@ -148,7 +148,7 @@ class Site:
 
     def announce(self, text: str) -> None:
         """Warn of something that every site knows. Where one user reads all sites, site 0 alone prints."""
-        if self.index == 0 or self.separate:
+        if self.index == 0 or self.own_users:
             self._scheduler.on_warning(text)
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:

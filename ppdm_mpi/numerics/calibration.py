@@ -7,22 +7,25 @@ import numpy as np
 from ppdm_mpi.numerics.arrays import Floats, Ints
 
 #: The sharpnesses to try, for scores whose root-mean-square distance from their row's mean is 1.
-SHARPNESSES = 2.0 ** np.arange(-4, 6.01, 0.125)
+INVERSE_TEMPERATURES = 2.0 ** np.arange(-4, 6.01, 0.125)
 
 
-def probabilities(scores: Floats, sharpness: float) -> Floats:
-    odds = np.exp(sharpness * (scores - scores.max(axis=-1, keepdims=True)))
+def probabilities(scores: Floats, inverse_temperature: float) -> Floats:
+    odds = np.exp(inverse_temperature * (scores - scores.max(axis=-1, keepdims=True)))
     return odds / odds.sum(axis=-1, keepdims=True)
 
 
-def log_losses(scores: Floats, targets: Floats, weights: Floats, sharpnesses: Floats) -> Floats:
+def log_losses(scores: Floats, targets: Floats, weights: Floats, inverse_temperatures: Floats) -> Floats:
     """The weighted sum over rows of the cross-entropy against `targets` (n, C), for each sharpness."""
     gaps = scores - scores.max(axis=1, keepdims=True)
     expected_gap = weights @ np.einsum("nc,nc->n", targets, gaps)
     # Sharpnesses are taken together while their odds fit in the cache.
-    batches = np.array_split(sharpnesses, min(len(sharpnesses), 1 + (len(sharpnesses) * gaps.size >> 15)))
+    batches = np.array_split(
+        inverse_temperatures,
+        min(len(inverse_temperatures), 1 + (len(inverse_temperatures) * gaps.size >> 15)),
+    )
     losses = [np.log(np.exp(some[:, None, None] * gaps).sum(axis=2)) @ weights for some in batches]
-    return np.concatenate(losses) - sharpnesses * expected_gap
+    return np.concatenate(losses) - inverse_temperatures * expected_gap
 
 
 def log_loss_terms(

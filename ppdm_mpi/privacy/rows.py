@@ -112,7 +112,7 @@ def reading_options(options: ColumnOptions) -> ColumnOptions:
     positions = all(name.removeprefix("-").isdecimal() for name in names)
     # A guess could take a row for the header, which is public.
     header = not positions if options.header is None else options.header
-    return replace(options, header=header, cellwise=True)
+    return replace(options, header=header, guess_nothing=True)
 
 
 async def encode_rows(

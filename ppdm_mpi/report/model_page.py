@@ -35,9 +35,7 @@ class Headline(NamedTuple):
     interval: str | None = None
 
 
-def classifier_page(
-    model: Model, summary: Mapping[str, Any], name: str, results: Sequence[Figures] = ()
-) -> str:
+def model_page(model: Model, summary: Mapping[str, Any], name: str, results: Sequence[Figures] = ()) -> str:
     """`summary` is the model's, from `api.summarise`. `name` is what the page calls its file."""
     trained, assessment = model.trained, model.trained.assessment
     sites, S = summary.get("site_names") or range(trained.sites), trained.S

@@ -67,7 +67,7 @@ async def train_alone(
         alone = Federation(Member(site, [largest], "largest site"), fed.terms, fed.checkpoint)
         alone.limited, alone.ceiling = rows < UNLIMITED_ROWS, fed.ceiling
         trained = await train(alone)
-        predictor, found = trained.classifier, trained.assessment
+        predictor, found = trained.predictor, trained.assessment
         assert predictor
         if isinstance(predictor, KernelPredictor) and isinstance(predictor.rule, Weighted):
             predictor = replace(predictor, rule=None, modules=())

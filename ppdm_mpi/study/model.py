@@ -44,8 +44,8 @@ class Model:
 
     @property
     def predictor(self) -> Predictor:
-        assert self.trained.classifier
-        return self.trained.classifier
+        assert self.trained.predictor
+        return self.trained.predictor
 
     classifier = predictor
 

@@ -170,7 +170,7 @@ def _for_event(trained: Trained, asked: Settings, classes: Sequence[str]) -> Tra
     event = asked.positive_among(classes)
     if event is None or (asked.positive is None and asked.threshold is None):
         return trained
-    predictor = trained.classifier and trained.classifier.for_event(event)
+    predictor = trained.predictor and trained.predictor.for_event(event)
     return replace(trained, classifier=predictor, settings=replace(trained.settings, positive=classes[event]))
 
 

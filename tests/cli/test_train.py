@@ -153,7 +153,7 @@ def test_landmarks_can_come_from_a_dictionary(ppdm, tmp_path):
     found = ppdm("train", *sites, "--basis", tmp_path / "atoms", "-o", model, "--json").json
     assert found["validation_error"] < 0.06
     assert not any("each class's means" in text for text in found["disclosure"])
-    assert load_model(model).classifier.network.centres.std(axis=0) == pytest.approx(1, abs=0.35)
+    assert load_model(model).predictor.network.centres.std(axis=0) == pytest.approx(1, abs=0.35)
     done = ppdm("train", bundled_path("iris"), "--basis", tmp_path / "atoms", "-o", model, check=False)
     assert "the dictionary lacks" in done.stderr
 

@@ -251,10 +251,10 @@ def test_rows_from_a_pipe_come_as_they_arrive(tmp_path):
 def test_cellwise_no_row_changes_how_the_others_are_read(tmp_path_factory, row, at):
     path, lines = tmp_path_factory.getbasetemp() / "cellwise.csv", [line.encode() for line in LINES]
     path.write_bytes(b"".join([HEADER.encode(), *lines[:at], row + b"\n", *lines[at:]]))
-    table = read_table(path, ColumnOptions(cellwise=True))
+    table = read_table(path, ColumnOptions(guess_nothing=True))
     others = [*range(at), *range(len(table) - 12 + at, len(table))]
     assert np.array_equal(table.numbers[others, 1:], DATA)
 
 
 def test_cellwise_a_header_alone_is_a_table_without_rows(read):
-    assert read(HEADER, cellwise=True).numbers.shape == (0, 3)
+    assert read(HEADER, guess_nothing=True).numbers.shape == (0, 3)

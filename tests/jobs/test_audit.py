@@ -81,9 +81,9 @@ def test_the_disclosure_is_the_run_s_statement_and_the_warnings_lead(ppdm, tmp_p
     async def risky(fed):
         await summing(fed)
         await summing(fed)
-        fed.expose("site 2's rows may be recoverable", "Pool it with another")
+        fed.warn_of_risk("site 2's rows may be recoverable", "Pool it with another")
         if fed.site.index == 1:
-            fed.expose_own("has only 3 rows")
+            fed.note_own_risk("has only 3 rows")
 
     outcome = run_sites(3, risky, RunOptions(ledger=tmp_path, on_warning=lambda text: None))
     found = ppdm("audit", tmp_path, "--json").json

@@ -16,9 +16,13 @@ def scored(rows, classes, seed=0):
 
 
 @given(st.integers(2, 6), st.sampled_from([0.3, 1, 4]), st.integers(0, 100))
-def test_measures_equal_scikit_learn(classes, sharpness, seed):
+def test_measures_equal_scikit_learn(classes, inverse_temperature, seed):
     scores, y = scored(301, classes, seed)
-    p, predicted, names = softmax(sharpness * scores, axis=1), scores.argmax(axis=1), list("abcdef"[:classes])
+    p, predicted, names = (
+        softmax(inverse_temperature * scores, axis=1),
+        scores.argmax(axis=1),
+        list("abcdef"[:classes]),
+    )
     found = confusion.measures(confusion.confusion(y, predicted, classes), names)
     assert found["confusion"] == peer.confusion_matrix(y, predicted).tolist()
     assert found["accuracy"] == pytest.approx(peer.accuracy_score(y, predicted))

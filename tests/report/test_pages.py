@@ -13,7 +13,7 @@ from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.methods.kernel.predictor import Weighted
 from ppdm_mpi.report.axes import Scale
 from ppdm_mpi.report.heatmap import heat_map
-from ppdm_mpi.report.model_page import classifier_page
+from ppdm_mpi.report.model_page import model_page
 from ppdm_mpi.study.model import load_model
 
 WINE = bundled_path("wine")
@@ -134,7 +134,7 @@ def test_a_thousand_sites_and_a_hundred_classes_make_a_small_page(alone, train):
     rates = [[alone, rate] for rate in rng.random(1000).tolist()]
     trained = replace(
         model.trained,
-        classifier=replace(model.classifier, rule=Weighted(rng.normal(size=(1000, 100)))),
+        classifier=replace(model.predictor, rule=Weighted(rng.normal(size=(1000, 100)))),
         sites=1000,
         class_counts=np.full(100, 50),
         assessment=replace(
@@ -143,7 +143,7 @@ def test_a_thousand_sites_and_a_hundred_classes_make_a_small_page(alone, train):
         S=rng.random((1000, 1000)),
     )
     page = Page(
-        classifier_page(
+        model_page(
             replace(model, schema=replace(model.schema, labels=classes), trained=trained),
             summarise(model),
             "m",

@@ -33,10 +33,10 @@ def trained(folder, allow_row_sharing=True, **chosen):
 @pytest.mark.parametrize("chosen", KINDS)
 def test_a_model_comes_back_whole(tmp_path, chosen):
     model, loaded = trained(tmp_path, **chosen), load_model(tmp_path / "model.h5")
-    np.testing.assert_array_equal(loaded.classifier.scores(X), model.classifier.scores(X))
-    assert loaded.classifier.sharpness == model.classifier.sharpness
+    np.testing.assert_array_equal(loaded.predictor.scores(X), model.predictor.scores(X))
+    assert loaded.predictor.inverse_temperature == model.predictor.inverse_temperature
     assert api.summarise(loaded) == api.summarise(model)
-    if model.classifier.modules:
+    if model.predictor.modules:
         assert stat.S_IMODE((tmp_path / "model.h5").stat().st_mode) == 0o600
 
 
@@ -59,12 +59,12 @@ def test_any_missing_or_misshapen_part_is_reported(tmp_path, chosen):
 
 
 def test_changed_bytes_never_change_a_model_silently(tmp_path):
-    wanted, path = trained(tmp_path).classifier.scores(X), tmp_path / "model.h5"
+    wanted, path = trained(tmp_path).predictor.scores(X), tmp_path / "model.h5"
     whole, refused = path.read_bytes(), 0
     for place in np.random.default_rng(0).integers(len(whole), size=150):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
         try:
-            np.testing.assert_array_equal(load_model(path).classifier.scores(X), wanted)
+            np.testing.assert_array_equal(load_model(path).predictor.scores(X), wanted)
         except InputError:
             refused += 1
     assert refused > 20

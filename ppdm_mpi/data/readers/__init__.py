@@ -66,13 +66,13 @@ def read_batches(
         live = live and bytestream.is_pipe(stream)
         chunks = bytestream.arriving_chunks(source) if live else bytestream.chunks(stream)
         batches = _reader(file, chunks, Request(options, keep, coded, live))
-        for batch in batches if options.cellwise else without_totals(batches):
+        for batch in batches if options.guess_nothing else without_totals(batches):
             if len(batch) or (rows and batch.notes):
                 rows += len(batch)
                 yield missing.without(batch, codes)
             else:
                 empty = batch
-    if not rows and options.cellwise and empty is not None:
+    if not rows and options.guess_nothing and empty is not None:
         yield empty
     elif not rows:
         raise InputError("the file has a header but no rows", file=file)

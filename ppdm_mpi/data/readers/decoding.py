@@ -16,8 +16,8 @@ class Decoder:
     """Recodes a file's chunks in order. Its encoding is settled by the first that is not plain ASCII."""
 
     def __init__(self, options: ColumnOptions) -> None:
-        self.encoding = options.encoding or ("utf-8" if options.cellwise else None)
-        self.errors = "replace" if options.cellwise else "strict"
+        self.encoding = options.encoding or ("utf-8" if options.guess_nothing else None)
+        self.errors = "replace" if options.guess_nothing else "strict"
         self.notes: tuple[str, ...] = ()
 
     def as_utf8(self, chunks: Iterable[bytes]) -> Iterator[bytes]:

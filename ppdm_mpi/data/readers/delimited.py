@@ -98,7 +98,7 @@ class _Parser:
             data = b"\n".join(map(tabbed, data.split(b"\n")))
         elif b'"' in data and b" " in data and b' "' in data:
             data = self.spaced_quote.sub(b"", data)
-        if self.options.cellwise:
+        if self.options.guess_nothing:
             return self._cellwise(data, block)
         try:
             table = self._table(data, block, None)

@@ -24,7 +24,7 @@ class Request:
 
     def exact(self, header: Header) -> set[int]:
         """The columns whose numbers keep their spelling, however many different ones there are."""
-        if self.options.cellwise:
+        if self.options.guess_nothing:
             return self.spelled(header)
         found = set(match_names(header.names, self.coded).values()) if header.named else set()
         # Identifiers may have more digits than a float holds.

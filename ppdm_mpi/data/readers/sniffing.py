@@ -45,7 +45,7 @@ def sniff(file: str, block: Block, options: ColumnOptions) -> Dialect:
     delimiter = options.delimiter
     if hint := _SEP_LINE.fullmatch(lines[0]):
         delimiter, lines[0] = delimiter or hint[1], ""
-    if options.cellwise:
+    if options.guess_nothing:
         return _from_first_line(file, lines, block.line, delimiter, options)
     lines = _without_comments(lines)
     delimiter = delimiter or _delimiter(lines)

@@ -44,7 +44,7 @@ def fit_dictionary(
         site = fed.site
         private, shared = storage.private_path(folder, site.index), storage.shared_path(folder)
         # A site that names only its own file may have a disk of its own, and so gets the shared file too.
-        writes_shared = site.index == 0 or site.separate or sources.site is not None
+        writes_shared = site.index == 0 or site.own_users or sources.site is not None
         guard.in_folder(private, storage.PRIVATE_KIND)
         if writes_shared:
             guard.in_folder(shared, storage.SHARED_KIND)

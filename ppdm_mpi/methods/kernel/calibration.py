@@ -7,7 +7,7 @@ import numpy as np
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats
-from ppdm_mpi.numerics.calibration import SHARPNESSES, log_loss_terms, log_losses
+from ppdm_mpi.numerics.calibration import INVERSE_TEMPERATURES, log_loss_terms, log_losses
 from ppdm_mpi.outcomes.targets import Labels, Target
 
 #: Offsets are fitted for at most so many classes, with at least so many rows for each on average.
@@ -32,18 +32,18 @@ def offsets_fit(rows: int, classes: int) -> bool:
     return classes <= MOST_CLASSES and rows >= ROWS_PER_CLASS * classes
 
 
-async def fit_sharpness(fed: Federation, target: Target, y: Labels, scores: Floats) -> tuple[float, int]:
+async def fit_temperature(fed: Federation, target: Target, y: Labels, scores: Floats) -> tuple[float, int]:
     """The sharpness with the least summed log loss, and the number of rows behind it."""
     spread, total = await fed.sum(SCORE_SPREAD, [scores.var(axis=1).sum(), len(y)])
     total = round(total)
     if not spread / total > 1e-200:
         return 1.0, total
     # A power of two, so that rounding in the scores cannot move the grid.
-    sharpnesses = SHARPNESSES * 2.0 ** -round(np.log2(spread / total) / 2)
+    inverse_temperatures = INVERSE_TEMPERATURES * 2.0 ** -round(np.log2(spread / total) / 2)
     losses = await fed.sum(
-        LOSSES, log_losses(scores, _soft(target, y, total), target.weights(y), sharpnesses)
+        LOSSES, log_losses(scores, _soft(target, y, total), target.weights(y), inverse_temperatures)
     )
-    return float(sharpnesses[losses.argmin()]), total
+    return float(inverse_temperatures[losses.argmin()]), total
 
 
 async def fit_offsets(
@@ -53,7 +53,7 @@ async def fit_offsets(
 
     With offsets, each class's mean probability is its share of the rows, which a rare outcome needs.
     """
-    (first, total), C = await fit_sharpness(fed, target, y, scores), target.outputs
+    (first, total), C = await fit_temperature(fed, target, y, scores), target.outputs
     if not offsets_fit(total, C):
         return first, np.zeros(C)
     prior = UNEVEN_OFFSET_PRIOR if uneven else OFFSET_PRIOR

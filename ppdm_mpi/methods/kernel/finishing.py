@@ -50,7 +50,9 @@ async def finish(
             # A Gaussian model is calibrated as it is tuned, by leave-one-out, unless there are groups.
             own = settings.kernel == "gaussian" and not folds.grouped
             basis = (rows.y[rows.sample], fit.left_out) if own else (y, scores)
-            model = replace(model, sharpness=(await calibration.fit_sharpness(fed, target, *basis))[0])
+            model = replace(
+                model, inverse_temperature=(await calibration.fit_temperature(fed, target, *basis))[0]
+            )
 
     if isinstance(target, Number):
         found = await assessment.assess_numbers(fed, target, y, scores, keys, method)
@@ -87,10 +89,10 @@ async def _adjusted(
     else:
         # Unless the user asked for balance, probabilities are for the classes' own shares.
         target = target if problem.settings.class_weight else Classes(np.ones(target.outputs))
-        sharpness, offsets = await calibration.fit_offsets(
+        inverse_temperature, offsets = await calibration.fit_offsets(
             fed, target, y, left_out.scores, are_uneven(problem.class_counts)
         )
         # The last additive feature is the constant 1.
         weights, scores = np.vstack([weights[:-1], weights[-1] + offsets]), left_out.scores + offsets
-        model = replace(model, sharpness=sharpness)
+        model = replace(model, inverse_temperature=inverse_temperature)
     return replace(model, network=replace(network, weights=weights)), scores

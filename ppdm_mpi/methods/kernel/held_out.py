@@ -1,6 +1,6 @@
 """Scores for training rows from models that those rows had no part in.
 
-Each assessed fold gets a design and a fit of its own, from the other folds. A committee keeps the weights of
+Each assessed fold gets a choice and a fit of its own, from the other folds. A committee keeps the weights of
 its final modules for this, so that mutual validation runs only once.
 """
 
@@ -19,8 +19,8 @@ from ppdm_mpi.methods.kernel.networks.ridge import fit_on_basis
 from ppdm_mpi.methods.kernel.pooled.solvers import fit_pooled
 from ppdm_mpi.methods.kernel.predictor import Rule
 from ppdm_mpi.methods.kernel.problem import Problem
-from ppdm_mpi.methods.kernel.saved_work import OwnWork
-from ppdm_mpi.methods.kernel.tuning.choice import Design, Designer, Part
+from ppdm_mpi.methods.kernel.saved_work import SavedWork
+from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Tuner, Part
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.study.assessment import SITE_ACCURACIES
 
@@ -38,17 +38,17 @@ class LeftOut:
 
 
 async def held_out_scores(
-    designer: Designer, designs: Mapping[int, Design], final: Problem, rule: Rule | None
+    tuner: Tuner, choices: Mapping[int, KernelChoice], final: Problem, rule: Rule | None
 ) -> LeftOut:
-    """The scores in the folds that `designs` leave out. `rule` is the final committee's."""
-    fed, rows, folds = designer.fed, designer.rows, designer.folds
-    compared = compares_alone(fed, final, len(designs))
+    """The scores in the folds that `choices` leave out. `rule` is the final committee's."""
+    fed, rows, folds = tuner.fed, tuner.rows, tuner.folds
+    compared = compares_alone(fed, final, len(choices))
     state = await resume(fed, "held_out") or {"done": 0, "scores": np.zeros((2, len(rows), rows.outputs))}
     together, alone = scores = state["scores"]
-    for done, (fold, design) in list(enumerate(designs.items(), 1))[state["done"] :]:
+    for done, (fold, choice) in list(enumerate(choices.items(), 1))[state["done"] :]:
         held = folds.among([fold])
         part = await Part.of(fed, rows, folds.keys, ~held)
-        problem, X = _problem_for(designer, design, part, final), designer.mapped(design, rows.X[held])
+        problem, X = _problem_for(tuner, choice, part, final), tuner.mapped(choice, rows.X[held])
         if rule:
             together[held], alone[held] = await held_out_committee(fed, problem, rule, X, final.rows.X[held])
         else:
@@ -58,22 +58,22 @@ async def held_out_scores(
             if compared:
                 alone[held] = fit_alone(fed, problem, X)[0]
         fed.checkpoint.save("held_out", {"done": done, "scores": scores}, done)
-    which = np.flatnonzero(folds.among(list(designs)))
+    which = np.flatnonzero(folds.among(list(choices)))
     return LeftOut(which, together[which], alone[which] if rule or compared else None)
 
 
-def _problem_for(designer: Designer, design: Design, part: Part, final: Problem) -> Problem:
-    """The final problem, with this design and these rows, and no checkpoint."""
+def _problem_for(tuner: Tuner, choice: KernelChoice, part: Part, final: Problem) -> Problem:
+    """The final problem, with this choice and these rows, and no checkpoint."""
     return replace(
         final,
-        sigma=design.sigma,
-        ridge=design.ridge,
+        sigma=choice.sigma,
+        ridge=choice.ridge,
         class_counts=part.counts,
-        bearing=part.isolable.for_kernel(designer.census.varying),
-        landmarks=designer.landmarks(design),
-        spec=design.spec,
-        rows=replace(part.rows, X=designer.mapped(design, part.rows.X)),
-        own_work=OwnWork(Checkpoint()),
+        bearing=part.isolable.for_kernel(tuner.census.varying),
+        landmarks=tuner.landmarks(choice),
+        spec=choice.spec,
+        rows=replace(part.rows, X=tuner.mapped(choice, part.rows.X)),
+        saved_work=SavedWork(Checkpoint()),
     )
 
 

@@ -1,4 +1,4 @@
-"""The steps of training with a kernel: count, deal into folds, design, fit, calibrate and assess."""
+"""The steps of training with a kernel: count, deal into folds, choice, fit, calibrate and assess."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from ppdm_mpi.methods.kernel.networks.rows import Rows
 from ppdm_mpi.methods.kernel.pooled import solvers
 from ppdm_mpi.methods.kernel.predictor import KernelPredictor
 from ppdm_mpi.methods.kernel.problem import Problem, Trained
-from ppdm_mpi.methods.kernel.saved_work import OwnWork
+from ppdm_mpi.methods.kernel.saved_work import SavedWork
 from ppdm_mpi.methods.kernel.tuning import gaussian, laplace, scoring
-from ppdm_mpi.methods.kernel.tuning.choice import Design, Designer
+from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Tuner
 from ppdm_mpi.methods.kernel.tuning.columns import VARIANCES, learn_columns
-from ppdm_mpi.methods.kernel.tuning.gaussian import GaussianDesigner
-from ppdm_mpi.methods.kernel.tuning.laplace import LaplaceDesigner
+from ppdm_mpi.methods.kernel.tuning.gaussian import GaussianTuner
+from ppdm_mpi.methods.kernel.tuning.laplace import LaplaceTuner
 from ppdm_mpi.methods.kernel.tuning.ramp_limits import fold_limits
 from ppdm_mpi.numerics import memory
 from ppdm_mpi.numerics.arrays import Floats, Ints, Words
@@ -101,18 +101,16 @@ async def train_kernel_model(
     if settings.kernel == "gaussian":
         rows = Rows(scaler.apply(X, out=X if overwrite else None), y, target)
         return await _train(
-            GaussianDesigner(fed, settings, counted, rows, dealt, size, mixture), assess, everywhere
+            GaussianTuner(fed, settings, counted, rows, dealt, size, mixture), assess, everywhere
         )
     columns = await learn_columns(fed, X, counted, order, sources)
     rows = Rows(columns.representation.apply(X, overwrite), y, target)
     variances = await fed.sum(VARIANCES, np.einsum("ij,ij->j", rows.X, rows.X)) / counted.rows
     by_fold = await fold_limits(fed, rows, dealt)
-    designer = LaplaceDesigner(
-        fed, settings, counted, rows, dealt, size, mixture, columns, variances, by_fold
-    )
+    tuner = LaplaceTuner(fed, settings, counted, rows, dealt, size, mixture, columns, variances, by_fold)
     with_pilot = settings.method == "committee" and not settings.exact
     with_pilot = with_pilot and await pilot.is_needed(fed, rows, counted.class_counts, float(variances.sum()))
-    return await _train(designer, True, everywhere, with_pilot)
+    return await _train(tuner, True, everywhere, with_pilot)
 
 
 def _bears_folds(fed: Federation, counted: Census) -> bool:
@@ -120,52 +118,52 @@ def _bears_folds(fed: Federation, counted: Census) -> bool:
     return not fed.limited or by_class[by_class >= FOLDED_CLASS_ROWS].sum() >= FOLDED_ROWS
 
 
-async def _train(designer: Designer, assess: bool, everywhere: bool, with_pilot: bool = False) -> Trained:
-    fed, settings, dealt = designer.fed, designer.settings, designer.folds
+async def _train(tuner: Tuner, assess: bool, everywhere: bool, with_pilot: bool = False) -> Trained:
+    fed, settings, dealt = tuner.fed, tuner.settings, tuner.folds
     if fed.limited and fed.checkpoint.predates_limits:
-        await _refuse_designs_beyond_limits(designer)
-    refit = assess and await _needs_second_fit(designer)
-    designs = {}
+        await _refuse_designs_beyond_limits(tuner)
+    refit = assess and await _needs_second_fit(tuner)
+    choices = {}
     for fold in dealt.assessed() if refit else ():
-        designs[fold] = await _saved(fed, fold, partial(designer.without, fold))
-    # Spared the second fit, a design that has learned much from the labels leaves out the first fold, whose
+        choices[fold] = await _saved(fed, fold, partial(tuner.without, fold))
+    # Spared the second fit, a choice that has learned much from the labels leaves out the first fold, whose
     # rows then give the figure.
-    spared = assess and len(dealt) > 1 and not refit and _design_flatters(designer)
-    final = partial(designer.without, 0, True) if spared else partial(designer.final, [*designs.values()])
-    design = await _saved(fed, None, final)
+    spared = assess and len(dealt) > 1 and not refit and _tuning_saw_labels(tuner)
+    final = partial(tuner.without, 0, True) if spared else partial(tuner.final, [*choices.values()])
+    choice = await _saved(fed, None, final)
 
-    problem = _problem(designer, design, everywhere, with_pilot, overwrite=not refit)
+    problem = _problem(tuner, choice, everywhere, with_pilot, overwrite=not refit)
     if settings.kernel == "gaussian" or settings.method == "committee" or not refit:
         problem = replace(problem, rows=_with_sample(fed, problem, dealt if spared else None))
     fit = await (solvers.fit_pooled if settings.method == "pooled" else fitting.fit_committee)(fed, problem)
-    held_out = await held_out_scores(designer, designs, problem, fit.rule) if refit else None
+    held_out = await held_out_scores(tuner, choices, problem, fit.rule) if refit else None
 
     label = problem.rows.target if isinstance(problem.rows.target, Number) else None
-    encoder, shares = designer.encoder(design), designer.importance(design)
+    encoder, shares = tuner.encoder(choice), tuner.importance(choice)
     model = KernelPredictor(encoder, fit.network, fit.rule, fit.modules, label=label, shares=shares)
     return await finishing.finish(fed, problem, fit, model, held_out, dealt)
 
 
-async def _needs_second_fit(designer: Designer) -> bool:
+async def _needs_second_fit(tuner: Tuner) -> bool:
     """Whether the figure needs fits without whole folds, and cannot come from leaving out single rows.
 
-    Leave-one-out is flattered by copies, by groups, and by what the design has learned from the
-    labels. A large run can afford to make its design without the rows that give the figure.
+    Leave-one-out is flattered by copies, by groups, and by what the choice has learned from the
+    labels. A large run can afford to make its choice without the rows that give the figure.
     """
-    dealt = designer.folds
+    dealt = tuner.folds
     if len(dealt) == 1:
         return False
-    flattered = _design_flatters(designer) and designer.census.rows <= LARGE_ROWS
-    return flattered or dealt.grouped or await has_copies(designer.fed, dealt)
+    flattered = _tuning_saw_labels(tuner) and tuner.census.rows <= LARGE_ROWS
+    return flattered or dealt.grouped or await has_copies(tuner.fed, dealt)
 
 
-def _design_flatters(designer: Designer) -> bool:
-    """Whether the design learns so much from the labels that its own rows' errors would be too low.
+def _tuning_saw_labels(tuner: Tuner) -> bool:
+    """Whether the choice learns so much from the labels that its own rows' errors would be too low.
 
-    A Gaussian design learns σ, γ and the classes' moments, which tell little once the rows far outnumber the
+    A Gaussian choice learns σ, γ and the classes' moments, which tell little once the rows far outnumber the
     covariances.
     """
-    settings, census = designer.settings, designer.census
+    settings, census = tuner.settings, tuner.census
     if settings.kernel == "laplace":
         return True
     if settings.exact:
@@ -173,48 +171,50 @@ def _design_flatters(designer: Designer) -> bool:
     return census.rows <= max(LARGE_GAUSSIAN_ROWS, 10 * census.varying**2)
 
 
-async def _saved(fed: Federation, fold: int | None, make: Callable[[], Awaitable[Design]]) -> Design:
-    """The design without this fold, or the final one: the checkpoint's, or else a new one, which it keeps."""
-    if state := await resume(fed, _design_name(fold)):
-        return Design.from_state(state)
-    design = await make()
-    fed.checkpoint.save(_design_name(fold), design.state())
-    return design
+async def _saved(
+    fed: Federation, fold: int | None, make: Callable[[], Awaitable[KernelChoice]]
+) -> KernelChoice:
+    """The choice without this fold, or the final one: the checkpoint's, or else a new one, which it keeps."""
+    if state := await resume(fed, _saved_name(fold)):
+        return KernelChoice.from_state(state)
+    choice = await make()
+    fed.checkpoint.save(_saved_name(fold), choice.state())
+    return choice
 
 
-def _design_name(fold: int | None) -> str:
+def _saved_name(fold: int | None) -> str:
     return "tuning" if fold is None else f"design_{fold}"
 
 
-async def _refuse_designs_beyond_limits(designer: Designer) -> None:
-    for fold in (None, *range(len(designer.folds))):
-        state = await resume(designer.fed, _design_name(fold))
-        if state and not await _within_limits(designer, Design.from_state(state), fold):
+async def _refuse_designs_beyond_limits(tuner: Tuner) -> None:
+    for fold in (None, *range(len(tuner.folds))):
+        state = await resume(tuner.fed, _saved_name(fold))
+        if state and not await _within_limits(tuner, KernelChoice.from_state(state), fold):
             raise FederationError(BEYOND_LIMITS)
 
 
-async def _within_limits(designer: Designer, design: Design, fold: int | None) -> bool:
-    """Whether a design that was made without the limits has what they would have given it."""
-    if design.features > limits.most_features(await designer.bearing_rows(fold)):
+async def _within_limits(tuner: Tuner, choice: KernelChoice, fold: int | None) -> bool:
+    """Whether a choice that was made without the limits has what they would have given it."""
+    if choice.features > limits.most_features(await tuner.bearing_rows(fold)):
         return False
-    same_folds = dealings_for(designer.census.isolable.by_class) == DEALINGS
-    return designer.allows(design) and (same_folds or (fold is None and design.spec.family == "gaussian"))
+    same_folds = dealings_for(tuner.census.isolable.by_class) == DEALINGS
+    return tuner.allows(choice) and (same_folds or (fold is None and choice.spec.family == "gaussian"))
 
 
 def _problem(
-    designer: Designer, design: Design, everywhere: bool, with_pilot: bool, overwrite: bool
+    tuner: Tuner, choice: KernelChoice, everywhere: bool, with_pilot: bool, overwrite: bool
 ) -> Problem:
     """The final fit's problem. With `overwrite`, it takes over the memory of the designer's rows."""
-    sigma, ridge, counts = design.sigma, design.ridge, designer.census.class_counts
-    landmarks, encoder = designer.landmarks(design), designer.encoder(design)
+    sigma, ridge, counts = choice.sigma, choice.ridge, tuner.census.class_counts
+    landmarks, encoder = tuner.landmarks(choice), tuner.encoder(choice)
     size = len(landmarks) or None
-    settings = replace(designer.settings, sigma=sigma, ridge=ridge, scaling=design.scaling, basis_size=size)
-    scales = (encoder.shift, encoder.scale) if isinstance(encoder, Scaler) else (design.spec.metric,)
-    saved = OwnWork(designer.fed.checkpoint, sigma, ridge, landmarks, *scales, counts)
-    rows = replace(designer.rows, X=designer.mapped(design, designer.rows.X, overwrite))
-    bearing = designer.census.isolable.for_kernel(designer.census.varying)
+    settings = replace(tuner.settings, sigma=sigma, ridge=ridge, scaling=choice.scaling, basis_size=size)
+    scales = (encoder.shift, encoder.scale) if isinstance(encoder, Scaler) else (choice.spec.metric,)
+    saved = SavedWork(tuner.fed.checkpoint, sigma, ridge, landmarks, *scales, counts)
+    rows = replace(tuner.rows, X=tuner.mapped(choice, tuner.rows.X, overwrite))
+    bearing = tuner.census.isolable.for_kernel(tuner.census.varying)
     return Problem(
-        settings, sigma, ridge, counts, bearing, landmarks, rows, saved, everywhere, design.spec, with_pilot
+        settings, sigma, ridge, counts, bearing, landmarks, rows, saved, everywhere, choice.spec, with_pilot
     )
 
 

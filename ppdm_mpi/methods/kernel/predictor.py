@@ -110,7 +110,7 @@ class KernelPredictor(Predictor):
     #: Each site's module, if they were kept.
     modules: tuple[KernelModel, ...] = ()
     #: Probabilities are softmax(sharpness × scores).
-    sharpness: float = 1.0
+    inverse_temperature: float = 1.0
     #: For regression, what turns the networks' output into the label's units.
     label: Number | None = None
     #: Each encoded feature's share of the influence on the scores, where that was learned.
@@ -146,7 +146,7 @@ class KernelPredictor(Predictor):
         return chosen
 
     def probabilities(self, scores: Floats) -> Floats:
-        return probabilities(scores, self.sharpness)
+        return probabilities(scores, self.inverse_temperature)
 
     def importance(self) -> Floats | None:
         return self.shares
@@ -167,7 +167,7 @@ class KernelPredictor(Predictor):
             "family": first.spec.family,
             "sigma": first.sigma,
             "label": self.label and [self.label.mean, self.label.scale],
-            "sharpness": self.sharpness,
+            "sharpness": self.inverse_temperature,
             "rule": rule and type(rule).__name__.lower(),
             "modules": ("exact" if exact else "basis") if modules else None,
             "stacked": isinstance(rule, Weighted) and rule.weights.ndim == 3,
@@ -202,10 +202,14 @@ class KernelPredictor(Predictor):
         scaler, spec, width = _stored_features(meta, array, features)
         label = meta["label"] and Number(*map(float, meta["label"]))
         shares = array("importance", (features,)) if "importance" in meta["parts"] else None
-        sigma, sharpness, exact = float(meta["sigma"]), float(meta["sharpness"]), meta["modules"] == "exact"
+        sigma, inverse_temperature, exact = (
+            float(meta["sigma"]),
+            float(meta["sharpness"]),
+            meta["modules"] == "exact",
+        )
         if not (
             0 < sigma < np.inf
-            and 0 < sharpness < np.inf
+            and 0 < inverse_temperature < np.inf
             and (not label or np.isfinite([label.mean, label.scale]).all())
         ):
             raise ValueError("a scale is not positive")
@@ -227,7 +231,7 @@ class KernelPredictor(Predictor):
             network = KernelModel(centres, array("weights", (size, outputs)), sigma, spec)
         elif not modules:
             raise ValueError("its rule has no modules")
-        return cls(scaler, network, rule, tuple(modules), sharpness, label, shares)
+        return cls(scaler, network, rule, tuple(modules), inverse_temperature, label, shares)
 
     def _chunks(self, X: Floats, networks: int) -> list[slice]:
         return row_chunks(len(X), X.shape[1] + networks * self.classes)

@@ -9,7 +9,7 @@ from ppdm_mpi.methods.kernel.networks.basis import Basis
 from ppdm_mpi.methods.kernel.networks.kernel import GAUSSIAN, KernelModel, KernelSpec
 from ppdm_mpi.methods.kernel.networks.rows import Rows
 from ppdm_mpi.methods.kernel.predictor import Rule
-from ppdm_mpi.methods.kernel.saved_work import OwnWork
+from ppdm_mpi.methods.kernel.saved_work import SavedWork
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.study.assessment import Assessment
 from ppdm_mpi.study.predictor import Predictor
@@ -29,7 +29,7 @@ class Problem:
     landmarks: Floats
     #: This site's own.
     rows: Rows
-    own_work: OwnWork
+    saved_work: SavedWork
     #: Whether every site needs the classifier, and not only site 0.
     everywhere: bool
     spec: KernelSpec = GAUSSIAN

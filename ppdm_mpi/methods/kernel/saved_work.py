@@ -10,7 +10,7 @@ import numpy as np
 from ppdm_mpi.federation.checkpoints import Checkpoint, State
 
 
-class OwnWork:
+class SavedWork:
     def __init__(self, checkpoint: Checkpoint, *choices: Any) -> None:
         self._checkpoint = checkpoint
         digest = hashlib.sha256()

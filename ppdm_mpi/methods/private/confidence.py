@@ -16,7 +16,7 @@ from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.calibration import probabilities
 from ppdm_mpi.privacy.bounded import OuterSum
 
-USUAL_SHARPNESS = 0.4
+USUAL_INVERSE_TEMPERATURE = 0.4
 #: How far the best log s is expected to lie from the usual one.
 _PRIOR_DEVIATION = 0.4
 
@@ -24,7 +24,7 @@ _PRIOR_DEVIATION = 0.4
 def confidence_terms(features: NDArray[np.int16], targets: Floats, weights: Floats) -> OuterSum:
     """For each row: its confidence less its hit, and the confidence's derivative by log s."""
     terms = np.empty((len(features), 2))
-    for tile, scores in scores_by_tile(features, USUAL_SHARPNESS * weights):
+    for tile, scores in scores_by_tile(features, USUAL_INVERSE_TEMPERATURE * weights):
         chances, chosen = probabilities(scores, 1.0), scores.argmax(axis=1)
         confidence, hit = chances.max(axis=1), targets[tile][np.arange(len(chosen)), chosen]
         terms[tile, 0] = confidence - hit
@@ -32,8 +32,8 @@ def confidence_terms(features: NDArray[np.int16], targets: Floats, weights: Floa
     return OuterSum.of_rows(terms)
 
 
-def sharpness(total: Floats, noise: float) -> float:
+def inverse_temperature(total: Floats, noise: float) -> float:
     """From the noisy total of `confidence_terms`."""
     excess, slope = total[0, 0], max(total[0, 1], 0.0)
     step = -excess * slope / (slope**2 + (noise / _PRIOR_DEVIATION) ** 2)
-    return USUAL_SHARPNESS * math.exp(min(max(step, -1.0), 1.0))
+    return USUAL_INVERSE_TEMPERATURE * math.exp(min(max(step, -1.0), 1.0))

@@ -24,7 +24,11 @@ from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.private.confidence import USUAL_SHARPNESS, confidence_terms, sharpness
+from ppdm_mpi.methods.private.confidence import (
+    USUAL_INVERSE_TEMPERATURE,
+    confidence_terms,
+    inverse_temperature,
+)
 from ppdm_mpi.methods.private.descent import SOFTMAX, SQUARED, Descent, gradient_terms
 from ppdm_mpi.methods.private.features import ClassGaussians, FeatureMap, design_features, squashed
 from ppdm_mpi.methods.private.predictor import PrivatePredictor
@@ -171,9 +175,9 @@ async def _fit_weights(
     if recipe.outputs == 1:
         return descent.result
     if not recipe.calibration_share:
-        return USUAL_SHARPNESS * descent.result
+        return USUAL_INVERSE_TEMPERATURE * descent.result
     measured = await sums.sum(CONFIDENCE, confidence_terms(features, targets, descent.result), sums.left)
-    return sharpness(*measured) * descent.result
+    return inverse_temperature(*measured) * descent.result
 
 
 def _described(schema: Schema, features: FeatureMap) -> Schema:

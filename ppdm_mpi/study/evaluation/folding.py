@@ -146,7 +146,7 @@ async def assign(fed: Federation, data: SiteData, folding: Folding) -> Assignmen
     site, rows = fed.site, len(data.X)
     if folding.folds == SITES:
         fed.record(SITE_TOTALS)
-        fed.expose(
+        fed.warn_of_risk(
             "leaving out each site in turn shows every site's own sums to all others",
             "Use --folds 5 if they must stay masked",
         )

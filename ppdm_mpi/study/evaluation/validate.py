@@ -169,8 +169,8 @@ async def _train_without(
             left_out = f"site {fold}" if study.folding.folds == SITES else f"fold {fold + 1}"
             raise FederationError(f"without {left_out}: {error.cause}") from None
         if fed.site.index == members[0]:
-            assert outcome.classifier
-            trained = schema, outcome.classifier
+            assert outcome.predictor
+            trained = schema, outcome.predictor
     return await folding.share_model(
         fed, folding.model_release(study.settings), members[0], trained, study.kinds
     )

@@ -24,7 +24,7 @@ def test_the_classifier_is_its_rule_applied_to_its_modules(combiner, count):
         basis_size=30,
         **FIXED,
     )
-    classifier, scaled = trained.classifier, trained.classifier.scaler.apply(X)
+    classifier, scaled = trained.predictor, trained.predictor.scaler.apply(X)
     outputs = np.stack(
         [reference.kernel(scaled, f.centres, 2) @ f.weights for f in classifier.modules], axis=1
     )
@@ -37,8 +37,8 @@ def left_out_outputs(trained, sites):
     """All modules' outputs at all rows, with each row left out of its own site's module."""
     parts = []
     for i, (X, y) in enumerate(sites):
-        X, Y, ridge = trained.classifier.scaler.apply(X), np.eye(3)[y], 1e-2 * len(X) / (len(X) - 1)
-        parts.append(module_outputs(trained.classifier.modules, X))
+        X, Y, ridge = trained.predictor.scaler.apply(X), np.eye(3)[y], 1e-2 * len(X) / (len(X) - 1)
+        parts.append(module_outputs(trained.predictor.modules, X))
         parts[i][:, i] = reference.left_out(X, lambda k: reference.exact_module(X[k], Y[k], 2, ridge))  # noqa: B023
     return np.concatenate(parts), np.eye(3)[np.concatenate([y for _, y in sites])]
 
@@ -47,7 +47,7 @@ def test_stacking_is_ridge_regression_on_left_out_outputs():
     sites = dealt(*blobs(90), 4)
     trained = train(sites, combiner="stacking", **EXACT, **FIXED)
     outputs, Y = left_out_outputs(trained, sites)
-    F, G = outputs.reshape(90, 12), trained.classifier.rule.weights.reshape(12, 3)
+    F, G = outputs.reshape(90, 12), trained.predictor.rule.weights.reshape(12, 3)
     # At a ridge solution the gradient of the squared error is a positive multiple of the weights.
     gradient = F.T @ (Y - F @ G)
     penalty = np.vdot(gradient, G) / np.vdot(G, G)
@@ -58,14 +58,14 @@ def test_stacking_is_ridge_regression_on_left_out_outputs():
 def test_constrained_weights_are_convex_and_beat_the_average():
     sites = dealt(*blobs(150), 6)
     trained = train(sites, combiner="constrained", **EXACT, **FIXED)
-    (outputs, Y), w = left_out_outputs(trained, sites), trained.classifier.rule.weights[:, 0]
+    (outputs, Y), w = left_out_outputs(trained, sites), trained.predictor.rule.weights[:, 0]
     assert w.min() >= 0 and w.sum() == pytest.approx(1)
     assert np.square(outputs.transpose(0, 2, 1) @ w - Y).sum() < np.square(outputs.mean(axis=1) - Y).sum()
 
 
 def test_per_class_solves_one_system_for_each_class():
     sites = dealt(*blobs(240), 4, "iid")
-    classifier = train(sites, combiner="per-class", meta_ridge=4, **EXACT, **FIXED).classifier
+    classifier = train(sites, combiner="per-class", meta_ridge=4, **EXACT, **FIXED).predictor
     hits = np.array([[classifier.module_hits(X[y == c], y[y == c])[:-1] for X, y in sites] for c in range(3)])
     counts = np.array([np.bincount(y) for _, y in sites])
     for c in range(3):
@@ -84,7 +84,7 @@ def test_nearness_rescues_sites_that_are_clusters():
 def test_no_centroid_of_a_few_rows_is_released():
     X, y = blobs(44)
     sites = [(X[:20], y[:20]), (X[20:24], y[20:24]), (X[24:], y[24:])]
-    assert train(sites, combiner="nearest", **EXACT, **FIXED).classifier.rule.members.tolist() == [0, 2]
+    assert train(sites, combiner="nearest", **EXACT, **FIXED).predictor.rule.members.tolist() == [0, 2]
     with pytest.raises(FederationError, match="at least 30 rows"):
         train(sites, {"min_rows": 30}, combiner="nearest", **EXACT, **FIXED)
 

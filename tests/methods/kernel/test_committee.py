@@ -20,7 +20,7 @@ def standardised(sites):
 
 def test_exact_modules_equal_kernel_ridge():
     sites = dealt(*bundled("vehicle"), 6)
-    modules = train(sites, **EXACT, **FIXED).classifier.modules
+    modules = train(sites, **EXACT, **FIXED).predictor.modules
     for module, (X, y) in zip(modules, standardised(sites)[1], strict=True):
         peer = KernelRidge(alpha=len(X) * 1e-3, kernel="rbf", gamma=1 / 18).fit(X, np.eye(4)[y])
         np.testing.assert_allclose(module.weights, peer.dual_coef_, atol=1e-9)
@@ -32,7 +32,7 @@ def test_exact_modules_equal_kernel_ridge():
 def test_s_g_and_scores_equal_the_papers_equations(modules, divisor):
     X, y = bundled("glass")
     trained = train(dealt(X, y, 7), modules=modules, allow_row_sharing=True, divisor=divisor, **FIXED)
-    (scale, sites), Z = standardised(dealt(X, y, 7)), trained.classifier.network.centres
+    (scale, sites), Z = standardised(dealt(X, y, 7)), trained.predictor.network.centres
     if modules == "exact":
         naive = [reference.exact_module(X, np.eye(6)[y], 3, 1e-3) for X, y in sites]
     else:
@@ -40,8 +40,8 @@ def test_s_g_and_scores_equal_the_papers_equations(modules, divisor):
     S, G, committee = reference.committee(sites, naive, 6, 6.0, divisor)
     assert not np.allclose(S, S.T)
     np.testing.assert_allclose(trained.S, S, atol=1e-15)
-    np.testing.assert_allclose(trained.classifier.rule.weights, G, atol=1e-14)
-    np.testing.assert_allclose(trained.classifier.scores(X), committee(scale(X)), atol=1e-9)
+    np.testing.assert_allclose(trained.predictor.rule.weights, G, atol=1e-14)
+    np.testing.assert_allclose(trained.predictor.scores(X), committee(scale(X)), atol=1e-9)
 
 
 @pytest.mark.parametrize("chosen", [EXACT, {"basis_size": 500}])
@@ -51,12 +51,12 @@ def test_s_counts_the_rows_beyond_the_sample_too(monkeypatch, chosen):
     trained, (scale, _) = train(raw, **chosen, **FIXED, keep_modules=True), standardised(raw)
     S = [
         [np.mean((reference.kernel(scale(X), f.centres, 3) @ f.weights).argmax(axis=1) == y) for X, y in raw]
-        for f in trained.classifier.modules
+        for f in trained.predictor.modules
     ]
     np.testing.assert_allclose(trained.S, S, atol=1e-15)
     X = raw[0][0]
     np.testing.assert_array_equal(
-        trained.classifier.predictions(X), trained.classifier.scores(X).argmax(axis=1)
+        trained.predictor.predictions(X), trained.predictor.scores(X).argmax(axis=1)
     )
 
 
@@ -68,7 +68,7 @@ def test_validation_errors_leave_each_row_out_of_its_own_module():
     for i, (X, y) in enumerate(sites):
         outputs, ridge = np.array([f(X) for f in modules]), 1e-3 * len(X) / (len(X) - 1)
         outputs[i] = reference.left_out(X, lambda k: reference.exact_module(X[k], np.eye(3)[y[k]], 3, ridge))  # noqa: B023
-        scores = np.einsum("inc,ic->nc", outputs, trained.classifier.rule.weights)
+        scores = np.einsum("inc,ic->nc", outputs, trained.predictor.rule.weights)
         votes = np.eye(3)[outputs.argmax(axis=2)].sum(axis=0)
         wrong += [np.sum(found.argmax(axis=1) != y) for found in (scores, votes)]
     assert [trained.assessment.error, trained.assessment.vote_error] == pytest.approx(wrong / 90)
@@ -81,7 +81,7 @@ def test_the_order_of_arrival_changes_nothing(count, shuffle, modules):
     chosen = {"modules": modules, "allow_row_sharing": True, "basis_size": 20, **FIXED}
     first, second = (train(dealt(X, y, count), {"shuffle": seed}, **chosen) for seed in (None, shuffle))
     np.testing.assert_array_equal(first.S, second.S)
-    np.testing.assert_array_equal(first.classifier.scores(X), second.classifier.scores(X))
+    np.testing.assert_array_equal(first.predictor.scores(X), second.predictor.scores(X))
 
 
 @pytest.mark.parametrize("shuffle", range(3))
@@ -116,9 +116,9 @@ def test_constant_features_alone_give_the_larger_class(chosen):
 
 def test_every_site_can_get_a_classifier_of_modules():
     X, y = blobs(60)
-    assert train_all(dealt(X, y, 3), **EXACT, **FIXED)[2].classifier is None
+    assert train_all(dealt(X, y, 3), **EXACT, **FIXED)[2].predictor is None
     first, _, last = train_all(dealt(X, y, 3), everywhere=True, **EXACT, **FIXED)
-    np.testing.assert_array_equal(first.classifier.scores(X), last.classifier.scores(X))
+    np.testing.assert_array_equal(first.predictor.scores(X), last.predictor.scores(X))
 
 
 def test_a_singular_meta_system_names_the_remedy():
@@ -132,7 +132,7 @@ def test_defaults_beat_the_paper_and_voting_on_vehicle():
     for seed in range(4):
         test = np.random.default_rng(seed).random(len(y)) < 0.3
         trained = train(dealt(X[~test], y[~test], 10, seed=seed), keep_modules=True)
-        vote = 1 - trained.classifier.module_hits(X[test], y[test])[-1] / test.sum()
+        vote = 1 - trained.predictor.module_hits(X[test], y[test])[-1] / test.sum()
         errors.append([error(trained, X[test], y[test]), vote])
     committee, vote = np.mean(errors, axis=0)
     assert committee < min(0.254, vote)

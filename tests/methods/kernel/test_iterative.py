@@ -18,12 +18,12 @@ POOLED = {"method": "pooled", "solver": "iterative", **FIXED}
 
 
 def scores(trained, X):
-    return trained.classifier.scores(X)
+    return trained.predictor.scores(X)
 
 
 def centralised(trained, X, y, weights=None):
     chosen, scaled = trained.settings, reference.standardiser(X)(X)
-    Z, Y = trained.classifier.network.centres, np.eye(y.max() + 1)[y]
+    Z, Y = trained.predictor.network.centres, np.eye(y.max() + 1)[y]
     return reference.basis_module(scaled, Y, Z, chosen.sigma, len(X) * chosen.ridge, weights)(scaled)
 
 

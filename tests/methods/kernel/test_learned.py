@@ -18,7 +18,7 @@ def test_pooled_is_ridge_on_the_pooled_rows_up_to_its_calibration(task):
     X, y = curved(300, task)
     X[::7, 1] = np.nan
     trained = train(dealt(X, y, 3, "iid"), method="pooled", task=task, **SMALL)
-    model, network = trained.classifier, trained.classifier.network
+    model, network = trained.predictor, trained.predictor.network
     Y = np.eye(2)[y] if task == "classify" else ((y - y.mean()) / y.std())[:, None]
     wanted = reference.learned_ridge(model.scaler.apply(X), Y, network, 300 * trained.settings.ridge)
     found = model.scores(X)
@@ -43,7 +43,7 @@ def test_a_committee_for_a_number_follows_the_papers_equations_with_clipped_r2()
     wanted = y.mean() + y.std() * sum(g * f(scale(X)) for g, f in zip(G / G.sum(), modules, strict=True))
     assert S[0, 1] == 0
     np.testing.assert_allclose(trained.S, S, atol=1e-9)
-    np.testing.assert_allclose(trained.classifier.scores(X), wanted, atol=1e-8)
+    np.testing.assert_allclose(trained.predictor.scores(X), wanted, atol=1e-8)
 
 
 @pytest.mark.parametrize("method", ["committee", "pooled"])
@@ -52,17 +52,17 @@ def test_the_model_does_not_depend_on_column_order_units_graph_or_arrival(method
     X = np.c_[X, X[:, 0] > 0.5]
     X[::9, 2] = np.nan
     order, units = [4, 2, 6, 0, 5, 1, 3], 10.0 ** np.arange(-3, 4)
-    wanted = train(dealt(X, y, 4, "iid"), method=method, basis_size=20).classifier.scores(X)
+    wanted = train(dealt(X, y, 4, "iid"), method=method, basis_size=20).predictor.scores(X)
     other = X[:, order] * units + 50
     found = train(dealt(other, y, 4, "iid"), {"graph": "cycle", "shuffle": 1}, method=method, basis_size=20)
-    np.testing.assert_allclose(found.classifier.scores(other), wanted, atol=1e-6)
+    np.testing.assert_allclose(found.predictor.scores(other), wanted, atol=1e-6)
 
 
 def test_pooled_does_not_depend_on_where_the_rows_lie_and_every_site_gets_it():
     X, y = curved(150)
-    wanted = train([(X, y)], method="pooled", basis_size=20).classifier.scores(X)
+    wanted = train([(X, y)], method="pooled", basis_size=20).predictor.scores(X)
     for trained in train_all(dealt(X, y, 3), method="pooled", basis_size=20, allow_row_sharing=True):
-        np.testing.assert_allclose(trained.classifier.scores(X), wanted, atol=1e-7)
+        np.testing.assert_allclose(trained.predictor.scores(X), wanted, atol=1e-7)
 
 
 def spoiled(X, fault):
@@ -85,7 +85,7 @@ def test_faults_of_real_tables_cost_little(fault):
     X = spoiled(X, fault)
     trained = train(dealt(X[:1000], y[:1000], 3, "iid"), basis_size=150)
     assert error(trained, X[1000:], y[1000:]) < 0.13
-    assert set(trained.classifier.importance().argsort()[-4:]) == {0, 1, 2, 3}
+    assert set(trained.predictor.importance().argsort()[-4:]) == {0, 1, 2, 3}
 
 
 @pytest.mark.slow
@@ -111,7 +111,7 @@ def test_risks_of_a_rare_outcome_rank_well_and_have_the_right_mean(method):
     X = rng.normal(size=(23_000, 5))
     risk = 1 / (1 + np.exp(4.5 - X[:, 0] - 0.7 * X[:, 1]))
     y = (rng.random(len(X)) < risk).astype(int)
-    model = train(dealt(X[:3000], y[:3000], 3, "iid"), method=method, basis_size=100).classifier
+    model = train(dealt(X[:3000], y[:3000], 3, "iid"), method=method, basis_size=100).predictor
     found = model.probabilities(model.scores(X[3000:]))[:, 1]
     assert roc_auc_score(y[3000:], found) > roc_auc_score(y[3000:], risk[3000:]) - 0.03
     assert found.mean() == pytest.approx(y[:3000].mean(), rel=0.15)
@@ -123,8 +123,8 @@ def test_wide_data_gets_a_few_directions(telling, shift):
     X, y = blobs(400, 1500, classes=2, spread=0)
     X[:, :telling] += shift * y[:, None]
     trained = train(dealt(X[:100], y[:100], 2, "iid"), **SMALL)
-    assert error(trained, X[100:], y[100:]) < 0.05 and trained.classifier.network.centres.shape[1] < 8
-    assert trained.classifier.importance()[:telling].sum() > 0.4
+    assert error(trained, X[100:], y[100:]) < 0.05 and trained.predictor.network.centres.shape[1] < 8
+    assert trained.predictor.importance()[:telling].sum() > 0.4
 
 
 @pytest.mark.slow
@@ -132,7 +132,7 @@ def test_a_number_is_predicted_from_wide_data_at_its_own_scale():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 300))
     y = 50 + 10 * X[:, 0] + rng.normal(size=400)
-    found = train(dealt(X[:100], y[:100], 2, "iid"), task="regress", **SMALL).classifier.scores(X[100:])
+    found = train(dealt(X[:100], y[:100], 2, "iid"), task="regress", **SMALL).predictor.scores(X[100:])
     assert np.std(found[:, 0] - y[100:]) < 3
 
 
@@ -174,7 +174,7 @@ def test_any_small_odd_table_gives_finite_scores_and_a_figure(seed):
     trained = train([(X[part], y[part]) for part in parts], groups=groups, assess=True, **chosen)
     low, high = trained.assessment.interval
     assert (
-        np.isfinite(trained.classifier.scores(X)).all() and 0 <= low <= trained.assessment.error <= high <= 1
+        np.isfinite(trained.predictor.scores(X)).all() and 0 <= low <= trained.assessment.error <= high <= 1
     )
 
 

@@ -44,20 +44,20 @@ def test_only_small_modules_travel_and_they_fill_s():
 
     trained = train(sites, {"on_send": watch}, sigma=2, ridge=1e-3, keep_modules=True)
     assert [np.count_nonzero(sent[site].any(axis=1)) for site in range(4)] == [39, 26, 12, 0]
-    scaled, modules = trained.classifier.scaler.apply, trained.classifier.modules
+    scaled, modules = trained.predictor.scaler.apply, trained.predictor.modules
     X, y = sites[2]
     naive = reference.basis_module(scaled(X), np.eye(3)[y], modules[2].centres[:12], 2, len(X) * 1e-3)
     np.testing.assert_allclose(modules[2].outputs(scaled(X)), naive(scaled(X)), atol=1e-6)
     rates = [[np.mean(f.outputs(scaled(X)).argmax(axis=1) == y) for X, y in sites] for f in modules[:3]]
     np.testing.assert_allclose(trained.S[:3], rates)
-    assert trained.classifier.rule.weights[3].any()
+    assert trained.predictor.rule.weights[3].any()
 
 
 def test_a_small_class_lowers_the_features():
     X, y = blobs(900, classes=2)
     y[[*range(10), *range(300, 310), *range(600, 610)]] = 2
     trained = train(split(X, y, 300, 300, 300), method="pooled")
-    assert len(trained.classifier.network.weights) <= 20 * X.shape[1] // 2
+    assert len(trained.predictor.network.weights) <= 20 * X.shape[1] // 2
 
 
 def test_a_combiner_that_needs_full_modules_gives_way():
@@ -65,7 +65,7 @@ def test_a_combiner_that_needs_full_modules_gives_way():
     trained = train(
         split(X, y, *[30] * 10), {"on_warning": warnings.append}, combiner="vote", keep_modules=True
     )
-    assert trained.settings.combiner == "rn" and not trained.classifier.modules
+    assert trained.settings.combiner == "rn" and not trained.predictor.modules
     assert "--combiner vote needs" in warnings[0] and error(trained, X, y) < 0.15
 
 
@@ -104,7 +104,7 @@ def test_linear_leaves_out_the_last_columns_if_it_must():
 def test_a_column_that_few_rows_have_is_not_important():
     X, y = curved(2000)
     X[42:, 5] = np.nan
-    shares = train(split(X, y, 700, 700, 600)[::-1]).classifier.importance()
+    shares = train(split(X, y, 700, 700, 600)[::-1]).predictor.importance()
     assert shares[5] < 0.01 and shares.argmax() == 0
 
 

@@ -21,7 +21,7 @@ def test_a_module_is_pooled_ridge_plus_ridge_on_its_residuals(few_sites_count_as
     parts = [slice(0, 90), slice(90, 115), slice(115, 149), slice(149, 150)]
     chosen = {"basis_size": 40, "keep_modules": True, "allow_row_sharing": True}
     trained = train([(X[p], y[p]) for p in parts], task=task, **chosen)
-    modules, Z = trained.classifier.modules, trained.classifier.scaler.apply(X)
+    modules, Z = trained.predictor.modules, trained.predictor.scaler.apply(X)
     Y = np.eye(2)[y] if task == "classify" else ((y - y.mean()) / y.std())[:, None]
 
     def ridge(part, targets, factor):
@@ -31,7 +31,7 @@ def test_a_module_is_pooled_ridge_plus_ridge_on_its_residuals(few_sites_count_as
     pooled = ridge(slice(None), Y, 1)
     wanted = [pooled + ridge(part, Y - pooled, pilot.DAMPING) for part in parts]
     np.testing.assert_allclose([module.outputs(Z) for module in modules], wanted, atol=1e-5)
-    np.testing.assert_allclose(trained.classifier.rule.weights.sum(axis=0), 1)
+    np.testing.assert_allclose(trained.predictor.rule.weights.sum(axis=0), 1)
     if task == "classify":
         S = [[np.mean(outputs[part].argmax(axis=1) == y[part]) for part in parts] for outputs in wanted]
         np.testing.assert_allclose(trained.S, S)

@@ -13,7 +13,7 @@ from tests.classifiers import blobs, bundled, dealt, train, train_all
 
 def centralised(trained, X, y, weights=None):
     chosen, scaled = trained.settings, reference.standardiser(X)(X)
-    Z, Y = trained.classifier.network.centres, np.eye(y.max() + 1)[y]
+    Z, Y = trained.predictor.network.centres, np.eye(y.max() + 1)[y]
     return reference.basis_module(scaled, Y, Z, chosen.sigma, len(X) * chosen.ridge, weights)(scaled)
 
 
@@ -26,7 +26,7 @@ def test_any_split_gives_the_centralised_model_and_the_same_tuning(count, scheme
         train_all(dealt(X, y, count, scheme, seed), method="pooled", kernel="gaussian"),
     )
     assert split[-1].settings == whole.settings
-    np.testing.assert_allclose(split[-1].classifier.scores(X), centralised(whole, X, y), atol=1e-6)
+    np.testing.assert_allclose(split[-1].predictor.scores(X), centralised(whole, X, y), atol=1e-6)
 
 
 @pytest.mark.parametrize("graph", ["cycle", "inverse-chord", "random-regular"])
@@ -36,7 +36,7 @@ def test_a_model_is_the_same_on_every_graph(graph, method):
     first, second = (
         train(dealt(X, y, 7), run, method=method, basis_size=12) for run in ({}, {"graph": graph})
     )
-    np.testing.assert_array_equal(first.classifier.scores(X), second.classifier.scores(X))
+    np.testing.assert_array_equal(first.predictor.scores(X), second.predictor.scores(X))
 
 
 @pytest.mark.parametrize(("sigma", "form"), [(1, "single"), (2.2, "single"), (5, "double"), (60, "whitened")])
@@ -47,7 +47,7 @@ def test_sites_refine_or_fall_back_together(monkeypatch, sigma, form):
     trained = train(dealt(X, y, 3), run, method="pooled", sigma=sigma, ridge=1e-12, basis_size=120)
     assert trained.form == form
     assert ("residuals" in topics) == (sigma in (2.2, 5))
-    assert np.std(trained.classifier.scores(X) - centralised(trained, X, y)) < (
+    assert np.std(trained.predictor.scores(X) - centralised(trained, X, y)) < (
         1e-3 if form == "single" else 1e-5
     )
 
@@ -60,9 +60,9 @@ def test_balanced_weights_equal_the_reference_and_raise_the_rare_recall():
         train(dealt(X, y, 4), method="pooled", class_weight=w, kernel="gaussian") for w in (None, "balanced")
     )
     np.testing.assert_allclose(
-        balanced.classifier.scores(X), centralised(balanced, X, y, 300 / np.bincount(y)[y]), atol=1e-6
+        balanced.predictor.scores(X), centralised(balanced, X, y, 300 / np.bincount(y)[y]), atol=1e-6
     )
-    recall = [trained.classifier.scores(X[y == 1]).argmax(axis=1).mean() for trained in (plain, balanced)]
+    recall = [trained.predictor.scores(X[y == 1]).argmax(axis=1).mean() for trained in (plain, balanced)]
     assert recall[0] < 0.4 < 0.65 < recall[1]
 
 

@@ -65,7 +65,7 @@ def test_the_tuned_settings_give_the_same_model_again(chosen):
     X, y = blobs(120)
     tuned = train(dealt(X, y, 4), **chosen)
     again = train(dealt(X, y, 4), sigma=tuned.settings.sigma, ridge=tuned.settings.ridge, **chosen)
-    np.testing.assert_array_equal(tuned.classifier.scores(X), again.classifier.scores(X))
+    np.testing.assert_array_equal(tuned.predictor.scores(X), again.predictor.scores(X))
 
 
 @pytest.mark.parametrize(("noise", "scaling"), [(1e-3, "common"), (1e3, "standard")])
@@ -94,7 +94,7 @@ def test_a_large_run_changes_its_scaling_without_a_copy_of_the_rows():
 @pytest.mark.parametrize("chosen", METHODS)
 def test_probabilities_are_calibrated_on_new_rows(chosen):
     X, y = blobs(6800, spread=0.8)
-    classifier = train(dealt(X[:800], y[:800], 5), basis_size=60, **chosen).classifier
+    classifier = train(dealt(X[:800], y[:800], 5), basis_size=60, **chosen).predictor
     p, hit = classifier.probabilities(classifier.scores(X[800:])).ravel(), np.eye(3)[y[800:]].ravel()
     bins = (p * 5).astype(int)
     assert np.abs(np.bincount(bins, p - hit)).sum() / len(p) < 0.03

@@ -17,10 +17,10 @@ def test_groups_give_the_naive_rates_and_the_same_committee(monkeypatch, sites, 
     monkeypatch.setattr(mutual_validation, "MOST_UNGROUPED", 2)
     monkeypatch.setattr(mutual_validation, "BATCH", batch)
     grouped = train(parts, {"shuffle": shuffle}, **chosen)
-    scaled, modules = grouped.classifier.scaler.apply, grouped.classifier.modules
+    scaled, modules = grouped.predictor.scaler.apply, grouped.predictor.modules
     naive = [[np.mean(module.outputs(scaled(X)).argmax(axis=1) == y) for X, y in parts] for module in modules]
     np.testing.assert_allclose(grouped.S, naive)
-    np.testing.assert_allclose(grouped.classifier.scores(X), ungrouped.classifier.scores(X), atol=1e-9)
+    np.testing.assert_allclose(grouped.predictor.scores(X), ungrouped.predictor.scores(X), atol=1e-9)
 
 
 def test_many_sites_send_few_messages_and_hold_few_modules(monkeypatch):

@@ -202,7 +202,7 @@ async def _train_alone(fed: Federation, problem: Problem, basis: Basis | None) -
     """Without a basis it is exact. Without rows, it outputs 0."""
     rows, exact = problem.rows, basis is None
     centres = rows.X if exact else problem.landmarks
-    if state := problem.own_work.load("module"):
+    if state := problem.saved_work.load("module"):
         return KernelModel(centres, state["weights"], problem.sigma, problem.spec), state["left_out"]
     if not len(rows):
         centres = np.zeros((1, rows.X.shape[1])) if exact else centres
@@ -212,7 +212,7 @@ async def _train_alone(fed: Federation, problem: Problem, basis: Basis | None) -
         module, left_out = fit_exact(rows, problem.sigma, problem.ridge, problem.settings.mixed, problem.spec)
     else:
         module, left_out = await fit_module(fed, problem, basis)
-    problem.own_work.save("module", {"weights": module.weights, "left_out": left_out})
+    problem.saved_work.save("module", {"weights": module.weights, "left_out": left_out})
     return module, left_out
 
 

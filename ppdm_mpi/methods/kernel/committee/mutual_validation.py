@@ -177,7 +177,7 @@ class _Tally:
         self._name = "small_validation" if fed.limited else "validation"
         # The rates of a few rows would show their labels.
         self._rating = not fed.limited or len(rows) >= 2 * limits.fewest_rows(fed)
-        state = problem.own_work.load(self._name) or {}
+        state = problem.saved_work.load(self._name) or {}
         self.done = state.get("done", np.zeros(L, bool))
         self.hits = state.get("hits", np.zeros((L, rows.outputs)))
         self.outputs = state.get("outputs", np.zeros((len(rows.sample), L, rows.outputs)))
@@ -203,10 +203,10 @@ class _Tally:
 
         state = {"done": self.done, "hits": self.hits, "outputs": self.outputs}
         if self.done.all() or time.monotonic() - self._saved_at > SAVE_SECONDS:
-            self._problem.own_work.save(self._name, state)
+            self._problem.saved_work.save(self._name, state)
             self._saved_at = time.monotonic()
         else:
-            self._problem.own_work.hold(self._name, state)
+            self._problem.saved_work.hold(self._name, state)
 
     def _hits_in(self, part: slice, which: list[int], network: KernelModel) -> Floats:
         """The modules' hits on a part of the rows. Their outputs on its sampled rows are kept."""

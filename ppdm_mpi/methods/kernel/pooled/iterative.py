@@ -93,7 +93,7 @@ class Iterative:
         if rough := await self._solve_sample(party, problem, basis):
             preconditioner = Preconditioner(basis, rough.factor, rough.form is SumForm.WHITENED)
             iterate = Iterate.at(rough.network.weights, single=tolerance == SumForm.SINGLE.value)
-            if saved := problem.own_work.load(name):
+            if saved := problem.saved_work.load(name):
                 iterate = Iterate.restored(saved)
         if not party.alone:
             site.enter("solving")
@@ -104,7 +104,7 @@ class Iterative:
             sums = await party.sum(problem.at_detail(RESIDUALS), own)
             if iterate and preconditioner:
                 iterate = iterate.stepped(sums, preconditioner, self.rows, problem.ridge)
-                problem.own_work.save(name, iterate.stored())
+                problem.saved_work.save(name, iterate.stored())
         if step != "done":
             return None
         network = basis.weighted(await party.tell(iterate and iterate.best()[0]))

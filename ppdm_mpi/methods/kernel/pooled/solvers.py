@@ -92,10 +92,10 @@ class Direct:
 
     def _own_sums(self, fed: Federation, problem: Problem, basis: Basis) -> Floats:
         name = f"sums_{self.form.name.lower()}"
-        state = problem.own_work.load(name)
+        state = problem.saved_work.load(name)
         # A checkpoint of the first release has quick sums without their constant column.
         if state is None or len(state["sums"]) != sums_length(basis, problem.rows, self.form):
             state = {"sums": normal_sums(basis, problem.rows, self.form, fed.site.progress)}
-            problem.own_work.save(name, state)
+            problem.saved_work.save(name, state)
         sums: Floats = state["sums"]
         return sums

@@ -28,7 +28,7 @@ from ppdm_mpi.study.settings import Settings
 
 
 @dataclass(frozen=True)
-class Design:
+class KernelChoice:
     landmarks: Floats
     sigma: float
     ridge: float
@@ -36,8 +36,8 @@ class Design:
     scaling: str = "standard"
     #: For wide data, the directions (d, few) on which the rows are projected.
     projection: Floats | None = None
-    #: What tuning found on the way, by name, for a design on all rows to build on.
-    findings: dict[str, Floats] = field(default_factory=dict)
+    #: What tuning found on the way, by name, for a choice on all rows to build on.
+    tuned: dict[str, Floats] = field(default_factory=dict)
 
     @property
     def features(self) -> int:
@@ -49,16 +49,16 @@ class Design:
         }
         state |= {"family": self.spec.family, "metric": self.spec.metric}
         state |= self.spec.additive.stored() if isinstance(self.spec.additive, Ramps) else {}
-        return state | {f"findings/{name}": array for name, array in self.findings.items()}
+        return state | {f"findings/{name}": array for name, array in self.tuned.items()}
 
     @classmethod
-    def from_state(cls, state: State) -> Design:
+    def from_state(cls, state: State) -> KernelChoice:
         landmarks = state["landmarks"]
         ramps = (
             Ramps.restored(lambda name, _: state[name], landmarks.shape[1]) if "ramps/low" in state else None
         )
         spec = KernelSpec(state.get("family", "gaussian"), state.get("metric"), ramps)
-        findings = {name.partition("/")[2]: state[name] for name in state if name.startswith("findings/")}
+        tuned = {name.partition("/")[2]: state[name] for name in state if name.startswith("findings/")}
         return cls(
             landmarks,
             state["sigma"],
@@ -66,12 +66,12 @@ class Design:
             spec,
             state["scaling"],
             state.get("projection"),
-            findings,
+            tuned,
         )
 
 
 @dataclass(frozen=True)
-class Designer(ABC):
+class Tuner(ABC):
     """Makes the shared choices for one kind of kernel."""
 
     fed: Federation
@@ -80,30 +80,30 @@ class Designer(ABC):
     #: This site's rows, scaled as far as that needs no labels.
     rows: Rows
     folds: Folds
-    #: The landmarks of the final design; none for exact modules.
+    #: The landmarks of the final choice; none for exact modules.
     size: int
     #: At site 0, a dictionary's atoms in the features' own units.
     mixture: Gaussians | None
 
     @abstractmethod
-    async def without(self, fold: int, for_all_rows: bool = False) -> Design:
-        """A design in which this fold's rows have no part. It is for a fit to the others, or to all rows."""
+    async def without(self, fold: int, for_all_rows: bool = False) -> KernelChoice:
+        """A choice in which this fold's rows have no part. It is for a fit to the others, or to all rows."""
 
     @abstractmethod
-    async def final(self, of_folds: Sequence[Design]) -> Design:
-        """The design for all rows."""
+    async def final(self, of_folds: Sequence[KernelChoice]) -> KernelChoice:
+        """The choice for all rows."""
 
     @abstractmethod
-    def encoder(self, design: Design) -> Scaler | Representation:
-        """The map from encoded rows to the space that the design's kernel works in."""
+    def encoder(self, choice: KernelChoice) -> Scaler | Representation:
+        """The map from encoded rows to the space that the choice's kernel works in."""
 
     @abstractmethod
-    def mapped(self, design: Design, X: Floats, overwrite: bool = False) -> Floats:
+    def mapped(self, choice: KernelChoice, X: Floats, overwrite: bool = False) -> Floats:
         """Some of `rows`, in that space. With `overwrite`, X's memory may be reused."""
 
-    def landmarks(self, design: Design) -> Floats:
+    def landmarks(self, choice: KernelChoice) -> Floats:
         """The landmarks, in that space."""
-        return design.landmarks
+        return choice.landmarks
 
     async def bearing_rows(self, left_out: int | None) -> int:
         """The isolable rows that count towards the features of a fit without this fold, or to all rows."""
@@ -113,11 +113,11 @@ class Designer(ABC):
             isolable = (await select(self.fed, self.rows.target, self.rows.y, chosen)).isolable
         return isolable.for_kernel(self.census.varying)
 
-    def allows(self, design: Design) -> bool:
-        """Whether a design from a checkpoint fits the columns, and the limits on them."""
+    def allows(self, choice: KernelChoice) -> bool:
+        """Whether a choice from a checkpoint fits the columns, and the limits on them."""
         return True
 
-    def importance(self, design: Design) -> Floats | None:
+    def importance(self, choice: KernelChoice) -> Floats | None:
         """Each encoded feature's share of the influence on the scores, if this kernel can tell."""
         return None
 

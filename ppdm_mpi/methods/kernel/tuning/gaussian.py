@@ -1,4 +1,4 @@
-"""The paper's design: a Gaussian kernel on standardised features, with σ and γ tuned by leave-one-out."""
+"""The paper's choice: a Gaussian kernel on standardised features, with σ and γ tuned by leave-one-out."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.methods.kernel.tuning import gaussian_search
-from ppdm_mpi.methods.kernel.tuning.choice import Design, Designer, Part
+from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Tuner, Part
 from ppdm_mpi.methods.kernel.tuning.landmarks import LANDMARKS, ROWS_PER_FEATURE, class_gaussians, has_mixture
 from ppdm_mpi.methods.kernel.tuning.landmarks import RELEASES as OF_LANDMARKS
 from ppdm_mpi.numerics.arrays import Floats
@@ -24,30 +24,30 @@ def releases(settings: Settings) -> list[Release]:
     return [*(() if settings.exact else OF_LANDMARKS), SAMPLE_SIZES, *gaussian_search.releases(settings)]
 
 
-class GaussianDesigner(Designer):
-    async def without(self, fold: int, for_all_rows: bool = False) -> Design:
+class GaussianTuner(Tuner):
+    async def without(self, fold: int, for_all_rows: bool = False) -> KernelChoice:
         part = await Part.of(self.fed, self.rows, self.folds.keys, self.folds.index != fold)
         size = size_for_part(self.settings, self.size, part.size, self.census.rows)
         if not for_all_rows:
             size = min(size, most_features(part.isolable.for_kernel(self.census.varying)))
-        return await self._design(part, size, fold + 1)
+        return await self._choice(part, size, fold + 1)
 
-    async def final(self, of_folds: Sequence[Design]) -> Design:
+    async def final(self, of_folds: Sequence[KernelChoice]) -> KernelChoice:
         part = Part(self.rows, self.folds.keys, self.census.class_counts, self.census.isolable)
-        return await self._design(part, self.size, 0)
+        return await self._choice(part, self.size, 0)
 
-    def encoder(self, design: Design) -> Scaler:
-        return self.census.scaler(design.scaling)
+    def encoder(self, choice: KernelChoice) -> Scaler:
+        return self.census.scaler(choice.scaling)
 
-    def mapped(self, design: Design, X: Floats, overwrite: bool = False) -> Floats:
-        if design.scaling == "standard":
+    def mapped(self, choice: KernelChoice, X: Floats, overwrite: bool = False) -> Floats:
+        if choice.scaling == "standard":
             return X
-        return np.multiply(X, self._stretch(design.scaling), out=X if overwrite else None)
+        return np.multiply(X, self._stretch(choice.scaling), out=X if overwrite else None)
 
-    def landmarks(self, design: Design) -> Floats:
-        return self.mapped(design, design.landmarks)
+    def landmarks(self, choice: KernelChoice) -> Floats:
+        return self.mapped(choice, choice.landmarks)
 
-    async def _design(self, part: Part, size: int, draw: int) -> Design:
+    async def _choice(self, part: Part, size: int, draw: int) -> KernelChoice:
         fed, centres = self.fed, np.empty((0, self.rows.X.shape[1]))
         if size:
             fed.site.enter("drawing the basis")
@@ -66,7 +66,7 @@ class GaussianDesigner(Designer):
             part = await part.only(fed, np.isin(np.arange(len(part.keys)), firsts))
         census = replace(self.census, class_counts=part.counts, isolable=part.isolable)
         choice = await gaussian_search.tune(fed, self.settings, census, part.rows, centres)
-        return Design(centres, choice.sigma, choice.ridge, scaling=choice.scaling)
+        return KernelChoice(centres, choice.sigma, choice.ridge, scaling=choice.scaling)
 
     def _stretch(self, scaling: str) -> Floats:
         return self.census.scaler("standard").scale / self.census.scaler(scaling).scale

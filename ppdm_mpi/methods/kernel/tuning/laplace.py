@@ -1,8 +1,8 @@
-"""The default design: a Laplace kernel in a learned metric, with an additive part.
+"""The default choice: a Laplace kernel in a learned metric, with an additive part.
 
     f(x) = Σ_m α_m·exp(-|(x - z_m)·A^½|/σ) + Σ_r β_r·ramp_r(x) + β_0
 
-For each fold that is held out, the next fold validates and the others train: see `metric`. The final design
+For each fold that is held out, the next fold validates and the others train: see `metric`. The final choice
 averages the metrics so found, and takes the penalties with the least loss over all of them. Wide data gets
 a few directions in place of the metric and the ramps: see `wide`.
 """
@@ -23,7 +23,7 @@ from ppdm_mpi.methods.kernel.networks.learned_metric import diagonal, normalised
 from ppdm_mpi.methods.kernel.networks.ramps import Ramps, capacity
 from ppdm_mpi.methods.kernel.networks.representation import Representation
 from ppdm_mpi.methods.kernel.tuning import columns, landmarks, metric_search, wide
-from ppdm_mpi.methods.kernel.tuning.choice import Design, Designer, Part
+from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Tuner, Part
 from ppdm_mpi.methods.kernel.tuning.columns import Columns
 from ppdm_mpi.methods.kernel.tuning.landmarks import LANDMARKS, class_gaussians, has_mixture
 from ppdm_mpi.methods.kernel.tuning.metric_search import MetricSearch
@@ -63,7 +63,7 @@ def releases(settings: Settings) -> list[Release]:
 
 
 @dataclass(frozen=True)
-class LaplaceDesigner(Designer):
+class LaplaceTuner(Tuner):
     columns: Columns
     #: Each column's variance over all rows, in which a gap counts as the mean.
     variances: Floats
@@ -77,42 +77,42 @@ class LaplaceDesigner(Designer):
                 f"{FOLD_COUNTS[-1]} folds of {fed.min_rows} rows (--min-rows). Drop some columns"
             )
 
-    async def without(self, fold: int, for_all_rows: bool = False) -> Design:
+    async def without(self, fold: int, for_all_rows: bool = False) -> KernelChoice:
         self.fed.site.enter("tuning")
-        findings = await self._tune(fold)
+        tuned = await self._tune(fold)
         bearing = await self.bearing_rows(None if for_all_rows else fold)
-        return await self._design(self.folds.without(fold), findings, fold + 1, bearing)
+        return await self._choice(self.folds.without(fold), tuned, fold + 1, bearing)
 
-    async def final(self, of_folds: Sequence[Design]) -> Design:
+    async def final(self, of_folds: Sequence[KernelChoice]) -> KernelChoice:
         bearing = await self.bearing_rows(None)
         if not of_folds:
-            return await self._design(self.folds.without(), self._untuned(), 0, bearing)
-        found = [design.findings for design in of_folds]
+            return await self._choice(self.folds.without(), self._untuned(), 0, bearing)
+        found = [choice.tuned for choice in of_folds]
         if len({each["metric"].shape for each in found}) > 1:
             found = [each | {"metric": diagonal(each["metric"])} for each in found]
         mean = {name: np.mean([each[name] for each in found], axis=0) for name in found[0]}
-        return await self._design(self.folds.without(), mean, 0, bearing)
+        return await self._choice(self.folds.without(), mean, 0, bearing)
 
-    def encoder(self, design: Design) -> Representation:
-        return replace(self.columns.representation, projection=design.projection)
+    def encoder(self, choice: KernelChoice) -> Representation:
+        return replace(self.columns.representation, projection=choice.projection)
 
-    def mapped(self, design: Design, X: Floats, overwrite: bool = False) -> Floats:
-        return X if design.projection is None else X @ design.projection
+    def mapped(self, choice: KernelChoice, X: Floats, overwrite: bool = False) -> Floats:
+        return X if choice.projection is None else X @ choice.projection
 
-    def allows(self, design: Design) -> bool:
-        ramps, width = design.spec.additive, self.rows.X.shape[1]
-        if len(design.findings["slopes"]) != width or not isinstance(ramps, Ramps):
+    def allows(self, choice: KernelChoice) -> bool:
+        ramps, width = choice.spec.additive, self.rows.X.shape[1]
+        if len(choice.tuned["slopes"]) != width or not isinstance(ramps, Ramps):
             return False
         allowed = bool(self.fold_limits.by_column[ramps.columns].all())
         return allowed and len(ramps) <= 1 + self.fold_limits.most_ramps
 
-    def importance(self, design: Design) -> Floats | None:
+    def importance(self, choice: KernelChoice) -> Floats | None:
         """The columns' shares of the squared gradients, each times its variance; or of the directions."""
         if not len(self.folds) > 1:
             return None
-        shares = design.findings["importance"]
-        if design.projection is not None:
-            shares = np.square(design.projection[:, : max(1, self.rows.outputs - 1)]).sum(axis=1)
+        shares = choice.tuned["importance"]
+        if choice.projection is not None:
+            shares = np.square(choice.projection[:, : max(1, self.rows.outputs - 1)]).sum(axis=1)
         totals = np.bincount(self.columns.representation.sources, shares, len(self.census.moments.mean))
         return totals / totals.sum() if totals.any() else None
 
@@ -121,7 +121,7 @@ class LaplaceDesigner(Designer):
         return len(self.folds) > 1 and wide.is_wide(self.census.rows, self.columns.variance)
 
     @property
-    def _affordable(self) -> int:
+    def _most_trial_features(self) -> int:
         """A limit on the trial landmarks, and on the ramps. Each site masks their number squared in a fit."""
         return max(100, math.isqrt((1 << 24) // self.fed.site.count))
 
@@ -178,7 +178,7 @@ class LaplaceDesigner(Designer):
     ) -> MetricSearch:
         if projection is not None:
             training, validating = _projected(training, projection), _projected(validating, projection)
-        most = min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, self._affordable)
+        most = min(TRIAL_LANDMARKS, self.size or TRIAL_LANDMARKS, self._most_trial_features)
         count = max(1, min(most, training.size // 3, 100 + training.size // 5))
         bearing = training.isolable.for_kernel(self.census.varying)
         centres = await self._drawn(
@@ -196,14 +196,16 @@ class LaplaceDesigner(Designer):
         )
         return {"metric": even, "importance": even, "slopes": even, "losses": distances}
 
-    async def _design(self, folds: list[int], findings: dict[str, Floats], draw: int, bearing: int) -> Design:
-        """The design for the rows of these folds, with the features that `bearing` isolable rows allow."""
+    async def _choice(
+        self, folds: list[int], tuned: dict[str, Floats], draw: int, bearing: int
+    ) -> KernelChoice:
+        """The choice for the rows of these folds, with the features that `bearing` isolable rows allow."""
         fed, settings, N = self.fed, self.settings, self.census.rows
         fed.site.enter("drawing the basis")
-        variant, penalty = _chosen(findings["losses"])
+        variant, penalty = _chosen(tuned["losses"])
         part = await Part.sampled(fed, self.rows, self.folds, folds, MOMENT_ROWS)
         n = int(self.folds.counts[folds].sum())
-        A, projection, ramps = findings["metric"], None, Ramps.constant()
+        A, projection, ramps = tuned["metric"], None, Ramps.constant()
         size = size_for_part(settings, self.size, n, N)
         size = (
             min(size, most_features(bearing) - 1)
@@ -214,14 +216,14 @@ class LaplaceDesigner(Designer):
             projection = await self._directions(part, wide.VARIANTS[variant], draw)
             part, A = _projected(part, projection), np.ones(projection.shape[1])
         else:
-            ramps = fed.site.once(partial(self._ramps, findings["slopes"], bearing, size))
+            ramps = fed.site.once(partial(self._ramps, tuned["slopes"], bearing, size))
             ramps = ramps.scaled(self._heights[variant])
         centres = await self._drawn(part, size or TRIAL_LANDMARKS, draw, projection)
         W = fed.site.once(lambda: square_root(normalised(A, centres)))
         spec = KernelSpec("laplace", W, None if settings.exact else ramps)
         sigma = settings.sigma or SIGMA
         ridge = settings.ridge or float(self._penalties[penalty] / n)
-        return Design(centres[:size], sigma, ridge, spec, projection=projection, findings=findings)
+        return KernelChoice(centres[:size], sigma, ridge, spec, projection=projection, tuned=tuned)
 
     @cached_property
     def _ramp_knots(self) -> list[Floats]:
@@ -230,7 +232,7 @@ class LaplaceDesigner(Designer):
 
     @cached_property
     def _ramps_wanted(self) -> int:
-        most = min(MOST_RAMPS, self._affordable, self.census.rows // 4, self.fold_limits.most_ramps)
+        most = min(MOST_RAMPS, self._most_trial_features, self.census.rows // 4, self.fold_limits.most_ramps)
         return 0 if self._wide else min(most, int(capacity(self._ramp_knots).sum()))
 
     def _landmarks_within(self, bearing: int, wanted: int) -> int:
