@@ -78,7 +78,9 @@ def letter() -> dict[str, float]:
         "committee": _error(split, "iid"),
         "clusters, rn": _error(split, "clusters", **exact),
         "clusters, nearest": _error(split, "clusters", combiner="nearest", **exact),
-        "clusters, nearest, basis modules": _error(split, "clusters", combiner="nearest", keep_modules=True),
+        "clusters, nearest, basis modules": _error(
+            split, "clusters", combiner="nearest", keep_modules=True, allow_row_sharing=True
+        ),
     }
 
 

@@ -17,8 +17,7 @@ import numpy as np
 
 from ppdm_mpi import CollaborativeDictionary, PpdmWarning
 from ppdm_mpi.monitoring.alarms.detection import detection_figures
-from ppdm_mpi.monitoring.alarms.runs import Flags
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 RATE = 0.01
 #: The variables in a planted fault, and its size in the site's deviations.

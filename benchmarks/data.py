@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppdm_mpi.data.schema import SiteData, ignore
 from ppdm_mpi.data.splitting import partition, stratified_split
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.methods.kernel.learner import train_kernel_model
-from ppdm_mpi.methods.kernel.problem import Trained
 from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.study.fitting import fit_model
+from ppdm_mpi.study.model import Trained
 from ppdm_mpi.study.settings import Settings
 
 CLASSES = 4
@@ -63,11 +64,14 @@ def dealt(data: Split, sites: int, scheme: str = "iid", seed: int = 0) -> list[t
 
 def train(sites: list[tuple[Floats, Ints]], **settings: Any) -> Trained:
     """The whole protocol, masks included, with all sites in this process. Their rows are scaled in place."""
+    run = RunOptions(
+        alone=True, on_warning=ignore, allow_row_sharing=settings.pop("allow_row_sharing", False)
+    )
     classes, chosen = 1 + max(int(y.max()) for _, y in sites), Settings(**settings)
     outcome = run_sites(
         len(sites),
-        lambda fed: train_kernel_model(fed, *sites[fed.site.index], classes, chosen, overwrite=True),
-        RunOptions(alone=True, on_warning=lambda text: None),
+        lambda fed: fit_model(fed, SiteData.of_arrays(*sites[fed.site.index], classes), chosen),
+        run,
     )
     return outcome.results[0]
 

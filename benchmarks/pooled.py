@@ -75,7 +75,7 @@ def ours(source: Any, size: int, settings: dict[str, Any]) -> dict[str, Any]:
     data.train(data.dealt(data.load([50, 2]), 2), sigma=1, ridge=1, basis_size=5)  # finishes the imports
     seconds, trained = timed(lambda: data.train(sites, method="pooled", basis_size=size, **settings))
     accuracy = split.accuracy(trained.predictor.scores(split.test_X))
-    return {"seconds": seconds, "accuracy": accuracy, "sums": trained.form}
+    return {"seconds": seconds, "accuracy": accuracy, "sums": trained.sum_form}
 
 
 def peer(source: Any, size: int, settings: dict[str, Any], dtype: str) -> dict[str, Any]:

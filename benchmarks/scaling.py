@@ -27,14 +27,15 @@ import numpy as np
 from benchmarks import data
 from benchmarks.dictionary import blobs
 from benchmarks.harness import command, machine
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.methods.kernel.learner import train_kernel_model
 from ppdm_mpi.monitoring.atoms import Mixture
 from ppdm_mpi.monitoring.protocol.em import em_step
 from ppdm_mpi.network.mpi import world
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.threads import core_share
+from ppdm_mpi.study.fitting import fit_model
 from ppdm_mpi.study.settings import Settings
 
 JOBS = ("committee", "pooled", "dictionary")
@@ -90,7 +91,7 @@ def program_for(job: str, rows: int, total: int, seed: int, steps: int = EM_STEP
     X, y = data.generated(rows, FEATURES, seed)
     chosen = {"basis_size": LANDMARKS, "precision": "double", "solver": "direct", **chosen}
     settings = Settings(job, sigma=3, ridge=1e-6, **chosen)
-    return lambda fed: train_kernel_model(fed, X, y, data.CLASSES, settings)
+    return lambda fed: fit_model(fed, SiteData.of_arrays(X.copy(), y, data.CLASSES), settings)
 
 
 def em_steps(X: Floats, start: Mixture, steps: int) -> Program:

@@ -29,7 +29,11 @@ class Choice:
     """One of a few words."""
 
     def __init__(self, *words: str) -> None:
-        self.words = words
+        self._words = words
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return self._words
 
     def checked(self, value: Any) -> str:
         if not (isinstance(value, str) and value in self.words):

@@ -6,10 +6,11 @@ import io
 import numpy as np
 
 from ppdm_mpi.data.datasets import bundled_path
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.data.splitting import partition
-from ppdm_mpi.methods.kernel.learner import train_kernel_model
 from ppdm_mpi.methods.kernel.networks.rows import Rows
 from ppdm_mpi.outcomes.targets import Classes
+from ppdm_mpi.study.fitting import fit_model
 from ppdm_mpi.study.settings import Settings
 from tests.helpers import federate
 
@@ -61,9 +62,8 @@ def train_all(sites, run=None, everywhere=False, groups=None, assess=False, **se
     def program(fed):
         X, y = sites[fed.site.index]
         keys = groups and groups[fed.site.index].astype(np.uint64)
-        return train_kernel_model(
-            fed, X, y, classes, Settings(**settings), groups=keys, everywhere=everywhere, assess=assess
-        )
+        chosen, data = Settings(**settings), SiteData.of_arrays(np.array(X, float), y, classes, keys)
+        return fit_model(fed, data, chosen, None, everywhere, hold_out=assess or chosen.family == "laplace")
 
     return federate(len(sites), program, **run)
 

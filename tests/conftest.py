@@ -48,11 +48,3 @@ def shared_data():
     if not os.environ.get("PPDM_DATA"):
         pytest.skip("PPDM_DATA does not name a folder of further data sets")
     return Path(os.environ["PPDM_DATA"])
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    slow = tuple(filter(None, Path(__file__).with_name("slow.txt").read_text().splitlines()))
-    for item in items:
-        if item.nodeid.startswith(slow):
-            item.add_marker(pytest.mark.slow)

@@ -55,10 +55,3 @@ def test_the_help_of_train_has_sections_and_an_example(ppdm):
     text = ppdm("train", "--help").stdout
     assert all(f"\n{title}:\n" in text for title in ("Model", "Committee", "Privacy and sums", "Running"))
     assert "mpiexec -n 3 ppdm train" in text
-
-
-def test_settings_are_still_found_where_the_first_release_had_them():
-    from ppdm_mpi.protocols.predictor.settings import Settings as Released
-
-    assert Released("pooled") == Settings(method="pooled")
-    assert RunOptions(3, "cycle").policy(4).graph == "cycle"

@@ -9,9 +9,10 @@ import click
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import reading_options
 from ppdm_mpi.cli.options import Command, json_option, with_flags
-from ppdm_mpi.cli.output import emit, percent, table
+from ppdm_mpi.cli.output import emit, percent
 from ppdm_mpi.cli.regimes import site_figures, some
 from ppdm_mpi.federation.terms import Terms
+from ppdm_mpi.report.formats import table
 
 MOST_NAMED = 5
 

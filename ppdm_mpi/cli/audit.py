@@ -10,7 +10,8 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.options import json_option
-from ppdm_mpi.cli.output import emit, table
+from ppdm_mpi.cli.output import emit
+from ppdm_mpi.report.formats import table
 
 if TYPE_CHECKING:
     from ppdm_mpi.jobs.audit import Audit

@@ -10,11 +10,12 @@ import click
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import SCHEME, column_options, source_options, source_options_with_task
 from ppdm_mpi.cli.options import Numeric, Sectioned, bundle, flags, json_option, run_options
-from ppdm_mpi.cli.output import emit, printable, statement, table
+from ppdm_mpi.cli.output import emit, printable, statement
 from ppdm_mpi.cli.private import private_stats_text
 from ppdm_mpi.errors import site_label
 from ppdm_mpi.federation.budget import Guarantee
 from ppdm_mpi.options import Number
+from ppdm_mpi.report.formats import table
 from ppdm_mpi.study.settings import Settings
 
 if TYPE_CHECKING:

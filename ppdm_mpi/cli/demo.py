@@ -8,7 +8,8 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.options import json_option, run_options
-from ppdm_mpi.cli.output import emit, percent, statement, table
+from ppdm_mpi.cli.output import emit, percent, shared
+from ppdm_mpi.report.formats import table
 
 _NO_PRIVATE_MODEL = "A private model needs masked sums, and the `privacy` extra: run `pip install opendp`."
 
@@ -40,7 +41,7 @@ def demo(sites: int, output: str | None, run: Any, as_json: bool) -> None:
         f"Vehicle data: {sites} sites of {min(sizes)} to {max(sizes)} rows, {found['test_rows']} to test.",
         table(["method", "test error"], [[name, percent(error)] for name, error in rows.items()]),
         *[_NO_PRIVATE_MODEL] * (not private),
-        statement(found["disclosure"]),
+        shared(found["shared"], "--json"),
         "With a file for each site:\n  mpiexec -n 4 ppdm train site-*.csv --label class -o model.h5",
     ]
     emit(found, "\n\n".join(parts), as_json)

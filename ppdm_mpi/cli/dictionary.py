@@ -11,7 +11,7 @@ from ppdm_mpi import api
 from ppdm_mpi.cli.alarms import evaluate, score, update
 from ppdm_mpi.cli.columns import reading_options, source_options
 from ppdm_mpi.cli.options import Numeric, Sectioned, json_option, run_options, with_flags
-from ppdm_mpi.cli.output import emit, percent, statement, table
+from ppdm_mpi.cli.output import emit, percent, statement
 from ppdm_mpi.cli.regimes import (
     MOST_SITES_SHOWN,
     atoms_text,
@@ -23,6 +23,7 @@ from ppdm_mpi.cli.regimes import (
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.monitoring.protocol import DictionarySettings
 from ppdm_mpi.options import Number
+from ppdm_mpi.report.formats import table
 
 GAUSSIAN_FAMILIES = ("gaussian", "diagonal", "sparse")
 

@@ -20,9 +20,9 @@ from ppdm_mpi.cli.options import (
     with_flags,
 )
 from ppdm_mpi.cli.output import emit
-from ppdm_mpi.study.evaluation.folding import SITES, Folding
 from ppdm_mpi.study.evaluation.options import Measuring
 from ppdm_mpi.study.settings import Settings
+from ppdm_mpi.study.validation.folding import SITES, Folding
 
 results_option = click.option(
     "-o", "--output", metavar="RESULTS.json", help="Also write the figures here, for `ppdm report --results`."

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import textwrap
 
-from ppdm_mpi.cli.output import percent, statement, table
+from ppdm_mpi.cli.output import percent, shared
 from ppdm_mpi.report.figures import (
-    MEASURES,
     Breakdown,
     Figures,
     by_site,
     by_subgroup,
     decision_text,
+    measures_of,
     merged_text,
+    within_sites,
 )
+from ppdm_mpi.report.formats import table
 
 #: Larger matrices are left to --json.
 MOST_SHOWN = 30
@@ -26,16 +28,15 @@ def figures_text(found: Figures) -> str:
     if found["classes"]:
         texts += [_classes(found), _modules(found)]
     if found["sites"] > 1:
-        texts.append(statement(found["disclosure"]))
+        texts.append(shared(found["shared"], "--json"))
     return "\n\n".join(filter(None, texts))
 
 
 def _within_sites(found: Figures) -> str:
-    measure = MEASURES["auc_within_sites" if found["classes"] else "r2_within_sites"]
-    if not (value := measure.value(found)):
+    if not (measures := within_sites(found)):
         return ""
     return (
-        f"{measure.title}: {value} (95% interval {measure.interval(found)}), the mean of the sites' own by "
+        f"{measures[0].text(found)}, the mean of the sites' own by "
         "their rows.\nThe figures on all rows also reflect how the sites differ."
     )
 
@@ -43,7 +44,7 @@ def _within_sites(found: Figures) -> str:
 def _overall(found: Figures) -> str:
     rows = [
         [each.title, each.value(found), each.interval(found)]
-        for each in MEASURES.values()
+        for each in measures_of(found).values()
         if each.value(found)
     ]
     text = table([f"on all {found['rows']:,} rows", "estimate", "95% interval"], rows)
@@ -63,13 +64,15 @@ def _breakdown(breakdown: Breakdown) -> str:
         for name, part in breakdown.rows
     ]
     return table(
-        [breakdown.title, "rows", first.short, "95% interval", *(each.short for each in others)], rows
+        [breakdown.title, "rows", first.column, "95% interval", *(each.column for each in others)], rows
     )
 
 
 def _classes(found: Figures) -> str:
     wide = len(found["classes"]) > MOST_SHOWN
-    areas = {name: MEASURES["auc"].value({"auc": area}) for name, area in found["class_auc"].items()}
+    areas = {
+        name: measures_of(found)["auc"].value({"auc": area}) for name, area in found["class_auc"].items()
+    }
     rows = [
         [name, percent(found["recall"][name]), areas[name], *([] if wide else counts)]
         for name, counts in zip(found["classes"], found["confusion"], strict=True)

@@ -9,8 +9,10 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.options import json_option, model_argument
-from ppdm_mpi.cli.output import emit, percent, statement, table
+from ppdm_mpi.cli.output import emit, percent, statement
 from ppdm_mpi.cli.summary import summary
+from ppdm_mpi.registry import OUTCOMES
+from ppdm_mpi.report.formats import table
 
 #: Larger matrices are left to --json.
 MOST_SHOWN = 30
@@ -33,7 +35,7 @@ def inspect(model: str, as_json: bool) -> None:
     if found["importance"]:
         shares = [(name, percent(share)) for name, share in found["importance"].items()]
         parts.append(table(["variable", "importance"], shares[:MOST_SHOWN]))
-    rate = "R², clipped at 0," if found["task"] == "regress" else "hit rate"
+    rate = OUTCOMES[found["task"]].rate
     if found["S"]:
         title = f"S: the {rate} of each site's module (rows) on each site's training rows (columns)"
         parts.append(_matrix(title, range(found["sites"]), found["S"], "{:.2f}"))
@@ -42,7 +44,7 @@ def inspect(model: str, as_json: bool) -> None:
         parts.append(_matrix(title, found["classes"] or ["weight"], found["G"], "{:.3g}"))
     if found["site_accuracy"]:
         rates = [[i, *map(percent, site.values())] for i, site in enumerate(found["site_accuracy"])]
-        title = "Validation R²" if found["task"] == "regress" else "Validation accuracy"
+        title = f"Validation {rate}"
         parts.append(f"{title}\n" + table(["site", "alone", "together"], rates))
     emit(found, "\n\n".join([*parts, statement(found["disclosure"])]), as_json)
 

@@ -17,6 +17,20 @@ from ppdm_mpi.options import Choice, Number, Option, Switch, Whole, declared
 
 Command = Callable[..., Any]
 
+#: `--help` shows these flags first, with those that have no section.
+EVERYDAY = (
+    "label",
+    "task",
+    "method",
+    "drop",
+    "categorical",
+    "group",
+    "missing",
+    "positive",
+    "epsilon",
+    "quiet",
+)
+
 
 class Flag(click.Option):
     """A flag that stands under a heading in `--help`."""
@@ -27,16 +41,32 @@ class Flag(click.Option):
 
 
 class Sectioned(click.Command):
-    """A command whose help groups its flags."""
+    """A command whose help groups its flags, the everyday ones first."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        sections: dict[str, list[tuple[str, str]]] = {"Everyday options": []}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                sections.setdefault(getattr(parameter, "section", None) or "Options", []).append(record)
+                section = None if parameter.name in EVERYDAY else getattr(parameter, "section", None)
+                sections.setdefault(section or "Everyday options", []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
+
+
+class Words(click.ParamType):
+    """One of the declared words, of which a registry may gain more."""
+
+    name = "word"
+
+    def __init__(self, values: Choice) -> None:
+        self.values = values
+
+    def get_metavar(self, param: click.Parameter, *_: Any, **__: Any) -> str:
+        return f"[{'|'.join(self.values.words)}]"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return click.Choice(self.values.words).convert(value, param, ctx)
 
 
 class Numeric(click.ParamType):
@@ -67,7 +97,7 @@ def flag(option: Option) -> Flag:
         details["is_flag"], shown = True, "yes" if default else None
         name += f"/--no-{name[2:]}" * (default is not False)
     elif isinstance(values, Choice):
-        details["type"] = click.Choice(values.words)
+        details["type"] = Words(values)
     else:
         details["type"] = Numeric(values) if isinstance(values, Number | Whole) else click.STRING
     text = (
@@ -123,7 +153,10 @@ def run_options(command: Command) -> Command:
             return 0 if review["allowed"] else InputError.status
 
     quiet = Flag(
-        ["--quiet"], is_flag=True, help="Show no progress. Warnings still appear.", section="Running"
+        ["--quiet"],
+        is_flag=True,
+        help="Show no progress, and no summary of a file that is written. Warnings still appear.",
+        section="Running",
     )
     return bundle("run", RunOptions, [*flags(RunOptions), quiet])(running)
 

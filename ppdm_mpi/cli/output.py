@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -16,17 +16,6 @@ def emit(result: Mapping[str, Any], text: str, as_json: bool) -> None:
     click.echo(json.dumps(_plain(result), allow_nan=False) if as_json else printable(text))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Aligned columns: the first to the left, the others to the right. None shows as a dash."""
-    cells = [
-        ["-" if cell is None else " ".join(str(cell).split("\n")) for cell in row] for row in (header, *rows)
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells
-    )
-
-
 def percent(share: float | None) -> str | None:
     return None if share is None or math.isnan(share) else f"{100 * share:.1f}%"
 
@@ -35,6 +24,13 @@ def statement(disclosure: Sequence[str]) -> str:
     """The closing statement of what a run disclosed."""
     lines = [textwrap.fill(text, 100, initial_indent="  - ", subsequent_indent="    ") for text in disclosure]
     return "\n".join(["What this run disclosed:", *lines]) if lines else "This run disclosed nothing."
+
+
+def shared(gist: str, where: str) -> str:
+    """The gist of that statement, and where to find all of it."""
+    return textwrap.fill(
+        f"{gist} The full statement: {where}", 100, break_on_hyphens=False, break_long_words=False
+    )
 
 
 def printable(text: str) -> str:

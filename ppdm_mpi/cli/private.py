@@ -5,22 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ppdm_mpi.cli.output import statement, table
-
-
-def private_summary(found: Mapping[str, Any]) -> str:
-    """A few lines on a private model, from `api.summarise`."""
-    kind, outputs = "classifier", f"{len(found['classes'])} classes"
-    if found["task"] == "regress":
-        kind, outputs = "regression", f"predicting {found['label']}"
-    colluders = found["colluders"]
-    against = f", against {colluders} colluding site{'s' * (colluders > 1)}" * (colluders > 0)
-    return (
-        f"Private {kind}: {_sites(found)}, about {found['rows']:,} rows, {len(found['features']):,} "
-        f"features, {outputs}\n"
-        f"Guarantee: {_guarantee(found)}{against}\n"
-        "Validation error: not measured, since that would spend budget. Test on rows that need no guarantee."
-    )
+from ppdm_mpi.cli.output import statement
+from ppdm_mpi.report.formats import table
 
 
 def private_stats_text(found: Mapping[str, Any]) -> str:

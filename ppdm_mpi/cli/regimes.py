@@ -6,7 +6,8 @@ import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from ppdm_mpi.cli.output import percent, table
+from ppdm_mpi.cli.output import percent
+from ppdm_mpi.report.formats import table
 
 if TYPE_CHECKING:
     from ppdm_mpi.monitoring.protocol import Profile

@@ -9,8 +9,9 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.options import json_option, run_options, with_flags
-from ppdm_mpi.cli.output import emit, table
+from ppdm_mpi.cli.output import emit
 from ppdm_mpi.data.paper_tables import TABLES
+from ppdm_mpi.report.formats import table
 from ppdm_mpi.study.settings import Settings
 
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import source_options
 from ppdm_mpi.cli.inspect import summary
 from ppdm_mpi.cli.options import Flag, Sectioned, bundle, flags, json_option, run_options
-from ppdm_mpi.cli.output import emit, statement
-from ppdm_mpi.privacy.refusals import COMMITTEE, refusal
+from ppdm_mpi.cli.output import emit, shared
 from ppdm_mpi.study.settings import Settings
 
 
@@ -40,14 +39,19 @@ def train(
     # A process that is one site of several may leave it to the others to keep the model.
     if output is None and not (run.dry_run or sources.site or run.roster):
         raise click.UsageError("Missing option '-o' / '--output'.")
-    context = click.get_current_context()
-    asked = context.get_parameter_source("method") is not ParameterSource.DEFAULT and context.params["method"]
-    if settings.epsilon and asked == "committee":
-        raise refusal("--method committee", COMMITTEE)
     began = time.monotonic()
     model = api.train(sources, output, settings, run, basis)
-    if model:
-        found = api.summarise(model)
-        done = f"Wrote {output}" if output else "Wrote no file, for want of -o,"
-        written = f"{done} after {time.monotonic() - began:.1f} s."
-        emit(found, "\n\n".join([summary(found), statement(model.disclosure), written]), as_json)
+    if not model or (run.quiet and not as_json):
+        return
+    found, seconds = api.summarise(model), time.monotonic() - began
+    if output is None:
+        ending = [shared(model.shared, "--json"), f"Wrote no file, for want of -o, after {seconds:.1f} s."]
+    else:
+        name = shlex.quote(output)
+        ending = [
+            shared(model.shared, f"ppdm inspect {name}"),
+            f"Wrote {output} after {seconds:.1f} s. Next:",
+            f"  ppdm report {name} -o report.html",
+            f"  ppdm predict {name} NEW.csv -o predictions.csv",
+        ]
+    emit(found, "\n".join([summary(found), "", *ending]), as_json)

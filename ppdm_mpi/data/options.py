@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from typing import Any
 
 from ppdm_mpi.data.declared import Declared, read_declared
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.options import Choice, Options, Switch, Text, Unchecked, Whole, option
+from ppdm_mpi.options import Options, Switch, Text, Unchecked, Whole, option
+from ppdm_mpi.registry import OUTCOMES
 
 _MOST_SKIPPED = 10**12
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
@@ -86,7 +88,7 @@ class ColumnOptions(Options):
     group: str | int | None = option(
         None, "The column that ties rows together, such as one patient's; never a feature", Unchecked(), "COL"
     )
-    task: str = option("classify", "Whether the label is a class or a number", Choice("classify", "regress"))
+    task: str = option("classify", "Whether the label is a class or a number", OUTCOMES)
     #: Keep rows of empty cells, which are otherwise left out. In a sensor's log they mean something.
     keep_empty_rows: bool = False
     #: Guess nothing from the rows, so that no row changes how another is read, and none stops the reading.
@@ -94,12 +96,28 @@ class ColumnOptions(Options):
 
     @property
     def numeric_label(self) -> bool:
-        return self.task == "regress"
+        return OUTCOMES[self.task].numeric
 
     @cached_property
     def declared(self) -> Declared:
         """What the schema file says."""
         return read_declared(self.schema)
+
+    def shared(self) -> dict[str, Any]:
+        """What all sites must have been told alike about the columns. Reading flags may differ."""
+        declared = self.declared
+        listed = [
+            [name, getattr(values, "levels", values)] for name, values in sorted(declared.columns.items())
+        ] + [declared.classes and declared.classes.levels, sorted(declared.bounds.items())]
+        return {
+            "label": self.label,
+            "group": self.group,
+            "drop": sorted(map(str, self.drop)),
+            "accept": sorted(map(str, self.accept)),
+            # An estimator adds the positions of a DataFrame's categories, which may differ between sites.
+            "categorical": sorted(name for name in self.categorical if isinstance(name, str)),
+            "digest of the schema file": hashlib.sha256(repr(listed).encode()).hexdigest()[:12],
+        }
 
     def __post_init__(self) -> None:
         super().__post_init__()

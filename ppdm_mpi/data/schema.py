@@ -332,5 +332,20 @@ class SiteData:
     #: The columns that the user takes as they stand.
     accepted: Collection[str] = ()
 
+    @classmethod
+    def of_arrays(cls, X: Floats, y: NDArray[Any], classes: int, groups: Hashes | None = None) -> SiteData:
+        """Rows that need no agreement: numbers without gaps, and class codes or, with no classes, numbers."""
+        header = Header.numbered(X.shape[1])
+        columns, labels = (
+            tuple(Column(name, (0.0,)) for name in header.names),
+            tuple(map(str, range(classes))),
+        )
+        return cls(Schema(columns, header, None, Vocabulary(labels), numeric=not classes), X, y, groups)
+
+    @property
+    def strata(self) -> Ints:
+        """Each row's class, or 0 if there are no classes."""
+        return self.y if self.schema.classes and self.y is not None else np.zeros(len(self.X), np.int64)
+
     def __iter__(self) -> Iterator[Any]:
         return iter((self.schema, self.X, self.y))

@@ -22,7 +22,7 @@ from ppdm_mpi.estimators.running import run, run_options
 from ppdm_mpi.estimators.tables import deal_rows, declared_categories, like_training, table_of
 from ppdm_mpi.federation.consent import DryRun
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.jobs.run import RunResult, RunOptions
+from ppdm_mpi.jobs.run import RunOptions, RunResult
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.keys import read_roster

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ppdm_mpi.errors import InputError, PpdmError
 from ppdm_mpi.estimators.messages import python_errors, warn
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.jobs.run import RunResult, RunOptions, run_sites
+from ppdm_mpi.jobs.run import RunOptions, RunResult, run_sites
 from ppdm_mpi.options import Option, Whole
 
 T = TypeVar("T")

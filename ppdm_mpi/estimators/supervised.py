@@ -27,14 +27,13 @@ from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.predict import familiar_to
 from ppdm_mpi.jobs.train import dictionary_gaussians, model_of
-from ppdm_mpi.methods.kernel.problem import Trained
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.options import Option
 from ppdm_mpi.privacy.refusals import COMMITTEE
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.study.agreement.label_types import LabelType
-from ppdm_mpi.study.model import Model, save_model
+from ppdm_mpi.study.model import Model, Trained, save_model
 from ppdm_mpi.study.settings import Settings
 from ppdm_mpi.study.training import train
 
@@ -63,12 +62,10 @@ class SupervisedEstimator(FederatedEstimator):
             given = given_options(self, Settings)
             if given.get("positive") is not None:
                 given["positive"] = spelling(given["positive"])
-            settings = Settings(method=self._method, task=self._task, **given)
-            if self._method == "committee" and settings.epsilon is not None:
+            if self._method == "committee" and getattr(self, "epsilon", None) is not None:
                 pooled = type(self).__name__.replace("Committee", "PooledRidge")
                 raise InputError(f"a committee cannot be used with epsilon: {COMMITTEE}. Use {pooled}")
-            if basis is not None and settings.exact:
-                raise InputError("basis does not apply to modules='exact', whose centres are the rows")
+            settings = Settings(method=self._method, task=self._task, **given)
             table = table_of(X, fewest=2 if comm is None else 1)
             header, (table, label_type) = table.header, self._labelled(table, y)
             place = self._place(len(table), sites, comm)

@@ -99,8 +99,11 @@ class FolderCheckpoint(Checkpoint):
         self._bound = not self.predates_limits
         self.note_phase(self._phase)
 
-    def implied(self) -> dict[str, Any]:
-        return _implied(_read(self._folder / "identity.h5").meta) if self.exists and self.complete else {}
+    def implied(self, settings: Any) -> dict[str, Any]:
+        return {"kernel": "gaussian"} if settings.kernel is None and self._of_first_release() else {}
+
+    def _of_first_release(self) -> bool:
+        return self.exists and self.complete and bool(_implied(_read(self._folder / "identity.h5").meta))
 
     def save(self, name: str, state: State, step: int = 0) -> None:
         self._write(name, state, step)
@@ -128,6 +131,8 @@ class FolderCheckpoint(Checkpoint):
         if not self._path(name, step).exists():
             return None
         stored = _read(self._path(name, step))
+        if name in ("sums_single", "sums_double") and stored.version == 1 and self._of_first_release():
+            return None  # they lack their constant column
         self._latest[name] = step
         return {**stored.meta, **stored.arrays}
 

@@ -34,7 +34,7 @@ class Checkpoint:
     def bind(self, settings: Any, *arrays: NDArray[Any] | None) -> None:
         """Tie the checkpoint to these settings (JSON) and this data, or refuse if it is tied to others."""
 
-    def implied(self) -> dict[str, Any]:
+    def implied(self, settings: Any) -> dict[str, Any]:
         """The settings of training that its run had, and that its release had no option for."""
         return {}
 

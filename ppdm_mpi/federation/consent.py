@@ -31,9 +31,6 @@ CONSENT = Release("consent", _SENTENCE, "public", rows="none")
 #: The tasks that take --epsilon, and what they release then.
 _PRIVATE_TASKS = ("train", "stats")
 _ANY_NOISY_SUM = Release("noisy sum", "", sensitivity=1.0)
-#: The tasks that keep no state, unless they add noise. A linear fit keeps none either.
-_TASKS_WITHOUT_STATE = ("check", "stats", "evaluate", "validate", "masked_sum")
-_FOLDS_BY_SITE = "Leaving out each site in turn shows every site's own sums to all others."
 NOTHING_TO_SAVE = "--checkpoint has nothing to save in this run. If it is interrupted, it starts afresh"
 
 
@@ -72,15 +69,7 @@ class Review:
     @property
     def warnings(self) -> list[str]:
         """All that the run will warn of, as far as that is known without a statistic."""
-        by_site = [_FOLDS_BY_SITE] * (self.plan.settings.get("folds") == "sites")
-        return [*(self.terms.risks + by_site) * (self.sites > 1), *self.withheld]
-
-    @property
-    def resumable(self) -> bool:
-        """Whether the run has anything for a checkpoint to save."""
-        settings = self.plan.settings
-        without_state = self.plan.task in _TASKS_WITHOUT_STATE or settings.get("method") == "linear"
-        return settings.get("epsilon") is not None or not without_state
+        return [*[*self.terms.risks, *self.plan.risks] * (self.sites > 1), *self.withheld]
 
     @property
     def refusal(self) -> str | None:
@@ -165,7 +154,7 @@ async def consent(
     door.planned = {each.key for each in plan.releases if not review.refusals_of(each)}
     for text in review.withheld:
         fed.site.announce(text)
-    if fed.checkpoint.enabled and not review.resumable:
+    if fed.checkpoint.enabled and not plan.resumable:
         fed.checkpoint = Checkpoint()
         fed.site.announce(NOTHING_TO_SAVE)
 

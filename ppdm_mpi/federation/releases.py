@@ -86,3 +86,7 @@ class Plan:
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: Runs to offer after a refusal, the nearest first: the change of flags, and that run's releases.
     alternatives: Mapping[str, Sequence[Release]] = field(default_factory=dict)
+    #: Whether the run has anything for a checkpoint to save.
+    resumable: bool = False
+    #: What the run will warn of, for a dry run to say too.
+    risks: Sequence[str] = ()

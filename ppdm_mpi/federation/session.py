@@ -28,7 +28,7 @@ from ppdm_mpi.federation.sums import fixed_point
 from ppdm_mpi.federation.sums.chunks import Chunks, chunks_needed, describe_chunks
 from ppdm_mpi.federation.sums.consensus import Consensus
 from ppdm_mpi.federation.sums.hypercube import hypercube_sum
-from ppdm_mpi.federation.sums.masks import Masks, describe_masks, random_words
+from ppdm_mpi.federation.sums.masks import Masks, describe_masks, mask_degree, random_words
 from ppdm_mpi.federation.sums.tree import Tree
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.network.message import Message
@@ -67,6 +67,11 @@ class Federation:
         self.door = Door(site, terms, policy or Policy())
         self.dry_run = dry_run
         self._add: Callable[[str, Words], Awaitable[Words]] | None = None
+
+    @property
+    def mask_partners(self) -> int:
+        """The sites with which each shares a mask. All of them would have to collude to see its part."""
+        return mask_degree(self.site.count)
 
     async def sum(self, release: Release, values: ArrayLike, bound: ArrayLike | None = None) -> Floats:
         """The sum over sites. With n sites, each term is rounded by at most n·2⁻⁶² of the bound.

@@ -26,3 +26,23 @@ def statement(log: Iterable[Mapping[str, Any]]) -> list[str]:
 
 def _counted(sentence: str, times: int) -> str:
     return sentence if times == 1 else f"{sentence} (Released {times:,} times.)"
+
+
+def summary(log: Iterable[Mapping[str, Any]]) -> str:
+    """What kinds of thing left the site, in a sentence, after any warnings."""
+    entries = list(log)
+    releases = [entry for entry in entries if "release" in entry and entry.get("rows") != "none"]
+    kinds, noisy = {entry["kind"] for entry in releases}, any("rho" in entry for entry in releases)
+    limited = any("features" in entry for entry in releases)
+    shared = [
+        "masked totals" + (" with noise" if noisy else " of limited detail" * limited)
+        if kinds & {"masked", "chunk"}
+        else "",
+        "the names of columns and common values" * ("public" in kinds),
+        ("small modules" if limited else "the sites' modules") * ("module" in kinds),
+        "each site's rates" * ("rate" in kinds),
+        "single sites' own totals" * ("unmasked" in kinds),
+        "TRAINING ROWS" * ("rows" in kinds),
+    ]
+    warnings = dict.fromkeys(entry["warning"] for entry in entries if "warning" in entry)
+    return " ".join([f"Shared: {'; '.join(filter(None, shared)) or 'nothing'}.", *warnings])

@@ -16,17 +16,17 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.machines import describe_rank, rank_problems
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.methods.linear import fitting as linear
-from ppdm_mpi.methods.private.method import check_trainable
+from ppdm_mpi.methods.kernel.sizes import default_basis_size
 from ppdm_mpi.network.mpi import world
 from ppdm_mpi.numerics.memory import available_bytes
 from ppdm_mpi.privacy.noise import colluders_for
 from ppdm_mpi.privacy.rows import HEADER, check_schema, encode_rows, reading_options, rows_under
+from ppdm_mpi.registry import METHODS
 from ppdm_mpi.study.agreement import negotiation
 from ppdm_mpi.study.agreement.negotiation import Agreed, Negotiation, no_features
-from ppdm_mpi.study.census import default_basis_size
 from ppdm_mpi.study.checks import suspicions
 from ppdm_mpi.study.checks.private_reading import losses
+from ppdm_mpi.study.method import NoisyMethod
 from ppdm_mpi.study.settings import Settings
 
 Report = Callable[[InputError], None]
@@ -118,7 +118,7 @@ def check(
         alike = {
             "labelled": labelled,
             "epsilon": chosen.epsilon,
-            **negotiation.shared_settings(sources.columns),
+            **sources.columns.shared(),
         }
         releases = [HEADER] if private else [*negotiation.RELEASES, *suspicions.RELEASES]
         await consent(fed, Plan("check", [*releases, PROBLEMS, RANKS, VERDICT], alike), 0)
@@ -185,7 +185,7 @@ async def _agree(
         table = None
         report(FederationError(str(error)) if sources.simulated else error)
     fed.site.enter("checking the files")
-    for_kernel = labelled and settings.method != "linear"
+    for_kernel = labelled and METHODS[settings.method].follows_smallest_class
     agreed = await Negotiation(fed, sources.columns, labelled, sources.simulated, report, for_kernel).run(
         table
     )
@@ -204,8 +204,8 @@ def _is_trainable(
             raise no_features(fed)
         if labelled and not schema.numeric and len(schema.classes) < 2:
             raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
-        if settings.method == "linear":
-            linear.refuse_too_many(len(schema.features))
+        METHODS[settings.method].check(settings, fed.terms.allow_row_sharing, has_basis=False)
+        METHODS[settings.method].check_features(len(schema.features))
         settings.positive_among(schema.classes)
     except InputError as error:
         report(FederationError(error.cause))
@@ -219,7 +219,8 @@ async def _check_private(
     """Refuse what `train --epsilon` would, and tell this site's user what that run would lose in silence."""
     columns = reading_options(sources.columns)
     check_schema(columns, labelled)
-    check_trainable(columns)
+    if isinstance(method := METHODS[settings.method], NoisyMethod):
+        method.check_schema(settings, columns)
     colluders_for(fed, settings)
     table = read_site(replace(sources, columns=columns), fed.site, fed.seed)
     rows = await encode_rows(fed, table, columns, labelled)

@@ -73,6 +73,7 @@ def demo(
         },
         # Apart from the other errors, since noise makes it differ from run to run.
         "private": private and {"epsilon": EPSILON, "delta": DELTA, "error": 1 - private["accuracy"]},
+        "shared": models["committee"] and models["committee"].shared,
         "disclosure": list(
             dict.fromkeys(text for model in models.values() if model for text in model.disclosure)
         ),

@@ -13,20 +13,20 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.jobs.train import check_basis, dictionary_gaussians
+from ppdm_mpi.jobs.train import dictionary_gaussians
 from ppdm_mpi.monitoring.stored import shared_path
 from ppdm_mpi.options import changed
 from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.study.evaluation import stored
 from ppdm_mpi.study.evaluation.evaluate import evaluate as evaluate_program
-from ppdm_mpi.study.evaluation.folding import Folding
 from ppdm_mpi.study.evaluation.options import Measuring
 from ppdm_mpi.study.evaluation.subgroups import Cells
-from ppdm_mpi.study.evaluation.validate import Study
-from ppdm_mpi.study.evaluation.validate import validate as validate_program
-from ppdm_mpi.study.model import PREDICTORS, load_model
+from ppdm_mpi.study.model import load_model
 from ppdm_mpi.study.settings import Settings
+from ppdm_mpi.study.validation.folding import Folding
+from ppdm_mpi.study.validation.validate import Study
+from ppdm_mpi.study.validation.validate import validate as validate_program
 
 
 def evaluate(
@@ -48,7 +48,7 @@ def evaluate(
         asked = measuring.over(model.trained.settings, model.schema.classes)
         data, cells = _read_rows(sources, fed, model.schema, by)
         identity = fed.site.shared("model identity", lambda: stored.model_digest(model))
-        found = await evaluate_program(fed, model.predictor, data, asked, per_site, cells, sources.simulated)
+        found = await evaluate_program(fed, model, data, asked, per_site, cells, sources.simulated)
         return found | {"model": identity}
 
     return _measure(program, sources, options, output, [model_path])
@@ -68,14 +68,12 @@ def validate(
 ) -> dict[str, Any] | None:
     """Like `evaluate`, with each row predicted by a model that was trained without its fold."""
     settings = replace(settings or Settings(), **changed(Decision(threshold=threshold, positive=positive)))
-    check_basis(settings, basis)
     sources = replace(sources, columns=replace(sources.columns, task=settings.task))
     study = Study(
         sources.columns,
         settings,
         Folding(folds),
         Measuring(by, threshold=settings.threshold, positive=settings.positive),
-        PREDICTORS,
         sources.simulated,
         None if basis is None else partial(dictionary_gaussians, basis),
     )
@@ -117,7 +115,7 @@ def _measure(
     outcome = run_sites(sources, guarded, run)
     if not outcome.leads:
         return None
-    found = stored.MARK | outcome.result | {"disclosure": outcome.disclosure}
+    found = stored.MARK | outcome.result | {"disclosure": outcome.disclosure, "shared": outcome.shared}
     if output is not None:
         stored.save_results(output, found)
     return found

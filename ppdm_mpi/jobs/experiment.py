@@ -7,18 +7,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.data.splitting import partition, stratified_split
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.methods.kernel.learner import train_kernel_model
 from ppdm_mpi.methods.kernel.networks.exact import fit_exact
 from ppdm_mpi.methods.kernel.networks.rows import Rows
 from ppdm_mpi.methods.kernel.predictor import KernelPredictor, Weighted
-from ppdm_mpi.methods.kernel.problem import Trained
 from ppdm_mpi.network.scheduler import simulate
 from ppdm_mpi.network.site import Site
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.outcomes.targets import Classes
+from ppdm_mpi.study.fitting import fit_model
+from ppdm_mpi.study.model import Trained
 from ppdm_mpi.study.settings import Settings
 
 TEST_FRACTION = 0.3
@@ -47,9 +48,8 @@ class Experiment:
         def fit(settings: Settings, parts: Sequence[Ints] = parts) -> tuple[KernelPredictor, Settings]:
             async def program(site: Site) -> Trained:
                 rows = parts[site.index]
-                return await train_kernel_model(
-                    Federation(site, terms), X[rows], y[rows], classes, settings, assess=False
-                )
+                data = SiteData.of_arrays(X[rows], y[rows], classes)
+                return await fit_model(Federation(site, terms), data, settings, hold_out=False)
 
             trained = simulate(len(parts), program)[0]
             assert isinstance(trained.predictor, KernelPredictor)

@@ -6,24 +6,21 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from ppdm_mpi.methods.kernel.predictor import KernelPredictor, Weighted
-from ppdm_mpi.outcomes.confusion import measures
+from ppdm_mpi.options import declared
 from ppdm_mpi.outcomes.targets import are_uneven
+from ppdm_mpi.registry import METHODS
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.study.model import Model, load_model
 
-_OF_COMMITTEES = ("modules", "combiner", "meta_ridge", "divisor", "keep_modules")
-
 
 def summarise(model: Model) -> dict[str, Any]:
-    """A predictor's own summary may add keys, a `title` of its own, and `notes`: lines for a person."""
+    """The keys of every model, and those of its method. An option of another method is None."""
     trained, classes, assessment = model.trained, model.schema.classes, model.trained.assessment
     settings, rows = asdict(trained.settings), int(trained.class_counts.sum())
-    settings["kernel"] = trained.settings.family if isinstance(model.predictor, KernelPredictor) else None
-    if trained.settings.method != "committee":
-        settings |= dict.fromkeys(_OF_COMMITTEES)
+    for name, option in declared(trained.settings).items():
+        if option.only_for and trained.settings.method not in option.only_for:
+            settings[name] = None
     return {
-        "title": _title(settings),
         "sites": trained.sites,
         "rows": rows,
         "label": model.schema.label,
@@ -34,15 +31,16 @@ def summarise(model: Model) -> dict[str, Any]:
         **trained.settings.named(classes),
         **model.run,
         **model.marks,
-        "sums": trained.form,
-        "kernel_features": _kernel_features(model),
+        "sums": trained.sum_form,
+        "kernel_features": None,
         "validation_error": assessment and assessment.error,
         "validation_interval": assessment and assessment.interval and list(assessment.interval),
         "validation_method": _method(model),
         "vote_error": assessment and assessment.vote_error,
-        "validation": _validation(model),
+        "validation": assessment
+        and trained.settings.outcome.validation(assessment, classes, trained.class_counts),
         "importance": _importance(model),
-        **model.predictor.summary(model.schema.features, classes),
+        **METHODS[trained.settings.method].summary(model),
         "warnings": list(model.schema.warnings),
         "seconds": model.seconds,
         "disclosure": model.disclosure,
@@ -52,28 +50,14 @@ def summarise(model: Model) -> dict[str, Any]:
 def inspect(path: PathLike) -> dict[str, Any]:
     """The summary, with S, G and each site's accuracy alone and together."""
     model = load_model(path)
-    rule, S, assessment = getattr(model.predictor, "rule", None), model.trained.S, model.trained.assessment
+    G, S, assessment = model.predictor.site_weights, model.trained.S, model.trained.assessment
     rates = assessment and assessment.site_rates
     return summarise(model) | {
         "format_version": model.version,
         "S": None if S is None else S.tolist(),
-        "G": rule.weights.tolist() if isinstance(rule, Weighted) else None,
+        "G": None if G is None else G.tolist(),
         "site_accuracy": [{"alone": alone, "together": both} for alone, both in rates] if rates else None,
     }
-
-
-def _kernel_features(model: Model) -> int | None:
-    """The landmarks and ramps of the final fit, which has the most of any."""
-    predictor = model.predictor
-    if not isinstance(predictor, KernelPredictor) or model.trained.settings.exact:
-        return None
-    return len((predictor.network or predictor.modules[0]).weights)
-
-
-def _title(settings: dict[str, Any]) -> str:
-    if settings["method"] == "committee":
-        return f"Committee ({settings['combiner']}) of {settings['modules']} modules"
-    return "Pooled ridge" if settings["method"] == "pooled" else f"{settings['method'].capitalize()} model"
 
 
 def _method(model: Model) -> str | None:
@@ -86,21 +70,6 @@ def _method(model: Model) -> str | None:
         return f"By leave-one-out, on {which} training rows."
     together = f"those of its {model.schema.group}" if model.schema.group else "its copies"
     return f"On {which} training rows, each held out of tuning and fitting with {together}."
-
-
-def _validation(model: Model) -> dict[str, Any] | None:
-    if not (assessment := model.trained.assessment):
-        return None
-    if (confusion := assessment.confusion) is None:
-        return {"rows": assessment.rows, **assessment.figures}
-    found = (
-        measures(confusion, model.schema.classes, assessment.figures.get("merged", ())) | assessment.figures
-    )
-    if "class_auc" in found:
-        found["class_auc"] = dict(zip(model.schema.classes, found["class_auc"], strict=True))
-    return found | {
-        "majority_accuracy": float(confusion[model.trained.class_counts.argmax()].sum() / assessment.rows)
-    }
 
 
 def _importance(model: Model) -> dict[str, float] | None:

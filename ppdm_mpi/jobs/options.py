@@ -154,6 +154,3 @@ class RunOptions(Terms):
         if self.graph is not None and self.graph not in GRAPHS:
             given["graph"] = read_edges(str(self.graph), count)
         return Terms(**given)
-
-    #: The name under which earlier releases had `terms`.
-    policy = terms

@@ -14,9 +14,7 @@ from ppdm_mpi.data.writing import csv_line, csv_lines
 from ppdm_mpi.jobs.console import print_warning
 from ppdm_mpi.jobs.outputs import Guard, writing_text
 from ppdm_mpi.jobs.sources import stream_encoded
-from ppdm_mpi.methods.kernel.predictor import KernelPredictor, row_chunks
-from ppdm_mpi.numerics.arrays import Floats
-from ppdm_mpi.numerics.scaling import Scaler
+from ppdm_mpi.numerics.arrays import Floats, row_chunks
 from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.storage.atomic import PathLike
@@ -59,8 +57,7 @@ def write_predictions(
     schema, tally = model.schema, Tally(familiar_to(model))
     decision = decision.over(model.trained.settings, schema.classes)
     Guard(model_path, path, columns).table(output, "prediction")
-    by_class = [f"{what}_{name}" for what in ("score", "probability") for name in schema.classes]
-    names = ["prediction", *by_class, "unfamiliar"]
+    names = [*model.trained.settings.outcome.column_names(schema.classes), "unfamiliar"]
     with use_threads(threads), writing_text(output, "prediction") as file:
         for X, kept, table in stream_encoded(path, schema, columns, keep=keep, impute=False, warn=warn):
             if not tally.rows:
@@ -77,21 +74,12 @@ def write_predictions(
 
 def familiar_to(model: Model) -> Familiar:
     """What the model's file tells of its training data."""
-    predictor, spreads = model.predictor, None
-    unrecorded = any(column.spread is None and column.categories is None for column in model.schema.columns)
-    if unrecorded and isinstance(predictor, KernelPredictor) and isinstance(predictor.scaler, Scaler):
-        # A file of version 1 has the deviations as its scales, or else one scale that its centres refine.
-        spreads = predictor.scaler.scale
-        if model.trained.settings.scaling != "standard":
-            spreads = spreads * np.maximum((predictor.network or predictor.modules[0]).centres.std(axis=0), 1)
-    return Familiar(model.schema, int(model.trained.class_counts.sum()), spreads)
+    return Familiar(model.schema, int(model.trained.class_counts.sum()), model.spreads)
 
 
 def _results(model: Model, X: Floats, decision: Decision) -> list[Any]:
     """The columns of the prediction, and of any scores and probabilities."""
-    scores, classes = model.scores(X), model.schema.classes
-    if model.numeric:
-        return [scores[:, 0]]
-    probabilities = model.predictor.probabilities(scores)
-    chosen = np.array(classes, dtype=object)[decision.predictions(classes, scores, probabilities)]
-    return [chosen.tolist(), *scores.T, *probabilities.T]
+    scores, classes, outcome = model.scores(X), model.schema.classes, model.trained.settings.outcome
+    return outcome.columns(
+        scores, *outcome.predict(scores, model.predictor.probabilities, classes, decision), classes
+    )

@@ -9,9 +9,9 @@ from ppdm_mpi.federation.budget import Guarantee
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.methods.private.method import describe_private
+from ppdm_mpi.privacy.opening import open_with_noise
 from ppdm_mpi.privacy.rows import reading_options
-from ppdm_mpi.privacy.statistics import PrivateStatistics
+from ppdm_mpi.privacy.statistics import RELEASES, PrivateStatistics, private_statistics
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,11 @@ def private_stats(
 
     async def program(fed: Federation) -> PrivateStatistics:
         table = read_site(sources, fed.site, fed.seed)
-        return await describe_private(fed, table, sources.columns, guarantee, labelled)
+        sums, rows = await open_with_noise(
+            fed, "stats", RELEASES, table, sources.columns, guarantee, labelled
+        )
+        fed.site.enter("summing with noise")
+        return await private_statistics(sums, rows)
 
     outcome = run_sites(sources, program, run)
     if not outcome.leads:

@@ -47,7 +47,9 @@ def reproduce(
 
     async def program(fed: Federation) -> list[Any] | None:
         site = fed.site
-        await consent(fed, Plan("reproduce", [TEST_ERRORS], {"rows": rows, **asdict(design)}), 0)
+        await consent(
+            fed, Plan("reproduce", [TEST_ERRORS], {"rows": rows, **asdict(design)}, resumable=True), 0
+        )
         if names != wanted:
             site.announce(f"skipping a table: {_NO_DIABETES}")
         sets = site.shared("sets", lambda: {name: _load(name, data) for name in names})

@@ -12,7 +12,7 @@ from ppdm_mpi.federation.checkpoint_folder import FolderCheckpoint
 from ppdm_mpi.federation.consent import NOTHING_TO_SAVE, DryRun
 from ppdm_mpi.federation.resuming import agree_on_resume_point
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.federation.statement import statement
+from ppdm_mpi.federation.statement import statement, summary
 from ppdm_mpi.jobs.connecting import SEEN_BY_BROKER, asked_to_stop, connect
 from ppdm_mpi.jobs.console import showing_progress, without_repeats
 from ppdm_mpi.jobs.options import RunOptions
@@ -44,6 +44,8 @@ class RunResult(Generic[T]):
     #: The number of sites. With a roster it is not the number of files.
     sites: int = 1
     names: tuple[str, ...] | None = None
+    #: The gist of `disclosure`.
+    shared: str = ""
 
     @property
     def result(self) -> T:
@@ -107,8 +109,10 @@ def run_sites(
         if isinstance(result, DryRun):
             raise DryRun(result.review, leads)
     seconds = {phase: spent for phase, spent in scheduler.seconds.items() if phase != "starting"}
-    disclosure = statement(ledger.entries[min(results, default=0)])
-    return RunResult(results, seconds, disclosure, connection.traffic, leads, place.count, names)
+    log = ledger.entries[min(results, default=0)]
+    return RunResult(
+        results, seconds, statement(log), connection.traffic, leads, place.count, names, summary(log)
+    )
 
 
 def _run_hosted(
@@ -153,7 +157,7 @@ def _run_hosted(
         try:
             return await program(fed)
         except DryRun as ended:
-            if options.checkpoint is not None and not ended.review.resumable:
+            if options.checkpoint is not None and not ended.review.plan.resumable:
                 site.announce(NOTHING_TO_SAVE)
             return ended
 

@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from ppdm_mpi.data.dealing import deal
 from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.matching import find_column, locate, no_such_column
@@ -124,15 +122,6 @@ async def load_site(
     table = read_site(sources, fed.site, fed.seed)
     return await agree(
         fed, table, sources.columns, labelled, impute=impute, one_source=sources.simulated, consume=True
-    )
-
-
-def read_encoded(
-    path: PathLike, schema: Schema, options: ColumnOptions, *, impute: bool = True, warn: Warn = print_warning
-) -> Floats:
-    """A whole file's features (n, d) in a model's encoding."""
-    return np.concatenate(
-        [batch.X for batch in stream_encoded(path, schema, options, impute=impute, warn=warn)]
     )
 
 

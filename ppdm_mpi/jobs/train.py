@@ -9,18 +9,18 @@ import numpy as np
 
 from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.schema import Schema
-from ppdm_mpi.errors import FederationError, InputError
+from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.statement import statement
 from ppdm_mpi.jobs.outputs import Guard
-from ppdm_mpi.jobs.run import RunResult, RunOptions, run_sites
+from ppdm_mpi.jobs.run import RunOptions, RunResult, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
-from ppdm_mpi.methods.kernel.problem import Trained
 from ppdm_mpi.monitoring.stored import load_mixture, shared_path
 from ppdm_mpi.numerics.gaussians import Gaussians
 from ppdm_mpi.privacy.rows import reading_options
+from ppdm_mpi.registry import METHODS
 from ppdm_mpi.storage.atomic import PathLike
-from ppdm_mpi.study.model import Model, save_model
+from ppdm_mpi.study.model import Model, Trained, save_model
 from ppdm_mpi.study.settings import Settings
 from ppdm_mpi.study.training import train as train_program
 
@@ -37,7 +37,7 @@ def train(
     `basis` is a dictionary's folder, from whose atoms the landmarks are drawn.
     """
     chosen, options = settings or Settings(), options or RunOptions()
-    check_basis(chosen, basis)
+    METHODS[chosen.method].check(chosen, options.allow_row_sharing, basis is not None)
     sources = replace(sources, columns=replace(sources.columns, task=chosen.task))
     if chosen.epsilon is not None:
         sources = replace(sources, columns=reading_options(sources.columns))
@@ -73,13 +73,6 @@ def train(
     return model
 
 
-def check_basis(settings: Settings, basis: PathLike | None) -> None:
-    if basis is not None and settings.exact:
-        raise FederationError("--basis does not apply to --modules exact, whose centres are the rows")
-    if basis is not None and settings.method == "linear":
-        raise FederationError("--basis does not apply to --method linear, which has no landmarks")
-
-
 def model_of(outcome: RunResult[tuple[Schema, Trained]], options: RunOptions) -> Model:
     """The model as this rank's first site holds it."""
     schema, trained = outcome.results[min(outcome.results)]
@@ -90,7 +83,7 @@ def model_of(outcome: RunResult[tuple[Schema, Trained]], options: RunOptions) ->
         run["site_names"] = list(outcome.names)
     # Timings show about how many rows a site has, so a private model keeps none.
     seconds = outcome.seconds if trained.settings.epsilon is None else {}
-    return Model(schema, trained, seconds, outcome.disclosure, run)
+    return Model(schema, trained, seconds, outcome.disclosure, run, shared=outcome.shared)
 
 
 def dictionary_gaussians(folder: PathLike, schema: Schema) -> Gaussians:

@@ -47,8 +47,10 @@ class Learned(NamedTuple):
 
 def dictionary_plan(settings: DictionarySettings, columns: ColumnOptions) -> Plan:
     # Whether a site adapts the atoms, or compares with going alone, is its own affair.
-    shared = {**asdict(settings), "adapt": None, "compare": None, **negotiation.shared_settings(columns)}
-    return Plan("dictionary fit", [*negotiation.RELEASES, VARYING_SITES, *learning.RELEASES], shared)
+    shared = {**asdict(settings), "adapt": None, "compare": None, **columns.shared()}
+    return Plan(
+        "dictionary fit", [*negotiation.RELEASES, VARYING_SITES, *learning.RELEASES], shared, resumable=True
+    )
 
 
 async def fit(

@@ -31,6 +31,7 @@ def dictionary_page(
     rows, shares = shared.family.columns.rows, shared.counts / shared.counts.sum()
     objective = shared.history[:, 1] / rows
     return render(
+        __package__,
         "dictionary.html",
         stored.seconds,
         name=name,

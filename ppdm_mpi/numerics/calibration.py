@@ -1,4 +1,4 @@
-"""Probabilities from scores: a softmax with one sharpness, which never changes the predicted class."""
+"""Probabilities from scores: a softmax with one temperature, which never changes the predicted class."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ppdm_mpi.numerics.arrays import Floats, Ints
 
-#: The sharpnesses to try, for scores whose root-mean-square distance from their row's mean is 1.
+#: The inverse temperatures to try, for scores whose root-mean-square distance from their row's mean is 1.
 INVERSE_TEMPERATURES = 2.0 ** np.arange(-4, 6.01, 0.125)
 
 
@@ -16,7 +16,7 @@ def probabilities(scores: Floats, inverse_temperature: float) -> Floats:
 
 
 def log_losses(scores: Floats, targets: Floats, weights: Floats, inverse_temperatures: Floats) -> Floats:
-    """The weighted sum over rows of the cross-entropy against `targets` (n, C), for each sharpness."""
+    """The weighted cross-entropy against `targets` (n, C), summed over rows, at each temperature."""
     gaps = scores - scores.max(axis=1, keepdims=True)
     expected_gap = weights @ np.einsum("nc,nc->n", targets, gaps)
     # Sharpnesses are taken together while their odds fit in the cache.
@@ -50,7 +50,8 @@ def log_loss_terms(
 def brier_losses(scores: Floats, y: Ints, weights: Floats) -> Floats:
     """The weighted sum of |softmax(s·scores) - one-hot y|² for candidates' scores (K, n, C): shape (K, 12).
 
-    The sharpness s runs from 1/2 to 2^4.5 in half octaves. Squaring the odds doubles it, and saves an `exp`.
+    The inverse temperature s runs from 1/2 to 2^4.5 in half octaves. Squaring the odds doubles it, and
+    saves an `exp`.
     """
     K, n, C = scores.shape
     losses, step = np.zeros((K, 6, 2)), max(1, (1 << 15) // (K * C))

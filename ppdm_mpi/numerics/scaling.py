@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdm_mpi.numerics.arrays import Floats, Ints
-from ppdm_mpi.study.predictor import ReadArray
+from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
 
 
 @dataclass(frozen=True)

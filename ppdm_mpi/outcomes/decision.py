@@ -15,7 +15,6 @@ from ppdm_mpi.options import Number, Options, Text, option
 
 Self = TypeVar("Self", bound="Decision")
 
-CODES = ("0", "1")
 _SECTION = "Deciding between two classes"
 
 
@@ -82,11 +81,6 @@ class Decision(Options):
         return replace(
             asked, threshold=stored.threshold if same else float(1 - Decimal(str(stored.threshold)))
         )
-
-    def for_codes(self: Self, classes: Sequence[str]) -> Self:
-        """The same decision between the classes `CODES`, for a protocol that knows no names."""
-        positive = self.positive_among(classes)
-        return replace(self, positive=None if positive is None or self.threshold is None else CODES[positive])
 
     def predictions(self, classes: Sequence[str], scores: Floats, probabilities: Floats) -> Ints:
         """Each row's class. Without a threshold, it is the one with the highest score."""

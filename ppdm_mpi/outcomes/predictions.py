@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,14 @@ Figures = dict[str, Any]
 
 #: The noise on a site's sum of n terms, in their deviations, is NOISY_ROWS/n and at least LEAST_NOISE.
 NOISY_ROWS, LEAST_NOISE = 5, 0.05
+
+
+class Detail(Enum):
+    """What is summed of a confusion matrix."""
+
+    MATRIX = auto()
+    HITS = auto()
+    NOISY_HITS = auto()
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,10 @@ class Classes:
     def encode(self, y: Labels) -> Floats:
         return (y[:, None] == np.arange(self.outputs)).astype(np.float64)
 
+    def decode(self, outputs: Floats) -> Floats:
+        """A model's outputs as its scores."""
+        return outputs
+
     def weights(self, y: Labels) -> Floats:
         return self.class_weights[y]
 

@@ -22,12 +22,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppdm_mpi.federation.releases import ROWS_PER_FEATURE, UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.numerics.arrays import Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints
 
 #: The fewest isolable rows of a group, unless --min-rows asks for more.
 FEWEST_ROWS = 5
 #: A vote on a number of rows tells it to within a factor of 2^(1/16), which is 4%.
 _ROW_STEPS = np.unique(np.floor(2 ** (np.arange(16 * 32) / 16))).astype(np.int64)
+#: Most columns show in so many rows that they are varied enough.
+_FIRST_ROWS = 256
+_BLOCK_VALUES = 1 << 22
 
 _SENTENCE = (
     "To keep to the limits on detail, all sites learned roughly how many rows the largest site has, and "
@@ -41,6 +44,11 @@ RELEASES = (ISOLABLE_ROWS, SMALL_GROUPS)
 def fewest_rows(fed: Federation) -> int:
     """The fewest rows of a group that may be summed."""
     return max(fed.min_rows, FEWEST_ROWS if fed.limited else 1)
+
+
+def fewest_for_figures(fed: Federation) -> int:
+    """The fewest rows of a site or a subgroup that has figures of its own."""
+    return max(fed.min_rows, 2 * FEWEST_ROWS if fed.limited else 1)
 
 
 def most_features(isolable: int) -> int:
@@ -107,6 +115,30 @@ async def none_or_enough(fed: Federation, own_rows: ArrayLike) -> NDArray[np.boo
     if not fed.limited:
         return np.ones(own_rows.shape, bool)
     return ~await fed.any(SMALL_GROUPS, (own_rows > 0) & ~(await vote_on_groups(fed, own_rows)).own)
+
+
+def count_unusual(X: Floats, columns: Ints, enough: int) -> Ints:
+    """(3, columns): the values that are present, not zero, and not the usual one. Exact below `enough`."""
+    counts = _unusual(X[:_FIRST_ROWS, columns])
+    doubtful = np.flatnonzero((counts < enough).any(axis=0) & (len(X) > _FIRST_ROWS))
+    step = max(1, _BLOCK_VALUES // max(len(X), 1))
+    for block in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
+        counts[:, block] = _unusual(X[:, columns[block]])
+    return counts
+
+
+def _unusual(X: Floats) -> Ints:
+    present = ~np.isnan(X)
+    kinds: list[NDArray[np.bool_]] = [present, present & (X != 0), present & (usual_values(X) != X)]
+    return np.array([kind.sum(axis=0) for kind in kinds])
+
+
+def usual_values(X: Floats) -> Floats:
+    """Each column's lower median, which is its commonest value if few others are there."""
+    if not len(X):
+        return np.zeros(X.shape[1])
+    middle = np.maximum(np.count_nonzero(~np.isnan(X), axis=0) - 1, 0) // 2
+    return np.sort(X, axis=0)[middle, np.arange(X.shape[1])]
 
 
 def secret_generator(purpose: str, *rows: NDArray[Any] | None) -> np.random.Generator:

@@ -21,7 +21,6 @@ from ppdm_mpi.federation.accounting import site_scale
 from ppdm_mpi.federation.budget import Charge, Guarantee, Spending
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.federation.sums.masks import mask_degree
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.privacy import sampler
 from ppdm_mpi.privacy.bounded import GRID_BOUND, BoundedSum
@@ -55,9 +54,9 @@ def colluders_for(fed: Federation, guarantee: Guarantee) -> int:
             f"sites, {sites}; it is {colluders}"
         )
     # Against all other sites, each site adds the whole noise and needs no masks.
-    if mask_degree(sites) <= colluders < sites - 1:
+    if fed.mask_partners <= colluders < sites - 1:
         raise FederationError(
-            f"the masks of {sites} sites withstand {mask_degree(sites) - 1} colluders, not {colluders}; with "
+            f"the masks of {sites} sites withstand {fed.mask_partners - 1} colluders, not {colluders}; with "
             f"--colluders {sites - 1}, each site adds all the noise itself"
         )
     return colluders

@@ -87,7 +87,7 @@ def check_schema(options: ColumnOptions, labelled: bool = True) -> None:
             f'with --epsilon, the schema file must say "number" or list the categories for '
             f"{listing(unlisted)}: a category taken from the rows could give one away. {_DRAFT}"
         )
-    if labelled and options.task == "classify" and not declared.classes:
+    if labelled and not options.numeric_label and not declared.classes:
         raise FederationError(
             f'with --epsilon, the schema file must list the "classes": a class taken from the rows could '
             f"give one away. {_DRAFT}"
@@ -156,7 +156,7 @@ def rows_under(layout: Header, table: Table, options: ColumnOptions, labelled: b
             unfit.append(np.isnan(cells[-1]) & _has_words(table, places[name]))
 
     classes, codes, numbers = Vocabulary(), np.zeros(len(table), np.int64), None
-    if label is not None and options.task == "regress":
+    if label is not None and options.numeric_label:
         numbers = _numbers(table, places[label], limits[label])
         codes[~np.isfinite(numbers)] = -1
     elif label is not None and declared.classes:

@@ -2,63 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from ppdm_mpi.outcomes.measures import Measure
+from ppdm_mpi.registry import OUTCOMES
 
 Figures = Mapping[str, Any]
 
 
-class Measure(NamedTuple):
-    key: str
-    title: str
-    #: The title in a narrow column.
-    short: str
-    form: Callable[[float], str]
-
-    def value(self, found: Figures) -> str | None:
-        return None if found.get(self.key) is None else self.form(found[self.key])
-
-    def interval(self, found: Figures) -> str | None:
-        ends = found.get("intervals", {}).get(self.key)
-        return ends and " to ".join(map(self.form, ends))
+def measures_of(found: Figures) -> dict[str, Measure]:
+    """Those of a result's outcome, in the order in which they are shown."""
+    return {measure.key: measure for measure in OUTCOMES[found["task"]].measures}
 
 
-def _significant(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:#.4g}"
+def within_sites(found: Figures) -> list[Measure]:
+    """The figure that compares rows only with others of their site, if the result has one."""
+    return [
+        each
+        for key, each in measures_of(found).items()
+        if key.endswith("_within_sites") and each.value(found)
+    ]
 
-
-_decimal, _percent = "{:.3f}".format, "{:.1%}".format
-
-#: In the order in which they are shown.
-MEASURES = {
-    measure.key: measure
-    for measure in (
-        Measure("auc_within_sites", "AUC within sites", "within", _decimal),
-        Measure("r2_within_sites", "R² within sites", "within", _decimal),
-        Measure("auc", "AUC", "AUC", _decimal),
-        Measure("average_precision", "average precision", "AP", _decimal),
-        Measure("accuracy", "accuracy", "accuracy", _percent),
-        Measure("majority_accuracy", "share of the commonest class", "commonest", _percent),
-        Measure("balanced_accuracy", "balanced accuracy", "balanced", _percent),
-        Measure("vote_accuracy", "accuracy of majority voting", "voting", _percent),
-        Measure("alone_accuracy", "accuracy of the site's own module", "alone", _percent),
-        Measure("sensitivity", "sensitivity", "sensitivity", _percent),
-        Measure("specificity", "specificity", "specificity", _percent),
-        Measure("positive_predictive_value", "positive predictive value", "PPV", _percent),
-        Measure("negative_predictive_value", "negative predictive value", "NPV", _percent),
-        Measure("brier", "Brier score", "Brier", _decimal),
-        Measure("rmse", "RMSE", "RMSE", _significant),
-        Measure("mae", "MAE", "MAE", _significant),
-        Measure("r2", "R²", "R²", _decimal),
-        Measure("calibration_slope", "calibration slope", "slope", _decimal),
-        Measure("calibration_intercept", "calibration intercept", "intercept", _significant),
-    )
-}
-
-_OF_PARTS = (
-    *("auc", "accuracy", "balanced_accuracy", "vote_accuracy", "alone_accuracy", "brier"),
-    *("rmse", "mae", "r2", "calibration_slope"),
-)
 
 _NOISY = "To keep single labels from showing, each part's accuracy may be off by a row or two."
 _WITHHELD = "A dash is a figure with too few rows behind it, or one that would give such a count away."
@@ -78,7 +43,11 @@ class Breakdown(NamedTuple):
     @property
     def measures(self) -> list[Measure]:
         """The columns of its table. The first comes with its interval."""
-        return [MEASURES[key] for key in _OF_PARTS if any(key in part for _, part in self.rows)]
+        return [
+            each
+            for each in measures_of(self.overall).values()
+            if each.column and any(each.key in part for _, part in self.rows)
+        ]
 
     @property
     def notes(self) -> list[str]:

@@ -1,8 +1,10 @@
-"""Numbers as a reader wants them. What is unknown is a dash."""
+"""Numbers and tables as a reader wants them. What is unknown is a dash."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 DASH = "–"
 
@@ -36,3 +38,14 @@ def some(count: int, noun: str) -> str:
 
 def _minus(text: str) -> str:
     return text.replace("-", "−")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Aligned columns: the first to the left, the others to the right. None shows as a dash."""
+    cells = [
+        ["-" if cell is None else " ".join(str(cell).split("\n")) for cell in row] for row in (header, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells
+    )

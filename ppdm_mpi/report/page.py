@@ -12,9 +12,18 @@ from ppdm_mpi.report import formats
 from ppdm_mpi.report.charts import bars
 
 
-def render(template: str, seconds: Mapping[str, float], **values: Any) -> str:
+def render(package: str | None, template: str, seconds: Mapping[str, float], **values: Any) -> str:
+    """A whole page."""
+    phases = bars(seconds.items(), formats.duration)
+    return fill(
+        package, template, version=__version__, phases=phases, seconds=sum(seconds.values()), **values
+    )
+
+
+def fill(package: str | None, template: str, **values: Any) -> str:
+    """One of this package's templates, which may use the report's."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ppdm_mpi.report"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(str(name)) for name in (package, __package__)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -24,10 +33,7 @@ def render(template: str, seconds: Mapping[str, float], **values: Any) -> str:
     for form in (formats.percent, formats.number, formats.signed, formats.duration, formats.some):
         environment.filters[form.__name__] = form
     environment.filters["whole"] = "{:,}".format
-    phases = bars(seconds.items(), formats.duration)
-    return environment.get_template(template).render(
-        version=__version__, phases=phases, seconds=sum(seconds.values()), **values
-    )
+    return environment.get_template(template).render(**values)
 
 
 def _shown(value: Any) -> Any:

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.outcomes.measures import Measure
 from ppdm_mpi.report import charts
 from ppdm_mpi.report.charts import Line
 from ppdm_mpi.report.figures import (
-    MEASURES,
     Breakdown,
     Figures,
-    Measure,
     by_site,
     by_subgroup,
+    measures_of,
     merged_text,
+    within_sites,
 )
 from ppdm_mpi.report.formats import percent
 from ppdm_mpi.report.heatmap import MOST_CELLS, HeatMap, heat_map
@@ -48,6 +49,7 @@ def results_page(results: Sequence[Figures], name: str) -> str:
     """A page of results alone. `name` is what it calls their file."""
     first = results[0]
     return render(
+        __package__,
         "results-page.html",
         {},
         name=name,
@@ -58,15 +60,12 @@ def results_page(results: Sequence[Figures], name: str) -> str:
 
 
 def shown(found: Figures) -> Shown:
+    measures = measures_of(found)
     parts = {"sites": by_site(found), "subgroups": by_subgroup(found)}
     return Shown(
         found,
-        [
-            MEASURES[key]
-            for key in ("auc_within_sites", "r2_within_sites", *_leading(found))
-            if found.get(key) is not None
-        ][:4],
-        [measure for measure in MEASURES.values() if measure.value(found)],
+        [*within_sites(found), *(measures[key] for key in _leading(found) if measures[key].value(found))][:4],
+        [measure for measure in measures.values() if measure.value(found)],
         [(name, breakdown, _forest(breakdown)) for name, breakdown in parts.items() if breakdown.parts],
         _curves(found),
         confusion_map(np.array(found["confusion"]), found["classes"]) if found["classes"] else None,
@@ -87,7 +86,7 @@ def confusion_map(counts: np.ndarray, classes: Sequence[str]) -> HeatMap:
 
 def _leading(found: Figures) -> tuple[str, ...]:
     if not found["classes"]:
-        return "rmse", "mae", "r2", "calibration_slope"
+        return tuple(key for key, each in measures_of(found).items() if each.column)
     rows = np.sum(found["confusion"], axis=1)
     if rows.min() < _RARE * rows.mean():
         return (
@@ -113,10 +112,12 @@ def _forest(breakdown: Breakdown) -> charts.Forest | None:
 
 
 def _curves(found: Figures) -> dict[str, charts.Lines]:
-    if not found["classes"]:
+    if "calibration" in found:
         return {
             "calibration": charts.lines([_calibration("", found["calibration"])], "Predicted", "Observed")
         }
+    if not found["classes"]:
+        return {}
     rows = dict(zip(found["classes"], np.sum(found["confusion"], axis=1).tolist(), strict=True))
     names = sorted(found["curves"], key=lambda name: -rows[name])[:MOST_LINES]
     drawn: dict[str, Any] = {name: curves for name, curves in found["curves"].items() if name in names}

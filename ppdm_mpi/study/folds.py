@@ -6,21 +6,20 @@ one patient, share a fold at whichever sites they lie, and no site need tell ano
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.kernel.predictor import row_chunks
 from ppdm_mpi.numerics import hashing
-from ppdm_mpi.numerics.arrays import Floats, Ints, Words
+from ppdm_mpi.numerics.arrays import Floats, Ints, Words, row_chunks
 from ppdm_mpi.numerics.scaling import Scaler
-from ppdm_mpi.outcomes.targets import Labels, Target
+from ppdm_mpi.outcomes import assessment
 from ppdm_mpi.privacy import limits
 
 #: The numbers of folds to try, in turn. One is held out, one validates, and the others train.
@@ -32,12 +31,6 @@ ROWS_PER_DEALING = 40
 #: Folds are assessed until they hold so many rows, of which so many are outside the largest class.
 ENOUGH_ROWS = 1000
 ENOUGH_RARE_ROWS = 100
-#: So many signed totals estimate a sum of squares to within 9%. Someone who guesses a key can test it against
-#: them, so they are few beside the keys: the test then has a z-score of at most 1/2, or under the
-#: limits 1/3.
-MOST_SIGNED_SUMS = 256
-KEYS_PER_SIGNED_SUM = 4
-ISOLABLE_KEYS_PER_SIGNED_SUM = 9
 
 _DEALT = (
     "The rows were dealt into folds, and all sites learned each fold's rows of each class. Later totals "
@@ -47,13 +40,7 @@ COLUMN_SHAPES = Release(
     "column shapes", "All sites learned each column's mean after clipping.", rows="min-rows"
 )
 FOLD_SIZES = Release("fold sizes", _DEALT)
-_CLUSTERED = (
-    "To allow for copies and groups, all sites learned totals over the distinct rows or groups, some with "
-    "signs that follow from their hashes. Those, and the folds' sizes, hint at who took part."
-)
-KEY_TOTALS = Release("totals by key", _CLUSTERED, rows="min-rows")
-SIGNED_TOTALS = Release("signed totals", _CLUSTERED, rows="min-rows")
-RELEASES = (*limits.RELEASES, COLUMN_SHAPES, FOLD_SIZES, KEY_TOTALS, SIGNED_TOTALS)
+RELEASES = (COLUMN_SHAPES, FOLD_SIZES, *assessment.RELEASES)
 
 
 @dataclass(frozen=True)
@@ -84,26 +71,17 @@ class Folds:
 
 
 async def deal_rows(
-    fed: Federation,
-    X: Floats,
-    y: Labels,
-    target: Target,
-    scaler: Scaler,
-    groups: Words | None,
-    names: Sequence[str],
-    fold_counts: Sequence[int] = FOLD_COUNTS,
-    salt: int = 0,
+    fed: Federation, data: SiteData, scaler: Scaler, fold_counts: Sequence[int] = FOLD_COUNTS, salt: int = 0
 ) -> tuple[Folds, Ints]:
-    """The folds of the encoded rows X, and an order of their columns that is the same for any file layout.
+    """The rows' folds, and an order of their columns that is the same for any file layout.
 
-    `scaler` standardises X. `groups` has a key for each row's group, and `names` may name the columns.
-    A `salt` gives a dealing that is unrelated to the usual one.
+    `scaler` standardises the rows. A `salt` gives a dealing that is unrelated to the usual one.
     """
-    order = await _column_order(fed, X, scaler, names)
-    keys = _keys_of_rows(X, scaler, order, fed.site.index) if groups is None else groups
-    codes = np.zeros(len(y), np.int64) if target.numeric else y
+    order = await _column_order(fed, data.X, scaler, data.schema.features)
+    keys = _keys_of_rows(data.X, scaler, order, fed.site.index) if data.groups is None else data.groups
     keys = hashing.scrambled(keys, -1000 - salt) if salt else keys
-    return await assign_folds(fed, keys, codes, target.outputs, groups is not None, fold_counts), order
+    classes = len(data.schema.classes) or 1
+    return await assign_folds(fed, keys, data.strata, classes, data.groups is not None, fold_counts), order
 
 
 async def _column_order(fed: Federation, X: Floats, scaler: Scaler, names: Sequence[str]) -> Ints:
@@ -115,7 +93,7 @@ async def _column_order(fed: Federation, X: Floats, scaler: Scaler, names: Seque
     for z in _standardised(X, scaler):
         sums += np.append(z.clip(-0.3, 1.1, out=z).sum(axis=0), len(z))
     sums = await fed.sum(COLUMN_SHAPES, sums)
-    by_name = np.argsort(names, kind="stable") if len(names) else np.arange(X.shape[1])
+    by_name = np.argsort(names, kind="stable")
     return by_name[np.argsort((sums[:-1] / sums[-1]).round(9)[by_name], kind="stable")]
 
 
@@ -170,32 +148,13 @@ def dealings_for(isolable: Ints) -> int:
     return int(np.clip(isolable[isolable > 0].min(initial=UNLIMITED) // ROWS_PER_DEALING, 1, DEALINGS))
 
 
-async def clustered_square(fed: Federation, keys: Words, values: Floats) -> float:
-    """Σ over keys of (Σ of the values with that key)².
-
-    It is exact if no key is at two sites. To notice those that are, some totals add all values with signs
-    that follow from their keys. The expected square of each is the sum wanted (Alon, Matias and Szegedy,
-    "The space complexity of approximating the frequency moments").
-    """
-    own = np.bincount(np.unique(keys, return_inverse=True)[1], values)
-    distinct, within_sites = (await fed.sum(KEY_TOTALS, np.array([len(own), own @ own]))).tolist()
-    count = min(MOST_SIGNED_SUMS, round(distinct) // KEYS_PER_SIGNED_SUM)
-    isolable = await limits.isolable_rows(fed, len(own), round(distinct))
-    count = min(count, int(isolable) // ISOLABLE_KEYS_PER_SIGNED_SUM)
-    if count < 2 or fed.site.count == 1:
-        return float(within_sites)
-    sums = np.zeros(count)
-    for part in row_chunks(len(keys), count):
-        sums += values[part] @ hashing.signs(keys[part], count)
-    estimate = float(np.square(await fed.sum(SIGNED_TOTALS, sums)).mean())
-    return estimate if estimate > (1 + 3 * math.sqrt(2 / count)) * within_sites else float(within_sites)
-
-
 async def has_copies(fed: Federation, folds: Folds) -> bool:
     """Whether the average row has over a third of a copy. A large run looks at a sample of the keys."""
     share = min(1.0, 20_000 / folds.counts.sum())
     keys = folds.keys[hashing.scrambled(folds.keys, -9) / 2.0**64 <= share]
-    return bool(await clustered_square(fed, keys, np.ones(len(keys))) > 4 / 3 * share * folds.counts.sum())
+    return bool(
+        await assessment.clustered_square(fed, keys, np.ones(len(keys))) > 4 / 3 * share * folds.counts.sum()
+    )
 
 
 def _standardised(X: Floats, scaler: Scaler) -> Iterator[Floats]:

@@ -7,7 +7,7 @@ a better model than that, and the others get this model.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 
@@ -15,13 +15,12 @@ from ppdm_mpi.data.cells import counted
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.kernel.predictor import KernelPredictor, Weighted
-from ppdm_mpi.methods.kernel.problem import Trained
-from ppdm_mpi.methods.linear.predictor import LinearModel
 from ppdm_mpi.network.subset import Member
+from ppdm_mpi.outcomes.assessment import Assessment
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.study.assessment import Assessment
-from ppdm_mpi.study.evaluation.folding import share_model
+from ppdm_mpi.study.model import Trained
+from ppdm_mpi.study.predictor import Predictor
+from ppdm_mpi.study.sending import share_model
 from ppdm_mpi.study.settings import Settings
 
 #: A site is large beside the others if it has so many times their rows.
@@ -59,6 +58,7 @@ async def train_alone(
     largest: int,
     rows: int,
     schema: Schema,
+    kind: type[Predictor],
     train: Callable[[Federation], Awaitable[Trained]],
 ) -> Trained:
     """What `train` gives at the largest site, as a result of all sites."""
@@ -69,17 +69,15 @@ async def train_alone(
         trained = await train(alone)
         predictor, found = trained.predictor, trained.assessment
         assert predictor
-        if isinstance(predictor, KernelPredictor) and isinstance(predictor.rule, Weighted):
-            predictor = replace(predictor, rule=None, modules=())
-        model = schema, predictor
+        model = schema, predictor.without_sites()
         figures = found and asdict(found) | {
             "confusion": np.asarray(found.confusion).tolist(),
             "site_rates": None,
         }
-        record = [asdict(trained.settings), trained.class_counts.tolist(), figures, trained.form]
+        record = [asdict(trained.settings), trained.class_counts.tolist(), figures, trained.sum_form]
     else:
         fed.checkpoint.bind({})
-    _, predictor = await share_model(fed, MODEL, largest, model, (KernelPredictor, LinearModel))
+    _, predictor = await share_model(fed, MODEL, largest, model, kind)
     records = await fed.gather(MODEL, record)
     settings, counts, figures, form = await fed.broadcast(MODEL, records and records[largest])
     if figures:
@@ -88,4 +86,4 @@ async def train_alone(
             **figures
             | {"confusion": confusion and np.array(confusion), "interval": interval and tuple(interval)}
         )
-    return Trained(predictor, Settings(**settings), site.count, np.array(counts), figures, form=form)
+    return Trained(predictor, Settings(**settings), site.count, np.array(counts), figures, sum_form=form)

@@ -9,24 +9,34 @@ import numpy as np
 
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.methods.kernel.predictor import KernelPredictor, Weighted
-from ppdm_mpi.methods.kernel.problem import Trained
-from ppdm_mpi.methods.linear.predictor import LinearModel
-from ppdm_mpi.methods.private.predictor import PrivatePredictor
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.outcomes.assessment import Assessment
 from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.outcomes.targets import Labels
+from ppdm_mpi.registry import METHODS
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.hdf5 import FileContents, read_file, write_file
-from ppdm_mpi.study.assessment import Assessment
 from ppdm_mpi.study.predictor import Predictor
 from ppdm_mpi.study.settings import Settings
 
 KIND = "model"
-VERSION = 2
+VERSION = 3
 
-#: Every kind of predictor that a model file can hold.
-PREDICTORS: tuple[type[Predictor], ...] = (KernelPredictor, LinearModel, PrivatePredictor)
+
+@dataclass(frozen=True)
+class Trained:
+    #: None at a site that was not sent the modules that it would need.
+    predictor: Predictor | None
+    #: With all that was chosen filled in.
+    settings: Settings
+    sites: int
+    class_counts: Ints
+    #: None if the method gives no figure for new rows.
+    assessment: Assessment | None
+    #: The mutual validation matrix, at site 0 of a committee.
+    S: Floats | None = None
+    #: The form in which pooled ridge summed its statistics.
+    sum_form: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,18 +51,15 @@ class Model:
     run: dict[str, Any]
     #: The format version of the file that it was read from.
     version: int = VERSION
+    #: What the run shared, in a sentence or two. Only the run itself knows it.
+    shared: str = ""
+    #: The columns' deviations, where the schema has not recorded them.
+    spreads: Floats | None = None
 
     @property
     def predictor(self) -> Predictor:
         assert self.trained.predictor
         return self.trained.predictor
-
-    classifier = predictor
-
-    @property
-    def numeric(self) -> bool:
-        """Whether it predicts a number, and not a class."""
-        return not self.schema.classes
 
     @property
     def marks(self) -> dict[str, bool]:
@@ -64,7 +71,7 @@ class Model:
 
     def predictions(self, X: Floats, asked: Decision | None = None) -> Labels:
         """Each row's class code or number, (n,). What is `asked` goes before the model's own threshold."""
-        if self.numeric:
+        if self.schema.numeric:
             return self.scores(X)[:, 0]
         decision = (asked or Decision()).over(self.trained.settings, self.schema.classes)
         if decision.threshold is None:
@@ -97,7 +104,7 @@ def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         "predictor": {"kind": model.predictor.kind, **predictor},
         "sites": trained.sites,
         "assessment": assessment and {name: v for name, v in vars(assessment).items() if name != "confusion"},
-        "form": trained.form,
+        "form": trained.sum_form,
         "seconds": model.seconds,
         "disclosure": model.disclosure,
         "run": model.run,
@@ -124,19 +131,18 @@ def _model_in(file: FileContents) -> Model:
     if settings.positive not in (None, *schema.classes):
         raise ValueError("its positive class is none of its classes")
     sites, outputs = int(meta["sites"]), len(schema.classes) or 1
-    kind = {kind.kind: kind for kind in PREDICTORS}[meta["predictor"]["kind"]]
+    if (kind := METHODS[settings.method].predictor).kind != meta["predictor"]["kind"]:
+        raise ValueError("its predictor is not its method's")
     predictor = kind.restored(meta["predictor"], file.array, len(schema.features), outputs)
-    rule = getattr(predictor, "rule", None)
-    if isinstance(rule, Weighted) and len(rule.weights) != sites:
+    if (G := predictor.site_weights) is not None and len(G) != sites:
         raise ValueError("its weights do not fit its sites")
     assessment = meta["assessment"] and _assessment_in(file, meta["assessment"], sites, len(schema.classes))
     S = file.array("S", (sites, sites)) if "S" in file.arrays else None
     counts = file.array("class_counts", (outputs,)).astype(np.int64)
     trained = Trained(predictor, settings, sites, counts, assessment, S, meta["form"])
     seconds = {str(phase): float(spent) for phase, spent in meta["seconds"].items()}
-    return Model(
-        schema, trained, seconds, list(map(str, meta["disclosure"])), dict(meta["run"]), file.version
-    )
+    disclosure, spreads = list(map(str, meta["disclosure"])), _spreads_in(file) if file.version == 1 else None
+    return Model(schema, trained, seconds, disclosure, dict(meta["run"]), file.version, spreads=spreads)
 
 
 def _assessment_in(file: FileContents, meta: dict[str, Any], sites: int, classes: int) -> Assessment:
@@ -164,7 +170,7 @@ def _from_version_1(file: FileContents) -> dict[str, Any]:
     combiner, kept = settings["combiner"], settings["modules"] == "exact" or settings["keep_modules"]
     rule = combiner if combiner in ("vote", "nearest") else "weighted"
     predictor = {
-        "kind": KernelPredictor.kind,
+        "kind": "kernel",
         "family": "gaussian",
         "sigma": settings["sigma"],
         "label": None,
@@ -185,6 +191,15 @@ def _from_version_1(file: FileContents) -> dict[str, Any]:
         "site_rates": meta["site_rates"],
     }
     return meta | {"predictor": predictor, "assessment": assessment}
+
+
+def _spreads_in(file: FileContents) -> Floats:
+    """Version 1 has the columns' deviations as its scales, or else one scale that its centres refine."""
+    scales, settings = file.array("scaling/scale", (None,)), file.meta["settings"]
+    centres = file.array(
+        "modules/rows" if settings["modules"] == "exact" else "landmarks", (None, len(scales))
+    )
+    return scales if settings["scaling"] == "standard" else scales * np.maximum(centres.std(axis=0), 1)
 
 
 def _with_row_sharing_in_run(meta: dict[str, Any]) -> dict[str, Any]:

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
 from ppdm_mpi.numerics.calibration import probabilities
-
-#: Gives a stored array by name, after checking that it is finite and of this shape. None allows any length.
-ReadArray = Callable[[str, Sequence[int | None]], NDArray[Any]]
 
 
 class Predictor(ABC):
-    """A function of encoded rows. To store a new kind, add its class to `storage.model.PREDICTORS`."""
+    """A function of encoded rows. Each method names the kind that it gives."""
 
     #: The name of this kind in a model file.
     kind: ClassVar[str]
@@ -56,6 +54,15 @@ class Predictor(ABC):
         """Each encoded feature's share of the influence on the scores, if this kind can tell."""
         return None
 
-    def summary(self, features: Sequence[str], classes: Sequence[str]) -> dict[str, Any]:
-        """Further JSON values for `train --json` and `inspect`."""
-        return {}
+    @property
+    def site_weights(self) -> Floats | None:
+        """A committee's G, with a row for each site."""
+        return None
+
+    def without_sites(self) -> Predictor:
+        """The same function, without anything that is kept site by site."""
+        return self
+
+    def module_hits(self, X: Floats, y: Ints) -> Ints:
+        """The rows that each of `modules` gets right alone, and last those that their majority vote does."""
+        return np.zeros(1, np.int64)

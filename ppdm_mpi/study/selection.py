@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import ROWS_PER_FEATURE, UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Ints
@@ -59,3 +60,13 @@ async def select(
     own = target.counts(y[chosen])
     counts = await fed.sum_counts(SAMPLE_SIZES, own)
     return Selection(chosen, counts, await isolable_among(fed, own, counts))
+
+
+def most_features(isolable: int) -> int:
+    """The features that so many rows can bear. A model needs two."""
+    if (most := limits.most_features(isolable)) < 2:
+        raise FederationError(
+            f"a site could isolate as few as {isolable} rows in a total, which is too few for any model. "
+            "Bring in more rows, or add --allow-row-sharing if that is permitted"
+        )
+    return most

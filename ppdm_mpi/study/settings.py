@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.budget import Guarantee
 from ppdm_mpi.options import Choice, Number, Switch, Whole, changed, declared, option
 from ppdm_mpi.outcomes.decision import Decision
+from ppdm_mpi.outcomes.outcome import Outcome
 from ppdm_mpi.privacy.refusals import method_of
+from ppdm_mpi.registry import METHODS, OUTCOMES
 
 _SCALE = Number(1e-31, 1e31)
 _COMMITTEE: dict[str, Any] = {"section": "Committee", "only_for": ("committee",)}
 _KERNELS: dict[str, Any] = {"only_for": ("committee", "pooled")}
-_NOT_LINEAR: dict[str, Any] = {"only_for": ("committee", "pooled", "private")}
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,13 @@ class Settings(Decision, Guarantee):
     section = "Model"
 
     method: str = option(
-        "committee",
+        cast(str, None),
         "A committee of the sites' own models (modules); kernel ridge on their summed statistics; or "
-        "logistic or linear regression, with coefficients and standard errors",
-        Choice("committee", "pooled", "linear", "private"),
+        "logistic or linear regression, with coefficients and standard errors (default: committee)",
+        METHODS,
         parameter=False,
     )
-    task: str = option(
-        "classify", "Predict a class, or a number", Choice("classify", "regress"), parameter=False
-    )
+    task: str = option("classify", "Predict a class, or a number", OUTCOMES, parameter=False)
     kernel: str | None = option(
         None,
         "laplace learns the columns' scales, a metric and an additive part; gaussian is the paper's, on "
@@ -52,14 +51,12 @@ class Settings(Decision, Guarantee):
         Choice("rn", "per-class", "constrained", "stacking", "average", "vote", "nearest"),
         **_COMMITTEE,
     )
-    sigma: float | None = option(None, "The kernel's width (default: tuned)", _SCALE, "S", **_NOT_LINEAR)
+    sigma: float | None = option(None, "The kernel's width (default: tuned)", _SCALE, "S", **_KERNELS)
     ridge: float | None = option(None, "The penalty γ (default: tuned, and none for linear)", _SCALE, "GAMMA")
     meta_ridge: float | None = option(
         None, "The meta network's λ (default: tuned)", _SCALE, "LAMBDA", **_COMMITTEE
     )
-    basis_size: int | None = option(
-        None, "Landmarks (default: from the row count)", Whole(), "M", **_NOT_LINEAR
-    )
+    basis_size: int | None = option(None, "Landmarks (default: from the row count)", Whole(), "M", **_KERNELS)
     divisor: str = option(
         "class",
         "Divide a module's own hits by the federation's rows of the class, or of all classes",
@@ -70,22 +67,22 @@ class Settings(Decision, Guarantee):
         "standard",
         "Scale each feature to deviation 1, all by one factor, or whichever validates better",
         Choice("standard", "common", "tuned"),
-        **_NOT_LINEAR,
+        **_KERNELS,
     )
     class_weight: str | None = option(
-        None, "With balanced, every class counts equally", Choice("balanced"), **_NOT_LINEAR
+        None, "With balanced, every class counts equally", Choice("balanced"), **_KERNELS
     )
     precision: str = option(
         "mixed",
         "Use float32 where a check finds it accurate enough, or always float64",
         Choice("mixed", "double"),
-        **_NOT_LINEAR,
+        **_KERNELS,
     )
     solver: str = option(
         "auto",
         "Solve on the basis by Cholesky, by conjugate gradients, or by whichever costs less",
         Choice("auto", "direct", "iterative"),
-        **_NOT_LINEAR,
+        **_KERNELS,
     )
     keep_modules: bool = option(
         False, "Store each site's module, which may betray a small site's rows", Switch(), **_COMMITTEE
@@ -99,8 +96,8 @@ class Settings(Decision, Guarantee):
         return self.modules == "exact"
 
     @property
-    def numeric(self) -> bool:
-        return self.task == "regress"
+    def outcome(self) -> Outcome:
+        return OUTCOMES[self.task]
 
     @property
     def family(self) -> str:
@@ -122,15 +119,15 @@ class Settings(Decision, Guarantee):
         object.__setattr__(self, "method", method_of(self))
         for name in changed(self):
             declaration = declared(type(self))[name]
-            if declaration.only_for and self.method not in declaration.only_for:
+            if self.epsilon is None and declaration.only_for and self.method not in declaration.only_for:
                 raise FederationError(f"{declaration.flag_name} does not apply to --method {self.method}")
         if self.kernel == "laplace" and self.scaling != "standard":
             raise FederationError("--scaling does not apply to --kernel laplace, which learns the scales")
-        if self.numeric:
+        if self.outcome.numeric:
             self.positive_among(())
-        if self.numeric and (self.class_weight or self.combiner in ("per-class", "vote")):
+        if self.outcome.numeric and (self.class_weight or self.combiner in ("per-class", "vote")):
             flag = "--class-weight" if self.class_weight else f"--combiner {self.combiner}"
-            raise FederationError(f"{flag} needs classes, so it does not apply to --task regress")
+            raise FederationError(f"{flag} needs classes, so it does not apply to --task {self.task}")
         if self.combiner in ("vote", "nearest") and not (self.keep_modules or self.exact):
             raise FederationError(
                 f"--combiner {self.combiner} needs every site's module in the model, where a small site's "

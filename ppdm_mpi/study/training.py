@@ -1,65 +1,36 @@
-"""Training: consent, agreement on the columns, and the fit."""
+"""Training from a site's table: consent, agreement on the columns, the checks, and the fit."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import partial
-from typing import NamedTuple
 
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.schema import Schema, SiteData
+from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.table import Table
-from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.kernel import learner, width
-from ppdm_mpi.methods.kernel.problem import Trained
-from ppdm_mpi.methods.linear import fitting as linear
-from ppdm_mpi.methods.private.method import train_private
 from ppdm_mpi.numerics.gaussians import Gaussians
-from ppdm_mpi.options import declared
-from ppdm_mpi.privacy.refusals import refusal
-from ppdm_mpi.study import largest_alone
+from ppdm_mpi.privacy.opening import open_with_noise
+from ppdm_mpi.registry import METHODS
+from ppdm_mpi.study import fitting, largest_alone
 from ppdm_mpi.study.agreement import label_types, negotiation
 from ppdm_mpi.study.agreement.label_types import LabelType
 from ppdm_mpi.study.checks import suspicions
+from ppdm_mpi.study.method import NoisyMethod
+from ppdm_mpi.study.model import Trained
 from ppdm_mpi.study.settings import Settings
-
-#: With so many features a kernel does nearly as well as with any number.
-ENOUGH_FEATURES = 200
-
-
-class Method(NamedTuple):
-    """A way to train other than with a kernel: all that it may release, and its protocol."""
-
-    releases: Callable[[Settings], Sequence[Release]]
-    #: It gets this site's rows with NaN for the gaps.
-    train: Callable[[Federation, SiteData, Settings], Awaitable[Trained]]
-
-
-#: By the value of `--method`. The committee and pooled ridge share `training`.
-OTHER_METHODS: dict[str, Method] = {"linear": Method(linear.releases, linear.train_linear)}
 
 
 def training_plan(settings: Settings, columns: ColumnOptions, typed_labels: bool = False) -> Plan:
     def releases(settings: Settings) -> list[Release]:
-        of_method = OTHER_METHODS.get(settings.method, learner).releases(settings)
-        return [
-            *negotiation.RELEASES,
-            *label_types.RELEASES * typed_labels,
-            *suspicions.RELEASES,
-            *largest_alone.RELEASES,
-            *of_method,
-        ]
+        agreeing = [*negotiation.RELEASES, *label_types.RELEASES * typed_labels, *suspicions.RELEASES]
+        return [*agreeing, *largest_alone.RELEASES, *fitting.releases(settings)]
 
-    return Plan(
-        "train",
-        releases(settings),
-        {**asdict(settings), **negotiation.shared_settings(columns)},
-        {flags: releases(other) for flags, other in _less_revealing(settings).items()},
-    )
+    method = METHODS[settings.method]
+    others = {flags: releases(other) for flags, other in method.alternatives(settings).items()}
+    return Plan("train", releases(settings), asdict(settings) | columns.shared(), others, method.resumable)
 
 
 async def train(
@@ -78,25 +49,19 @@ async def train(
 
     `one_source` says that all sites' rows come from one file. `label_type` is that of a Python caller's
     labels. Site 0 calls `mixture_for`, if given, for the Gaussians to draw the landmarks from. With
-    `everywhere`, all sites get the model, and not only site 0. `check_data` warns of suspect data first.
+    `everywhere`, all sites get the model, and not only site 0. `check_data` looks for suspect data first.
     """
-    _check_row_sharing(settings, fed.terms.allow_row_sharing)
-    if settings.epsilon is not None:
-        if classes := columns.declared.classes:
-            settings.positive_among(classes.levels)  # before any budget is spent
-        schema, trained = await train_private(
-            fed, table, columns, settings, label_type, mixture_for is not None
-        )
-        return schema, _for_event(trained, settings, schema.classes)
-    columns = replace(columns, task=settings.task)
-    if settings.method not in OTHER_METHODS and settings.kernel is None:
-        settings = replace(settings, **fed.checkpoint.implied())
+    method, columns = METHODS[settings.method], replace(columns, task=settings.task)
+    method.check(settings, fed.terms.allow_row_sharing, mixture_for is not None)
+    if isinstance(method, NoisyMethod):
+        schema, trained = await _train_with_noise(fed, table, columns, settings, method, label_type)
+        return schema, _for_event(trained, schema)
+
+    settings = replace(settings, **fed.checkpoint.implied(settings))
     await consent(fed, training_plan(settings, columns, label_type is not None), len(table))
-    columns_used = len(table.header.names) - len(columns.drop)
-    if settings.method == "linear":
-        linear.refuse_too_many(columns_used - (columns.group is not None))
-    elif settings.family == "laplace":
-        await width.refuse_hopeless_width(fed, len(table), columns_used)
+    width = len(table.header.names) - len(columns.drop) - 1
+    method.check_features(width)
+    await method.check_width(fed, settings, len(table), width)
     fed.site.enter("agreeing on columns")
     data = await negotiation.agree(
         fed,
@@ -105,87 +70,52 @@ async def train(
         impute=False,
         one_source=one_source,
         consume=True,
-        for_kernel=settings.method != "linear",
+        for_kernel=method.follows_smallest_class,
     )
     del table
-    schema, X, y = data
-    assert y is not None
+    schema = data.schema
     if label_type:
         schema = await label_types.agree_on_label_type(
             fed, schema, label_type, bool(columns.declared.classes)
         )
-    coded = settings.for_codes(schema.classes)
+    settings.positive_among(schema.classes)
     if check_data:
         schema = replace(schema, warnings=await suspicions.vet(fed, data, columns))
-    fit = partial(_fit, data=data, settings=coded, mixture_for=mixture_for, everywhere=everywhere)
-    features = 1 + X.shape[1] if settings.method == "linear" else ENOUGH_FEATURES
-    if (largest := await largest_alone.find_largest(fed, len(y), features)) is None:
-        return schema, _for_event(await fit(fed), settings, schema.classes)
-    alone = partial(fit, data=replace(data, moments=None))
-    trained = await largest_alone.train_alone(fed, largest, len(y), schema, alone)
-    return schema, _for_event(trained, settings, schema.classes)
+
+    async def fit(among: Federation) -> Trained:
+        mixture = mixture_for(schema) if mixture_for and among.site.index == 0 else None
+        own = data if among is fed else replace(data, moments=None)
+        return await fitting.fit_model(among, own, settings, mixture, everywhere)
+
+    rows, features = len(data.X), method.features_wanted(len(schema.features))
+    if (largest := await largest_alone.find_largest(fed, rows, features)) is None:
+        return schema, _for_event(await fit(fed), schema)
+    trained = await largest_alone.train_alone(fed, largest, rows, schema, method.predictor, fit)
+    return schema, _for_event(trained, schema)
 
 
-async def _fit(
+async def _train_with_noise(
     fed: Federation,
-    data: SiteData,
+    table: Table,
+    columns: ColumnOptions,
     settings: Settings,
-    mixture_for: Callable[[Schema], Gaussians] | None,
-    everywhere: bool,
-) -> Trained:
-    if method := OTHER_METHODS.get(settings.method):
-        return await method.train(fed, data, settings)
-    (schema, X, y), moments = data, data.moments
-    if settings.family == "gaussian":
-        schema.impute(X)
-        moments = None  # filling the gaps has changed them
-    return await learner.train_kernel_model(
-        fed,
-        X,
-        y,
-        len(schema.classes),
-        settings,
-        groups=data.groups,
-        names=schema.features,
-        sources=schema.sources,
-        moments=moments,
-        mixture=mixture_for(schema) if mixture_for and fed.site.index == 0 else None,
-        overwrite=True,
-        everywhere=everywhere,
-    )
+    method: NoisyMethod,
+    label_type: LabelType | None,
+) -> tuple[Schema, Trained]:
+    """Under --epsilon nothing is negotiated or assessed, and the labels' Python type is not sent."""
+    method.check_schema(settings, columns)
+    sums, rows = await open_with_noise(fed, "train", method.releases(settings), table, columns, settings)
+    schema, predictor, class_counts = await method.fit(sums, rows)
+    if label_type and schema.classes:
+        schema = replace(schema, label_type=label_type.name)
+    settings = replace(settings, colluders=sums.colluders)
+    return schema, Trained(predictor, settings, fed.site.count, class_counts, None)
 
 
-def _check_row_sharing(settings: Settings, allowed: bool) -> None:
-    if allowed and settings.epsilon is not None:
-        raise refusal("--allow-row-sharing", "no row may be shared")
-    if settings.exact and not allowed:
-        raise FederationError(
-            "--modules exact sends every site's training rows to every other site, and stores them in "
-            "the model. Add --allow-row-sharing if that is permitted, or use --modules basis"
-        )
-
-
-def _for_event(trained: Trained, asked: Settings, classes: Sequence[str]) -> Trained:
+def _for_event(trained: Trained, schema: Schema) -> Trained:
     """The result with the event's name in its settings, and with any log-odds turned to be the event's."""
-    event = asked.positive_among(classes)
-    if event is None or (asked.positive is None and asked.threshold is None):
+    settings, event = trained.settings, trained.settings.positive_among(schema.classes)
+    if event is None or (settings.positive is None and settings.threshold is None):
         return trained
     predictor = trained.predictor and trained.predictor.for_event(event)
-    return replace(trained, classifier=predictor, settings=replace(trained.settings, positive=classes[event]))
-
-
-def _less_revealing(settings: Settings) -> dict[str, Settings]:
-    """The runs to offer when a policy refuses this one, the nearest first, by the flags that they need."""
-    if settings.method != "committee":
-        return {}
-    options = declared(Settings)
-    of_committees = [name for name, each in options.items() if each.only_for == ("committee",)]
-    plain = replace(settings, **{name: options[name].default for name in of_committees})
-    given = [
-        each.flag_name for name, each in options.items() if getattr(settings, name) != getattr(plain, name)
-    ]
-    pooled = {"--method pooled": replace(plain, method="pooled")}
-    if not given:
-        return pooled
-    without = f"without {' and '.join(given)}"
-    return {f"the same {without}": plain, **{f"{flags} {without}": other for flags, other in pooled.items()}}
+    return replace(trained, predictor=predictor, settings=replace(settings, positive=schema.classes[event]))

@@ -182,6 +182,7 @@ def test_a_full_disk_at_one_site_leaves_the_whole_earlier_fit(ppdm, fleet, tmp_p
 
 
 @pytest.mark.parametrize(("end", "status", "lost"), [(Stopped(), 75, 2), (PpdmError("killed"), 1, 11)])
+@pytest.mark.slow
 def test_a_resumed_fit_equals_an_uninterrupted_one(ppdm, fleet, tmp_path, monkeypatch, end, status, lost):
     command, em_step, calls, fatal = (
         ("dictionary", "fit", *pumps(fleet), "--no-compare"),
@@ -210,6 +211,7 @@ def test_a_resumed_fit_equals_an_uninterrupted_one(ppdm, fleet, tmp_path, monkey
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.slow
 def test_ranks_give_the_same_files_as_one_process(ppdm, fleet, tmp_path, ranks):
     command = ("dictionary", "fit", *pumps(fleet), "--atoms", 4, "--json", "-o")
     alone, launched = ppdm(*command, tmp_path / "one"), ppdm(*command, tmp_path / "many", ranks=ranks)

@@ -10,6 +10,7 @@ QUICK = ("reproduce", "--dataset", "iris", "--repeats", 2, "--privacy", "none")
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_ranks_share_the_repeats_without_changing_them(ppdm):
     found = ppdm(*QUICK, "--json", ranks=2).json
     assert found == ppdm(*QUICK, "--json").json
@@ -43,11 +44,11 @@ def test_a_wrong_diabetes_file_is_refused(ppdm, tmp_path):
 
 
 def test_test_rows_take_no_part_in_training(monkeypatch):
-    (X, y), seen, train = blobs(100), set(), experiment.train_kernel_model
+    (X, y), seen, train = blobs(100), set(), experiment.fit_model
     monkeypatch.setattr(
         experiment,
-        "train_kernel_model",
-        lambda fed, X, *rest, **more: seen.update(X[:, 0]) or train(fed, X, *rest, **more),
+        "fit_model",
+        lambda fed, data, *rest, **more: seen.update(data.X[:, 0]) or train(fed, data, *rest, **more),
     )
     experiment.Experiment().errors(X, y, 4, Terms(), np.random.default_rng(0))
     assert len(seen) == 70

@@ -21,6 +21,7 @@ def files(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "launches"), [((), (1, 3, 7)), (EXACT, (3,)), (("--method", "pooled"), (3,))], ids=str
 )
+@pytest.mark.slow
 def test_any_number_of_ranks_gives_the_same_predictions(ppdm, tmp_path, flags, launches):
     X, y = bundled("glass")
     files, test, model = (
@@ -37,6 +38,7 @@ def test_any_number_of_ranks_gives_the_same_predictions(ppdm, tmp_path, flags, l
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_75_sites_run_on_2_ranks_and_evaluate_there(ppdm, tmp_path):
     write_sites(tmp_path, dealt(*bundled("wisconsin"), 75))
     sites, model = (tmp_path / "site-{site}.csv", "--sites", 75), tmp_path / "m.h5"
@@ -55,6 +57,7 @@ def test_one_bad_site_ends_all_ranks_with_one_message(ppdm, files, tmp_path):
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_the_demo_runs_on_several_ranks(ppdm):
     errors = ppdm("demo", "--json", ranks=3).json["errors"]
     together = max(errors[method] for method in ("pooled", "committee", "vote"))

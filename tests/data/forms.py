@@ -10,6 +10,8 @@ import openpyxl
 import pandas as pd
 import pyreadstat
 
+from ppdm_mpi.jobs.sources import stream_encoded
+
 
 def sample(rows=40, seed=0, text=True):
     """Measurements with gaps and, with `text`, a column of categories and a label in words."""
@@ -157,3 +159,8 @@ NUMERIC_FORMS = {
     "npz": _numpy(lambda file, frame: np.savez(file, **_matrix(frame))),
     "npy": _numpy(lambda file, frame: np.save(file, np.ascontiguousarray(frame.to_numpy()))),
 }
+
+
+def read_encoded(path, schema, options, **how):
+    """A whole file's features in a model's encoding."""
+    return np.concatenate([batch.X for batch in stream_encoded(path, schema, options, **how)])

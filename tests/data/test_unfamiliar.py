@@ -10,8 +10,8 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Column, Schema
 from ppdm_mpi.data.table import Header
 from ppdm_mpi.data.unfamiliar import Familiar
-from ppdm_mpi.jobs.sources import Sources, load_site, read_encoded
-from tests.data.forms import sample
+from ppdm_mpi.jobs.sources import Sources, load_site
+from tests.data.forms import read_encoded, sample
 from tests.helpers import federate
 
 RELEASED = Path(__file__).parents[1] / "storage/released/1"

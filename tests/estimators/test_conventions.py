@@ -36,6 +36,7 @@ def checked_estimators():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("estimator", list(checked_estimators()))
+@pytest.mark.slow
 def test_scikit_learns_checks_pass_but_for_a_dict_of_class_weights(estimator):
     results = check_estimator(estimator, on_fail=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}

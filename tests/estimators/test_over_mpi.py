@@ -28,6 +28,7 @@ def ranks(folder):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(3)]
 
 
+@pytest.mark.slow
 def test_every_rank_gets_the_classifier_of_one_process(ranks, folder, ppdm):
     models = {
         "committee": CommitteeClassifier(kernel="gaussian", basis_size=32),

@@ -33,6 +33,7 @@ async def digests(fed):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.slow
 def test_ranks_get_the_bits_of_one_process_in_every_mode(mpiexec, tmp_path, ranks):
     edges = tmp_path / "star.txt"
     edges.write_text("".join(f"{site} {SITES - 1}\n" for site in range(SITES - 1)))

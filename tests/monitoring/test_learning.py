@@ -56,6 +56,7 @@ def test_blame_names_the_broken_variable(kind):
     assert np.mean([scores.culprits[row][0] for row in range(100)] == broken) >= 0.95
 
 
+@pytest.mark.slow
 def test_every_graph_privacy_mode_and_schedule_gives_the_same_bits(monkeypatch):
     for name in ("STEPS_AFTER_SPLIT", "STEPS_AFTER_MERGE", "IDLE_ROUNDS", "MOST_FINAL_STEPS"):
         monkeypatch.setattr(search, name, 1)

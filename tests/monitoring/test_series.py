@@ -85,6 +85,7 @@ def test_events_follow_their_rule_however_the_rows_are_cut(seed, cuts, rate, gap
 
 
 @given(cuts)
+@pytest.mark.slow
 def test_batches_give_the_scores_and_events_of_the_whole(cuts):
     X = shifted(plant(200, start=400), slice(50, 70), heat=7, flow=-6)[SENSORS].to_numpy(copy=True)
     X[110:125, 0], X[170:190, 1] = np.nan, X[169, 1]

@@ -29,6 +29,7 @@ def errors(done):
         ("refuse-amid-work all during", 2, "own.csv, line 7: a bad cell"),
     ],
 )
+@pytest.mark.slow
 def test_an_error_on_any_rank_ends_all(mpiexec, fault, status, message):
     done = mpiexec(2, *FAULTY, *fault.split(), check=False)
     (error,) = errors(done)
@@ -52,27 +53,32 @@ def test_an_error_on_any_rank_ends_all(mpiexec, fault, status, message):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_stall_is_reported(mpiexec, fault, message):
     patience = {"LEAST_PATIENCE": "1" if fault == "hang 1 before" else "60"}
     done = mpiexec(3, *FAULTY, *fault.split(), "--timeout", 1.5, check=False, env=patience)
     assert message in errors(done)[0] and done.returncode != 0
 
 
+@pytest.mark.slow
 def test_nothing_runs_that_could_stall_once_mpi_has_ended(mpiexec):
     assert mpiexec(2, *FAULTY, "hang", 1, "exit", timeout=60).stdout == f"{RESULT} 0\n"
 
 
+@pytest.mark.slow
 def test_a_process_on_its_own_notices_its_stall():
     done = finish(start([*FAULTY, "hang", 0, "during", "--timeout", 0.5]))
     (error,) = errors(done)
     assert "(rank 0) has stalled while counting" in error and done.returncode == 1
 
 
+@pytest.mark.slow
 def test_a_long_factorisation_is_not_a_stall(mpiexec):
     assert mpiexec(2, *FAULTY, "factorise", 1, "during", "--timeout", 1.5).stdout == f"{RESULT} 0\n"
 
 
 @pytest.mark.parametrize(("action", "ranks", "resumed_from"), [("usr1", 1, {6, 7}), ("kill", 5, {5})])
+@pytest.mark.slow
 def test_a_run_resumes_on_another_number_of_ranks(mpiexec, tmp_path, action, ranks, resumed_from):
     first = mpiexec(2, *FAULTY, action, 1, "during", "--checkpoint", tmp_path, check=False)
     if action == "usr1":

@@ -110,10 +110,12 @@ def test_an_array_for_many_sites_of_a_rank_travels_once_unless_it_may_have_chang
     assert [len(set(addresses)) for addresses in seen[..., 2].T] == [1, 1, 1, 3]
 
 
+@pytest.mark.slow
 def test_a_message_over_two_gibibytes(mpiexec):
     assert mpiexec(2, sys.executable, __file__, "large").json == [2**31 + 8, 6, [1, 2, 3, 4, 5, 6]]
 
 
+@pytest.mark.slow
 def test_a_waiting_rank_leaves_its_core_free(mpiexec):
     assert mpiexec(2, sys.executable, __file__, "wait").json[1] < 0.3
 

@@ -73,8 +73,8 @@ def test_an_ill_conditioned_factor_is_as_accurate_as_lapack_s():
 def test_a_product_that_crashes_threaded_openblas_is_right():
     script = """
 import numpy as np
-from ppdm_mpi.maths import lapack
-from ppdm_mpi.maths.threads import blas_threads
+from ppdm_mpi.numerics import lapack
+from ppdm_mpi.numerics.threads import blas_threads
 total = np.zeros((16_000, 16_000))
 with blas_threads(2):
     lapack.add_gram(total, np.ones((384, len(total))))

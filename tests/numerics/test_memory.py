@@ -54,7 +54,7 @@ def test_a_cgroup_leaves_its_limit_less_what_is_in_use(tmp_path, cgroup, files, 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_address_space_in_use_is_not_free():
     code = (
-        "import resource; from ppdm_mpi.maths.memory import available_bytes as free;"
+        "import resource; from ppdm_mpi.numerics.memory import available_bytes as free;"
         "resource.setrlimit(resource.RLIMIT_AS, (300 << 20, 300 << 20));"
         "before = free(); held = bytes(100 << 20); print((before - free()) >> 20)"
     )
@@ -72,7 +72,7 @@ def test_a_refusal_gives_figures_that_tell_need_from_room(monkeypatch):
 CROWDED = """
 import resource, sys
 import numpy as np, scipy.linalg, threadpoolctl
-from ppdm_mpi.maths import lapack, memory, threads
+from ppdm_mpi.numerics import lapack, memory, threads
 A = np.eye(300)
 resource.setrlimit(resource.RLIMIT_AS, (1 << 34, 1 << 34))
 resource.setrlimit(resource.RLIMIT_AS, ((1 << 34) - memory._free_under_ulimits()["-v"] + (200 << 20),) * 2)

@@ -8,10 +8,10 @@ from scipy.special import expit, logit, softmax
 from sklearn import metrics as peer
 from sklearn.calibration import calibration_curve
 
-from ppdm_mpi.outcomes.predictions import Predictions, Totals
+from ppdm_mpi.outcomes.predictions import Detail, Predictions, Totals
+from ppdm_mpi.registry import OUTCOMES
 from ppdm_mpi.study.evaluation.evaluating import evaluate_predictions
 from ppdm_mpi.study.evaluation.options import Measuring
-from ppdm_mpi.study.evaluation.parts import measure
 from tests.helpers import federate
 
 
@@ -39,12 +39,18 @@ def in_groups(own, copies):
     return Predictions(**vars(own.of_rows(rows)) | {"groups": rows.astype(np.uint64)})
 
 
+def task_of(own):
+    return "classify" if own.classes else "regress"
+
+
 def summed(own, sites=3, allow_row_sharing=True):
     """`sites` is their number, or the rows at which one site's end and the next's begin."""
     parts = np.array_split(np.arange(len(own)), sites)
     return federate(
         len(parts),
-        lambda fed: evaluate_predictions(fed, own.of_rows(parts[fed.site.index]), Measuring(), False),
+        lambda fed: evaluate_predictions(
+            fed, task_of(own), own.of_rows(parts[fed.site.index]), Measuring(), False
+        ),
         allow_row_sharing=allow_row_sharing,
     )[0]
 
@@ -52,7 +58,7 @@ def summed(own, sites=3, allow_row_sharing=True):
 def alone(own):
     """Without a federation nothing is awaited, so one step finishes the coroutine."""
     with pytest.raises(StopIteration) as finished:
-        measure(Totals(), own).send(None)
+        OUTCOMES[task_of(own)].measure(Totals(), own, Detail.MATRIX, None).send(None)
     return finished.value.value
 
 

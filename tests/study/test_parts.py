@@ -24,7 +24,7 @@ def evaluated(matrices, **run):
     async def program(fed):
         own = rows_of(matrices[fed.site.index])
         own = own.of_rows(await rows_that_count(fed, len(own), True))
-        return await evaluate_predictions(fed, own, Measuring(), True)
+        return await evaluate_predictions(fed, "classify", own, Measuring(), True)
 
     return federate(len(matrices), program, **run)[0]
 
@@ -40,7 +40,7 @@ def by_subgroup(matrices, per_site=True, sites=lambda codes: np.arange(len(codes
     def program(fed):
         rows = sites(codes) == fed.site.index
         return evaluate_predictions(
-            fed, own.of_rows(rows), Measuring(by="g"), per_site, Subgroups(names, codes[rows])
+            fed, "classify", own.of_rows(rows), Measuring(by="g"), per_site, Subgroups(names, codes[rows])
         )
 
     return federate(3, program)[0]["subgroups"]

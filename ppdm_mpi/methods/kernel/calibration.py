@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.methods.kernel.predictor import KernelPredictor
+from ppdm_mpi.methods.kernel.problem import Problem
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.calibration import INVERSE_TEMPERATURES, log_loss_terms, log_losses
-from ppdm_mpi.outcomes.targets import Labels, Target
+from ppdm_mpi.outcomes.targets import Classes, Labels, Target, are_uneven
+from ppdm_mpi.study.census import Census
+from ppdm_mpi.study.settings import Settings
 
 #: Offsets are fitted for at most so many classes, with at least so many rows for each on average.
 MOST_CLASSES = 32
@@ -33,7 +39,7 @@ def offsets_fit(rows: int, classes: int) -> bool:
 
 
 async def fit_temperature(fed: Federation, target: Target, y: Labels, scores: Floats) -> tuple[float, int]:
-    """The sharpness with the least summed log loss, and the number of rows behind it."""
+    """The inverse temperature with the least summed log loss, and the number of rows behind it."""
     spread, total = await fed.sum(SCORE_SPREAD, [scores.var(axis=1).sum(), len(y)])
     total = round(total)
     if not spread / total > 1e-200:
@@ -49,7 +55,7 @@ async def fit_temperature(fed: Federation, target: Target, y: Labels, scores: Fl
 async def fit_offsets(
     fed: Federation, target: Target, y: Labels, scores: Floats, uneven: bool
 ) -> tuple[float, Floats]:
-    """The sharpness s and offsets b for softmax(s·(scores + b)), by Newton's method.
+    """The inverse temperature s and offsets b for softmax(s·(scores + b)), by Newton's method.
 
     With offsets, each class's mean probability is its share of the rows, which a rare outcome needs.
     """
@@ -94,5 +100,39 @@ async def fit_slope(fed: Federation, target: Target, y: Labels, outputs: Floats)
 
 
 def _soft(target: Target, y: Labels, total: int) -> Floats:
-    """Platt's soft labels, which keep the sharpness finite on separable data."""
+    """Platt's soft labels, which keep the inverse temperature finite on separable data."""
     return (total * target.encode(y) + 1 / target.outputs) / (total + 1)
+
+
+def weighted_target(census: Census, settings: Settings) -> Target:
+    """However they are weighted, the rows' weights add up to their number."""
+    counts = census.class_counts
+    if settings.class_weight:
+        return Classes(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
+    if are_uneven(counts) and settings.has_offsets and offsets_fit(int(counts.sum()), len(counts)):
+        # Squared error hardly tells low risks apart. Halfway to balance it does, and offsets undo the shift.
+        weights = np.maximum(counts, 1) ** -0.5
+        return Classes(weights * counts.sum() / (weights @ counts))
+    return census.target
+
+
+async def with_offsets(
+    fed: Federation, problem: Problem, model: KernelPredictor, y: Labels, outputs: Floats
+) -> tuple[KernelPredictor, Floats]:
+    """The model and the scores, with a number's slope or the classes' offsets taken into the network."""
+    network = model.network
+    assert network
+    target, weights = problem.rows.target, network.weights
+    if target.numeric:
+        slope = await fit_slope(fed, target, y, outputs)
+        weights, scores = slope * weights, slope * outputs
+    else:
+        # Unless the user asked for balance, probabilities are for the classes' own shares.
+        target = target if problem.settings.class_weight else Classes(np.ones(target.outputs))
+        inverse_temperature, offsets = await fit_offsets(
+            fed, target, y, outputs, are_uneven(problem.class_counts)
+        )
+        # The last additive feature is the constant 1.
+        weights, scores = np.vstack([weights[:-1], weights[-1] + offsets]), outputs + offsets
+        model = replace(model, inverse_temperature=inverse_temperature)
+    return replace(model, network=replace(network, weights=weights)), scores

@@ -1,239 +1,250 @@
-"""The steps of training with a kernel: count, deal into folds, choice, fit, calibrate and assess."""
+"""The fits of a kernel method: tune, fit all rows, and fit again without each fold that is held out.
+
+Each such fold gets a choice of kernel of its own, from the other folds. A committee keeps the weights of its
+final modules for these fits, so that mutual validation runs only once.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.federation.checkpoints import BEYOND_LIMITS
+from ppdm_mpi.federation.checkpoints import BEYOND_LIMITS, Checkpoint
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.resuming import resume
-from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.kernel import finishing, width
+from ppdm_mpi.methods.kernel import calibration
 from ppdm_mpi.methods.kernel.committee import fitting, pilot
 from ppdm_mpi.methods.kernel.committee.combiners import check_combiner
-from ppdm_mpi.methods.kernel.held_out import held_out_scores
+from ppdm_mpi.methods.kernel.networks.ridge import fit_on_basis
 from ppdm_mpi.methods.kernel.networks.rows import Rows
-from ppdm_mpi.methods.kernel.pooled import solvers
+from ppdm_mpi.methods.kernel.pooled.solvers import fit_pooled
 from ppdm_mpi.methods.kernel.predictor import KernelPredictor
-from ppdm_mpi.methods.kernel.problem import Problem, Trained
-from ppdm_mpi.methods.kernel.saved_work import SavedWork
-from ppdm_mpi.methods.kernel.tuning import gaussian, laplace, scoring
-from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Tuner
+from ppdm_mpi.methods.kernel.problem import Fit, Problem, SavedWork
+from ppdm_mpi.methods.kernel.sizes import basis_size
+from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Part, Tuner
 from ppdm_mpi.methods.kernel.tuning.columns import VARIANCES, learn_columns
 from ppdm_mpi.methods.kernel.tuning.gaussian import GaussianTuner
 from ppdm_mpi.methods.kernel.tuning.laplace import LaplaceTuner
 from ppdm_mpi.methods.kernel.tuning.ramp_limits import fold_limits
 from ppdm_mpi.numerics import memory
-from ppdm_mpi.numerics.arrays import Floats, Ints, Words
-from ppdm_mpi.numerics.gaussians import Gaussians
-from ppdm_mpi.numerics.scaling import Moments, Scaler
-from ppdm_mpi.outcomes.targets import Labels, Number
-from ppdm_mpi.privacy import limits
-from ppdm_mpi.study import census, folds
-from ppdm_mpi.study.census import Census, basis_size, take_census
-from ppdm_mpi.study.folds import DEALINGS, FOLD_COUNTS, Folds, deal_rows, dealings_for, has_copies
-from ppdm_mpi.study.settings import Settings
+from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.scaling import Scaler
+from ppdm_mpi.outcomes.assessment import ASSESSED
+from ppdm_mpi.outcomes.targets import Number
+from ppdm_mpi.study.fitting import rates_each_site
+from ppdm_mpi.study.folds import has_copies
+from ppdm_mpi.study.method import Learner, LeftOut, Task
+from ppdm_mpi.study.model import Trained
+from ppdm_mpi.study.predictor import Predictor
 
-#: Above so many rows, a run without copies or groups is spared the second fit. See `_needs_second_fit`.
+#: Above so many rows, leave-one-out takes the place of fits without folds, unless there are copies or groups.
 LARGE_ROWS = 50_000
-LARGE_GAUSSIAN_ROWS = 10_000
-#: Tuning on folds needs so many isolable rows, in classes that have so many each.
-FOLDED_ROWS, FOLDED_CLASS_ROWS = 35, 12
+#: Pooled ridge compares with each site alone only if those further fits take fewer operations than this.
+ALONE_WORK = 1.5e10
+
+VOTING_ERRORS = Release("voting errors", ASSESSED)
 
 
-def releases(settings: Settings) -> list[Release]:
-    """All that `train_kernel_model` may release."""
-    learned = settings.family == "laplace"
-    return [
-        *census.RELEASES,
-        *folds.RELEASES,
-        *scoring.RELEASES,
-        *((*width.RELEASES, *laplace.releases(settings)) if learned else gaussian.releases(settings)),
-        *(solvers.RELEASES if settings.method == "pooled" else fitting.releases(settings)),
-        *finishing.releases(settings),
-    ]
-
-
-async def train_kernel_model(
-    fed: Federation,
-    X: Floats,
-    y: Labels,
-    classes: int,
-    settings: Settings,
-    *,
-    groups: Words | None = None,
-    names: Sequence[str] = (),
-    sources: Sequence[str] = (),
-    moments: Moments | None = None,
-    mixture: Gaussians | None = None,
-    overwrite: bool = False,
-    everywhere: bool = False,
-    assess: bool = True,
-) -> Trained:
-    """Train on this site's encoded rows X (n, d) and labels y, together with the other sites.
-
-    y holds class codes, or numbers if `classes` is 0. For the Laplace kernel a gap in X is NaN; for the
-    Gaussian it is filled. Rows with equal `groups` are left out together. `names` are the features' and
-    `sources` those of their columns in the files. `moments` are the federation's for X, if already summed.
-    A `mixture` at site 0, in X's units, gives the landmarks.
-    With `overwrite`, X's memory is reused. With `everywhere`, a model that consists of modules is sent to all
-    sites, and not only to site 0. Without `assess`, a Gaussian model gets only a leave-one-out figure.
-    """
-    site = fed.site
-    site.enter("scaling")
-    check_combiner(settings.combiner, site.count, classes or 1)
+async def prepare_tuner(task: Task) -> Tuner:
+    """Scale the rows in place, as far as that needs no labels."""
+    fed, (schema, X, y) = task.fed, task.data
+    settings = fitting.within_limits(fed, replace(task.settings, kernel=task.settings.family))
+    check_combiner(settings.combiner, fed.site.count, task.census.target.outputs)
     if settings.exact:
         remedy = "Use --modules basis or --method pooled, or split this site's rows over several sites"
         memory.check_memory(memory.exact_module_bytes(len(X)), f"an exact module of {len(X):,} rows", remedy)
-    fed.checkpoint.bind(settings, X, y, mixture.means if mixture else None, groups)
-    settings = fitting.within_limits(fed, replace(settings, kernel=settings.family))
-    counted = await take_census(fed, X, y, classes, settings, moments)
-    fold_counts = FOLD_COUNTS if groups is not None or _bears_folds(fed, counted) else ()
-    scaler, target = counted.scaler("standard"), counted.target
-    dealt, order = await deal_rows(fed, X, y, target, scaler, groups, names, fold_counts)
-    size = basis_size(fed, settings, counted)
-
+    census = replace(task.census, target=calibration.weighted_target(task.census, settings))
+    size = basis_size(fed, settings, census)
     if settings.kernel == "gaussian":
-        rows = Rows(scaler.apply(X, out=X if overwrite else None), y, target)
-        return await _train(
-            GaussianTuner(fed, settings, counted, rows, dealt, size, mixture), assess, everywhere
+        rows = Rows(census.scaler("standard").apply(X, out=X), y, census.target)
+        return GaussianTuner(fed, settings, census, rows, task.folds, size, task.mixture)
+    columns = await learn_columns(fed, X, census, task.column_order, schema.sources)
+    rows = Rows(columns.representation.apply(X, overwrite=True), y, census.target)
+    variances = await fed.sum(VARIANCES, np.einsum("ij,ij->j", rows.X, rows.X)) / census.rows
+    by_fold = await fold_limits(fed, rows, task.folds)
+    return LaplaceTuner(
+        fed, settings, census, rows, task.folds, size, task.mixture, columns, variances, by_fold
+    )
+
+
+class KernelLearner(Learner):
+    #: What `tune` finds, and then what `fit` does.
+    _choice: KernelChoice
+    _problem: Problem
+    _fit: Fit
+
+    def __init__(self, task: Task, tuner: Tuner) -> None:
+        super().__init__(task)
+        self.fed, self.tuner = task.fed, tuner
+        self._committee = tuner.settings.method == "committee"
+        self._of_folds: dict[int, KernelChoice] = {}
+        #: Whether tuning left out the first fold, so that leave-one-out holds for that fold's rows.
+        self._tuned_without_first = False
+
+    async def tune(self) -> None:
+        """Leave-one-out is flattered by copies, by groups, and by a choice that has seen the rows' labels."""
+        tuner, folds = self.tuner, self.task.folds
+        if self.fed.limited and self.fed.checkpoint.predates_limits:
+            await self._refuse_choices_beyond_limits()
+        flattered = tuner.learns_from_labels and tuner.census.rows <= LARGE_ROWS
+        if self.folds_to_hold_out and not (flattered or folds.grouped or await has_copies(self.fed, folds)):
+            self.folds_to_hold_out, self._tuned_without_first = (), tuner.learns_from_labels
+        for fold in self.folds_to_hold_out:
+            self._of_folds[fold] = await self._saved(fold, partial(tuner.without, fold))
+        if self._tuned_without_first:
+            self._choice = await self._saved(None, partial(tuner.without, 0, for_all_rows=True))
+        else:
+            self._choice = await self._saved(None, partial(tuner.final, [*self._of_folds.values()]))
+
+    async def fit(self) -> Predictor:
+        tuner, choice = self.tuner, self._choice
+        self._problem = problem = await self._final_problem()
+        self._fit = fit = await (fitting.fit_committee if self._committee else fit_pooled)(self.fed, problem)
+        fits, rows = max(len(self._of_folds), 1), tuner.census.rows
+        affordable = fits * rows * choice.features**2 <= ALONE_WORK
+        self.compares_alone = self._committee or (affordable and rates_each_site(self.fed, tuner.settings))
+        label = problem.rows.target if isinstance(problem.rows.target, Number) else None
+        encoder, shares = tuner.encoder(choice), tuner.importance(choice)
+        return KernelPredictor(encoder, fit.network, fit.rule, fit.modules, label=label, shares=shares)
+
+    async def held_out(self, fold: int) -> tuple[Floats, Floats | None]:
+        fed, tuner, choice, held = self.fed, self.tuner, self._of_folds[fold], self.task.folds.among([fold])
+        part = await Part.of(fed, tuner.rows, tuner.folds.keys, ~held)
+        problem = replace(
+            self._problem,
+            sigma=choice.sigma,
+            ridge=choice.ridge,
+            class_counts=part.counts,
+            bearing=part.isolable.for_kernel(tuner.census.varying),
+            landmarks=tuner.landmarks(choice),
+            spec=choice.spec,
+            rows=replace(part.rows, X=tuner.mapped(choice, part.rows.X)),
+            saved_work=SavedWork(Checkpoint()),
         )
-    columns = await learn_columns(fed, X, counted, order, sources)
-    rows = Rows(columns.representation.apply(X, overwrite), y, target)
-    variances = await fed.sum(VARIANCES, np.einsum("ij,ij->j", rows.X, rows.X)) / counted.rows
-    by_fold = await fold_limits(fed, rows, dealt)
-    tuner = LaplaceTuner(fed, settings, counted, rows, dealt, size, mixture, columns, variances, by_fold)
-    with_pilot = settings.method == "committee" and not settings.exact
-    with_pilot = with_pilot and await pilot.is_needed(fed, rows, counted.class_counts, float(variances.sum()))
-    return await _train(tuner, True, everywhere, with_pilot)
+        X = tuner.mapped(choice, tuner.rows.X[held])
+        if self._fit.rule:
+            return await fitting.held_out_committee(
+                fed, problem, self._fit.rule, X, self._problem.rows.X[held]
+            )
+        network = (await fit_pooled(fed, problem)).network
+        assert network
+        return network.outputs(X), self._fit_alone(problem, X)[0] if self.compares_alone else None
 
+    def leave_one_out(self) -> LeftOut:
+        rows, alone = self._problem.rows, self._fit.alone
+        if alone is None and self.compares_alone:
+            alone = self._fit_alone(self._problem, rows.X[:0])[1]
+        return LeftOut(rows.sample, self._fit.left_out, alone, "leave-one-out")
 
-def _bears_folds(fed: Federation, counted: Census) -> bool:
-    by_class = counted.isolable.by_class
-    return not fed.limited or by_class[by_class >= FOLDED_CLASS_ROWS].sum() >= FOLDED_ROWS
+    async def calibrated(self, predictor: Predictor, left_out: LeftOut) -> tuple[Predictor, Floats]:
+        assert isinstance(predictor, KernelPredictor)
+        problem, rows = self._problem, self._problem.rows
+        y, outputs = rows.y[left_out.rows], left_out.outputs
+        if problem.settings.has_offsets:
+            return await calibration.with_offsets(self.fed, problem, predictor, y, outputs)
+        if rows.target.numeric:
+            return predictor, outputs
+        # A Gaussian model is calibrated as it is tuned, by leave-one-out, unless there are groups.
+        as_tuned = problem.settings.kernel == "gaussian" and not self.task.folds.grouped
+        basis = (rows.y[rows.sample], self._fit.left_out) if as_tuned else (y, outputs)
+        inverse_temperature, _ = await calibration.fit_temperature(self.fed, rows.target, *basis)
+        return replace(predictor, inverse_temperature=inverse_temperature), outputs
 
+    async def recorded(self, trained: Trained) -> Trained:
+        fit, rows, assessment = self._fit, self._problem.rows, trained.assessment
+        if assessment and fit.votes is not None and not self._of_folds and trained.settings.threshold is None:
+            wrong = np.count_nonzero(fit.votes.argmax(axis=1) != rows.y[rows.sample])
+            errors = int(await self.fed.sum_counts(VOTING_ERRORS, wrong))
+            assessment = replace(assessment, vote_error=errors / assessment.rows)
+        return replace(
+            trained,
+            predictor=trained.predictor if fit.network or fit.modules else None,
+            settings=replace(self._problem.settings, meta_ridge=fit.meta_ridge),
+            assessment=assessment,
+            S=fit.S,
+            sum_form=fit.sum_form,
+        )
 
-async def _train(tuner: Tuner, assess: bool, everywhere: bool, with_pilot: bool = False) -> Trained:
-    fed, settings, dealt = tuner.fed, tuner.settings, tuner.folds
-    if fed.limited and fed.checkpoint.predates_limits:
-        await _refuse_designs_beyond_limits(tuner)
-    refit = assess and await _needs_second_fit(tuner)
-    choices = {}
-    for fold in dealt.assessed() if refit else ():
-        choices[fold] = await _saved(fed, fold, partial(tuner.without, fold))
-    # Spared the second fit, a choice that has learned much from the labels leaves out the first fold, whose
-    # rows then give the figure.
-    spared = assess and len(dealt) > 1 and not refit and _tuning_saw_labels(tuner)
-    final = partial(tuner.without, 0, True) if spared else partial(tuner.final, [*choices.values()])
-    choice = await _saved(fed, None, final)
+    async def _saved(self, fold: int | None, make: Callable[[], Awaitable[KernelChoice]]) -> KernelChoice:
+        """The choice without this fold, or the final one: the checkpoint's, or a new one, which it keeps."""
+        if state := await resume(self.fed, _saved_name(fold)):
+            return KernelChoice.from_state(state)
+        choice = await make()
+        self.fed.checkpoint.save(_saved_name(fold), choice.state())
+        return choice
 
-    problem = _problem(tuner, choice, everywhere, with_pilot, overwrite=not refit)
-    if settings.kernel == "gaussian" or settings.method == "committee" or not refit:
-        problem = replace(problem, rows=_with_sample(fed, problem, dealt if spared else None))
-    fit = await (solvers.fit_pooled if settings.method == "pooled" else fitting.fit_committee)(fed, problem)
-    held_out = await held_out_scores(tuner, choices, problem, fit.rule) if refit else None
+    async def _refuse_choices_beyond_limits(self) -> None:
+        for fold in (None, *range(len(self.task.folds))):
+            state = await resume(self.fed, _saved_name(fold))
+            if state and not await self.tuner.within_limits(KernelChoice.from_state(state), fold):
+                raise FederationError(BEYOND_LIMITS)
 
-    label = problem.rows.target if isinstance(problem.rows.target, Number) else None
-    encoder, shares = tuner.encoder(choice), tuner.importance(choice)
-    model = KernelPredictor(encoder, fit.network, fit.rule, fit.modules, label=label, shares=shares)
-    return await finishing.finish(fed, problem, fit, model, held_out, dealt)
+    async def _final_problem(self) -> Problem:
+        """It takes over the memory of the tuner's rows, unless they are needed for further fits."""
+        fed, tuner, choice, counts = self.fed, self.tuner, self._choice, self.tuner.census.class_counts
+        with_pilot = False
+        if self._committee and isinstance(tuner, LaplaceTuner) and not tuner.settings.exact:
+            with_pilot = await pilot.is_needed(fed, tuner.rows, counts, float(tuner.variances.sum()))
+        sigma, ridge, landmarks, encoder = (
+            choice.sigma,
+            choice.ridge,
+            tuner.landmarks(choice),
+            tuner.encoder(choice),
+        )
+        size = len(landmarks) or None
+        settings = replace(tuner.settings, sigma=sigma, ridge=ridge, scaling=choice.scaling, basis_size=size)
+        scales = (encoder.shift, encoder.scale) if isinstance(encoder, Scaler) else (choice.spec.metric,)
+        saved = SavedWork(fed.checkpoint, sigma, ridge, landmarks, *scales, counts)
+        rows = replace(tuner.rows, X=tuner.mapped(choice, tuner.rows.X, overwrite=not self._of_folds))
+        if settings.kernel == "gaussian" or self._committee or not self._of_folds:
+            rows = self._with_sample(rows, size or 1000)
+        bearing, everywhere = await tuner.bearing_rows(None), self.task.everywhere
+        return Problem(
+            settings,
+            sigma,
+            ridge,
+            counts,
+            bearing,
+            landmarks,
+            rows,
+            saved,
+            everywhere,
+            choice.spec,
+            with_pilot,
+        )
 
+    def _with_sample(self, rows: Rows, system_size: int) -> Rows:
+        """The rows, with a sample to get leave-one-out scores. Each costs size² operations.
 
-async def _needs_second_fit(tuner: Tuner) -> bool:
-    """Whether the figure needs fits without whole folds, and cannot come from leaving out single rows.
+        A sample that calibrates offsets grows until it has some hundreds of rows outside the largest class.
+        """
+        site, folds, counts = self.fed.site, self.task.folds, self.tuner.census.class_counts
+        wanted = min(max(2000, 4e9 / system_size**2), 20_000)
+        if self._tuned_without_first and len(counts) > 1:
+            wanted = max(wanted, min(200 * counts.sum() / (counts.sum() - counts.max()), 100_000))
+        if self._committee:  # each row keeps all modules' outputs
+            wanted = min(wanted, (1 << 24) / (site.count * rows.outputs))
+        share = wanted / counts.sum() * (len(folds) if self._tuned_without_first else 1)
+        rows = rows.resampled(share, np.random.default_rng([self.fed.seed, 4, site.index]))
+        return (
+            replace(rows, sample=rows.sample[folds.index[rows.sample] == 0])
+            if self._tuned_without_first
+            else rows
+        )
 
-    Leave-one-out is flattered by copies, by groups, and by what the choice has learned from the
-    labels. A large run can afford to make its choice without the rows that give the figure.
-    """
-    dealt = tuner.folds
-    if len(dealt) == 1:
-        return False
-    flattered = _tuning_saw_labels(tuner) and tuner.census.rows <= LARGE_ROWS
-    return flattered or dealt.grouped or await has_copies(tuner.fed, dealt)
-
-
-def _tuning_saw_labels(tuner: Tuner) -> bool:
-    """Whether the choice learns so much from the labels that its own rows' errors would be too low.
-
-    A Gaussian choice learns σ, γ and the classes' moments, which tell little once the rows far outnumber the
-    covariances.
-    """
-    settings, census = tuner.settings, tuner.census
-    if settings.kernel == "laplace":
-        return True
-    if settings.exact:
-        return census.rows <= LARGE_GAUSSIAN_ROWS and not (settings.sigma and settings.ridge)
-    return census.rows <= max(LARGE_GAUSSIAN_ROWS, 10 * census.varying**2)
-
-
-async def _saved(
-    fed: Federation, fold: int | None, make: Callable[[], Awaitable[KernelChoice]]
-) -> KernelChoice:
-    """The choice without this fold, or the final one: the checkpoint's, or else a new one, which it keeps."""
-    if state := await resume(fed, _saved_name(fold)):
-        return KernelChoice.from_state(state)
-    choice = await make()
-    fed.checkpoint.save(_saved_name(fold), choice.state())
-    return choice
+    def _fit_alone(self, problem: Problem, X: Floats) -> tuple[Floats, Floats]:
+        """This site's own network's outputs at X, and its leave-one-out outputs. It keeps the penalty N·γ."""
+        rows, basis = problem.rows, self.fed.site.once(problem.basis)
+        if not len(rows):
+            return np.zeros((len(X), rows.outputs)), np.zeros((0, rows.outputs))
+        ridge = problem.ridge * int(problem.class_counts.sum()) / len(rows)
+        network, left_out = fit_on_basis(basis, rows, ridge, problem.settings.mixed)
+        return network.outputs(X), left_out
 
 
 def _saved_name(fold: int | None) -> str:
     return "tuning" if fold is None else f"design_{fold}"
-
-
-async def _refuse_designs_beyond_limits(tuner: Tuner) -> None:
-    for fold in (None, *range(len(tuner.folds))):
-        state = await resume(tuner.fed, _saved_name(fold))
-        if state and not await _within_limits(tuner, KernelChoice.from_state(state), fold):
-            raise FederationError(BEYOND_LIMITS)
-
-
-async def _within_limits(tuner: Tuner, choice: KernelChoice, fold: int | None) -> bool:
-    """Whether a choice that was made without the limits has what they would have given it."""
-    if choice.features > limits.most_features(await tuner.bearing_rows(fold)):
-        return False
-    same_folds = dealings_for(tuner.census.isolable.by_class) == DEALINGS
-    return tuner.allows(choice) and (same_folds or (fold is None and choice.spec.family == "gaussian"))
-
-
-def _problem(
-    tuner: Tuner, choice: KernelChoice, everywhere: bool, with_pilot: bool, overwrite: bool
-) -> Problem:
-    """The final fit's problem. With `overwrite`, it takes over the memory of the designer's rows."""
-    sigma, ridge, counts = choice.sigma, choice.ridge, tuner.census.class_counts
-    landmarks, encoder = tuner.landmarks(choice), tuner.encoder(choice)
-    size = len(landmarks) or None
-    settings = replace(tuner.settings, sigma=sigma, ridge=ridge, scaling=choice.scaling, basis_size=size)
-    scales = (encoder.shift, encoder.scale) if isinstance(encoder, Scaler) else (choice.spec.metric,)
-    saved = SavedWork(tuner.fed.checkpoint, sigma, ridge, landmarks, *scales, counts)
-    rows = replace(tuner.rows, X=tuner.mapped(choice, tuner.rows.X, overwrite))
-    bearing = tuner.census.isolable.for_kernel(tuner.census.varying)
-    return Problem(
-        settings, sigma, ridge, counts, bearing, landmarks, rows, saved, everywhere, choice.spec, with_pilot
-    )
-
-
-def _with_sample(fed: Federation, problem: Problem, first_of: Folds | None) -> Rows:
-    """The rows, with a sample to get leave-one-out scores: from the first of these folds, if given."""
-    rows, counts = problem.rows, problem.class_counts
-    outputs = fed.site.count * rows.outputs * (problem.settings.method == "committee")
-    wanted = _sample_size(len(problem.landmarks) or 1000, outputs, counts, first_of is not None)
-    share = wanted / counts.sum() * (len(first_of) if first_of else 1)
-    rows = rows.resampled(share, np.random.default_rng([fed.seed, 4, fed.site.index]))
-    return replace(rows, sample=rows.sample[first_of.index[rows.sample] == 0]) if first_of else rows
-
-
-def _sample_size(system_size: int, outputs: int, counts: Ints, calibrates: bool) -> float:
-    """How many rows get leave-one-out scores. Each costs size² operations, and keeps `outputs` numbers.
-
-    A sample that calibrates offsets grows until it has some hundreds of rows outside the largest class.
-    """
-    wanted = min(max(2000, 4e9 / system_size**2), 20_000)
-    if calibrates and len(counts) > 1:
-        wanted = max(wanted, min(200 * counts.sum() / (counts.sum() - counts.max()), 100_000))
-    return float(min(wanted, (1 << 24) / max(outputs, 1)))

@@ -13,14 +13,12 @@ from ppdm_mpi.methods.kernel.networks.kernel import GAUSSIAN, KernelModel, Kerne
 from ppdm_mpi.methods.kernel.networks.ramps import Ramps
 from ppdm_mpi.methods.kernel.networks.representation import Representation
 from ppdm_mpi.methods.kernel.networks.winners import winners
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray, row_chunks
 from ppdm_mpi.numerics.calibration import probabilities
 from ppdm_mpi.numerics.scaling import Scaler
 from ppdm_mpi.outcomes.targets import Number
-from ppdm_mpi.study.predictor import Predictor, ReadArray
+from ppdm_mpi.study.predictor import Predictor
 
-#: Numbers held at a time for a chunk of rows.
-_CHUNK_VALUES = 1 << 22
 #: Arrays that only some models have. The file lists them, so that a lost one is noticed.
 _OPTIONAL_PARTS = ("columns/projection", "metric", "ramps/columns", "importance")
 
@@ -79,24 +77,12 @@ def module_outputs(modules: Sequence[KernelModel], X: Floats) -> Floats:
     return outputs.reshape(len(X), len(modules), modules[0].weights.shape[1])
 
 
-def module_winners(modules: Sequence[KernelModel], X: Floats, mixed: bool) -> Ints:
-    """Every module's chosen class (n, L)."""
-    classes = modules[0].weights.shape[1]
-    return np.hstack([winners(network, X, classes, mixed) for network in _joined(modules)])
-
-
 def _joined(modules: Sequence[KernelModel]) -> Sequence[KernelModel]:
     """Modules on one basis as one network, so that they share a pass over the kernel."""
     first = modules[0]
     if any(module.centres is not first.centres for module in modules):
         return modules
     return [replace(first, weights=np.hstack([module.weights for module in modules]))]
-
-
-def row_chunks(rows: int, width: int) -> list[slice]:
-    """Slices of rows that bound the memory of `width` numbers a row."""
-    step = max(64, min(_CHUNK_VALUES // max(width, 1), 1 << 16))
-    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
 @dataclass(frozen=True)
@@ -109,7 +95,7 @@ class KernelPredictor(Predictor):
     rule: Rule | None = None
     #: Each site's module, if they were kept.
     modules: tuple[KernelModel, ...] = ()
-    #: Probabilities are softmax(sharpness × scores).
+    #: Probabilities are softmax(inverse_temperature × scores).
     inverse_temperature: float = 1.0
     #: For regression, what turns the networks' output into the label's units.
     label: Number | None = None
@@ -151,8 +137,14 @@ class KernelPredictor(Predictor):
     def importance(self) -> Floats | None:
         return self.shares
 
+    @property
+    def site_weights(self) -> Floats | None:
+        return self.rule.weights if isinstance(self.rule, Weighted) else None
+
+    def without_sites(self) -> KernelPredictor:
+        return replace(self, rule=None, modules=()) if self.network else self
+
     def module_hits(self, X: Floats, y: Ints) -> Ints:
-        """The rows that each kept module gets right alone, and last those that their majority vote does."""
         hits = np.zeros(len(self.modules) + 1, np.int64)
         for rows in self._chunks(X, len(self.modules)):
             outputs = module_outputs(self.modules, self.scaler.apply(X[rows]))

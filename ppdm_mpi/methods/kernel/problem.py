@@ -2,18 +2,41 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+
+from ppdm_mpi.federation.checkpoints import Checkpoint, State
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.methods.kernel.networks.basis import Basis
 from ppdm_mpi.methods.kernel.networks.kernel import GAUSSIAN, KernelModel, KernelSpec
 from ppdm_mpi.methods.kernel.networks.rows import Rows
 from ppdm_mpi.methods.kernel.predictor import Rule
-from ppdm_mpi.methods.kernel.saved_work import SavedWork
 from ppdm_mpi.numerics.arrays import Floats, Ints
-from ppdm_mpi.study.assessment import Assessment
-from ppdm_mpi.study.predictor import Predictor
 from ppdm_mpi.study.settings import Settings
+
+
+class SavedWork:
+    """A site's own checkpointed work, which is valid only for the shared choices that it was done under."""
+
+    def __init__(self, checkpoint: Checkpoint, *choices: Any) -> None:
+        self._checkpoint = checkpoint
+        digest = hashlib.sha256()
+        for choice in choices if checkpoint.enabled else ():
+            digest.update(np.asarray(choice).tobytes())
+        self._tag = digest.hexdigest()
+
+    def save(self, name: str, state: State) -> None:
+        self._checkpoint.save(name, {**state, "tag": self._tag})
+
+    def hold(self, name: str, state: State) -> None:
+        self._checkpoint.hold(name, {**state, "tag": self._tag})
+
+    def load(self, name: str) -> State | None:
+        state = self._checkpoint.load(name)
+        return state if state and state["tag"] == self._tag else None
 
 
 @dataclass(frozen=True)
@@ -30,7 +53,7 @@ class Problem:
     #: This site's own.
     rows: Rows
     saved_work: SavedWork
-    #: Whether every site needs the classifier, and not only site 0.
+    #: Whether every site needs the model, and not only site 0.
     everywhere: bool
     spec: KernelSpec = GAUSSIAN
     #: Whether a committee's modules start from a common fit: see `pilot`.
@@ -53,7 +76,7 @@ class Fit:
     #: The scores of the site's sampled rows, each left out of the fit.
     left_out: Floats
     #: The form in which pooled ridge summed its statistics.
-    form: str | None = None
+    sum_form: str | None = None
     #: The rest is a committee's. `alone` and `votes` are like `left_out`, for its own module and for voting.
     rule: Rule | None = None
     modules: tuple[KernelModel, ...] = ()
@@ -61,19 +84,3 @@ class Fit:
     votes: Floats | None = None
     S: Floats | None = None
     meta_ridge: float | None = None
-
-
-@dataclass(frozen=True)
-class Trained:
-    #: None at a site that was not sent the modules that it would need.
-    classifier: Predictor | None
-    #: With all that was chosen filled in.
-    settings: Settings
-    sites: int
-    class_counts: Ints
-    #: None if the method gives no figure for new rows.
-    assessment: Assessment | None
-    #: The mutual validation matrix, at site 0 of a committee.
-    S: Floats | None = None
-    #: The form in which pooled ridge summed its statistics.
-    form: str | None = None

@@ -16,25 +16,24 @@ from dataclasses import replace
 import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
-from ppdm_mpi.data.schema import Schema, SiteData
+from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.kernel.problem import Trained
 from ppdm_mpi.methods.linear import likelihood, newton
 from ppdm_mpi.methods.linear.likelihood import Derivatives, Likelihood
 from ppdm_mpi.methods.linear.predictor import INTERCEPT, LinearModel
-from ppdm_mpi.numerics import lapack
+from ppdm_mpi.numerics import lapack, symmetric
 from ppdm_mpi.numerics.arrays import Floats, Ints, Words
-from ppdm_mpi.numerics.calibration import probabilities
 from ppdm_mpi.numerics.memory import check_memory
 from ppdm_mpi.outcomes.decision import sorted_order
-from ppdm_mpi.outcomes.targets import Labels, Number
+from ppdm_mpi.outcomes.targets import Number
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.study import assessment, census, folds
-from ppdm_mpi.study.assessment import Assessment
-from ppdm_mpi.study.census import Census, take_census
+from ppdm_mpi.study import folds
+from ppdm_mpi.study.census import Census
 from ppdm_mpi.study.folds import Folds
+from ppdm_mpi.study.method import Learner, Task
+from ppdm_mpi.study.selection import most_features
 from ppdm_mpi.study.settings import Settings
 
 GROUP_SCATTER = Release(
@@ -49,53 +48,68 @@ _FOLD_STEPS = 3
 #: A fold's rows may be separable or collinear where all rows are not, so its steps get this penalty too.
 _FOLD_RIDGE = 1e-6
 
-
-def releases(settings: Settings) -> list[Release]:
-    return [
-        *census.RELEASES,
-        newton.DERIVATIVES,
-        newton.STEPS,
-        GROUP_SCATTER,
-        FOLD_GRADIENTS,
-        *folds.RELEASES,
-        *assessment.releases(settings.numeric, settings.per_site),
-    ]
+RELEASES = (newton.DERIVATIVES, newton.STEPS, GROUP_SCATTER, FOLD_GRADIENTS)
 
 
-async def train_linear(fed: Federation, data: SiteData, settings: Settings) -> Trained:
-    """Fit this site's rows together with the other sites'. A gap counts as its column's mean."""
-    schema, X, y = data
-    fed.site.enter("scaling")
-    totals = await take_census(fed, X, y, len(schema.classes), settings)
-    terms, order = _terms(fed, schema, totals), np.array(sorted_order(schema.classes), np.int64)
-    _check_size(fed, settings, totals, 1 + len(terms))
-    scaler, target = totals.scaler("standard"), totals.target
-    design = np.ones((len(X), 1 + len(terms)))
-    design[:, 1:] = np.nan_to_num((X[:, terms] - scaler.shift[terms]) / scaler.scale[terms], copy=False)
-    own = Likelihood(design, target.encode(y)[:, 0] if schema.numeric else order.argsort()[y], len(order))
+class LinearLearner(Learner):
+    """A gap counts as its column's mean."""
 
-    fed.site.enter("taking Newton steps")
-    penalty = likelihood.penalty_matrix((settings.ridge or 0) * totals.rows, design.shape[1], own.classes)
-    names, isolable = [INTERCEPT, *(schema.features[j] for j in terms)], totals.isolable.rows
-    B = await newton.minimise(fed, own, penalty, names, isolable)
-    used = {schema.sources[j] for j in terms}
-    levels = {c.name: c.categories.levels[0] for c in schema.columns if c.categories and c.name in used}
-    if fed.ceiling < UNLIMITED:
-        # A fold's model only predicts, and exact Hessians of several folds would subtract to one fold's.
-        model = _in_data_units(B, np.zeros((B.size, B.size)), terms, totals, order, None)
-        return Trained(model, settings, fed.site.count, totals.class_counts, None)
-    found = await newton.summed_derivatives(fed, own, B, isolable)
-    covariance, degrees = await _covariance(fed, own, B, found, penalty, totals, data.groups)
-    model = replace(_in_data_units(B, covariance, terms, totals, order, degrees), reference_levels=levels)
+    #: The standardised coefficients of all rows, and the other sites' gradient and Hessian there.
+    _B: Floats
+    _others: Derivatives
+    #: The other sites' gradient in each fold, if it was summed.
+    _fold_gradients: Floats | None
 
-    fed.site.enter("assessing the model")
-    dealt, _ = await folds.deal_rows(fed, X, y, target, scaler, data.groups, schema.features)
-    assessed = None
-    if len(dealt) > 1:
-        rows, scores = await _held_out_scores(fed, own, B, found, penalty, dealt)
-        scores = scores if schema.numeric else scores[:, order.argsort()]
-        assessed = await _assess(fed, totals, y[rows], scores, dealt.keys[rows], settings)
-    return Trained(model, settings, fed.site.count, totals.class_counts, assessed)
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        (schema, X, y), census = task.data, task.census
+        self._terms = terms = _terms(task.fed, schema, census)
+        #: The classes as the fit has them, with the reference first.
+        self._order = np.array(sorted_order(schema.classes), np.int64)
+        _check_size(task.fed, task.settings, census, 1 + len(terms))
+        scaler, design = census.scaler("standard"), np.ones((len(X), 1 + len(terms)))
+        design[:, 1:] = np.nan_to_num((X[:, terms] - scaler.shift[terms]) / scaler.scale[terms], copy=False)
+        labels = census.target.encode(y)[:, 0] if schema.numeric else self._order.argsort()[y]
+        self._own = Likelihood(design, labels, len(self._order))
+        ridge = (task.settings.ridge or 0) * census.rows
+        self._penalty = likelihood.penalty_matrix(ridge, design.shape[1], self._own.classes)
+
+    async def fit(self) -> LinearModel:
+        task, own, terms, penalty = self.task, self._own, self._terms, self._penalty
+        fed, schema, census = task.fed, task.data.schema, task.census
+        fed.site.enter("taking Newton steps")
+        names = [INTERCEPT, *(schema.features[j] for j in terms)]
+        self._B = B = await newton.minimise(fed, own, penalty, names, census.isolable.rows)
+        if fed.ceiling < UNLIMITED:
+            # A fold's model only predicts, and exact Hessians of several folds would subtract to one fold's.
+            self.folds_to_hold_out = ()
+            return _in_data_units(B, np.zeros((B.size, B.size)), terms, census, self._order, None)
+        found, here = await newton.summed_derivatives(fed, own, B, census.isolable.rows), own.derivatives(B)
+        self._others = Derivatives(0.0, found.gradient - here.gradient, found.hessian - here.hessian)
+        self._fold_gradients = await _fold_gradients_elsewhere(fed, own, B, task.folds)
+        covariance, degrees = await _covariance(fed, own, B, found, penalty, census, task.data.groups)
+        used = {schema.sources[j] for j in terms}
+        levels = {c.name: c.categories.levels[0] for c in schema.columns if c.categories and c.name in used}
+        return replace(
+            _in_data_units(B, covariance, terms, census, self._order, degrees), reference_levels=levels
+        )
+
+    async def held_out(self, fold: int) -> tuple[Floats, None]:
+        own, B, (_, slope, curvature) = self._own, self._B, self._others
+        if self._fold_gradients is not None:
+            slope, curvature = slope - self._fold_gradients[fold], curvature * (1 - 1 / len(self.task.folds))
+        held, penalty = (
+            self.task.folds.among([fold]),
+            self._penalty + _FOLD_RIDGE * np.eye(len(self._penalty)),
+        )
+        rest, fitted = own.of_rows(~held), B
+        for _ in range((_FOLD_STEPS if own.classes else 1) * bool(held.any())):
+            _, gradient, hessian = newton.penalised(rest.derivatives(fitted), penalty, fitted)
+            gradient = gradient + slope + curvature @ (fitted - B).T.ravel()
+            if (step := symmetric.solve(hessian + curvature, gradient)) is not None:
+                fitted = fitted - step.reshape(-1, len(B)).T
+        scores = own.of_rows(held).scores(fitted)
+        return scores[:, self._order.argsort()] if own.classes else scores, None
 
 
 def _terms(fed: Federation, schema: Schema, totals: Census) -> Ints:
@@ -113,7 +127,7 @@ def _terms(fed: Federation, schema: Schema, totals: Census) -> Ints:
         )
     terms = np.flatnonzero(~is_reference & ~constant)
     # Whole columns are left out from the last on, since a choice by the label would bias the tests.
-    beyond = variables[terms[census.most_features(totals.isolable.rows) - 1 :]]
+    beyond = variables[terms[most_features(totals.isolable.rows) - 1 :]]
     if not len(beyond):
         return terms
     if beyond[0] == variables[terms[0]]:
@@ -158,7 +172,7 @@ async def _covariance(
     groups: Words | None,
 ) -> tuple[Floats, int | None]:
     """The standardised coefficients' covariance, and the degrees of freedom if they get t tests."""
-    rows, inverse = totals.rows, likelihood.inverse(found.hessian + penalty)
+    rows, inverse = totals.rows, symmetric.inverse(found.hessian + penalty)
     if inverse is None:
         raise FederationError("the columns are nearly collinear. Use --drop, or a larger --ridge")
     residual = max(rows - round(float(np.sum(inverse * found.hessian))), 1)
@@ -169,7 +183,7 @@ async def _covariance(
     degrees = max(round(count) - 1, 1)
     # The small-sample correction that Stata and statsmodels make.
     correction = round(count) / degrees * (rows - 1) / residual
-    return correction * inverse @ likelihood.symmetric(np.array(scatter)) @ inverse, degrees
+    return correction * inverse @ symmetric.unpacked(np.array(scatter)) @ inverse, degrees
 
 
 def _in_data_units(
@@ -192,51 +206,18 @@ def _in_data_units(
     return LinearModel(terms, estimates[:, stored], errors[:, stored], deviations, int(order[0]), degrees)
 
 
-async def _held_out_scores(
-    fed: Federation, own: Likelihood, B: Floats, everyone: Derivatives, penalty: Floats, dealt: Folds
-) -> tuple[np.ndarray, Floats]:
-    """This site's rows of the assessed folds, and their scores from fits without them."""
-    scores, here = own.scores(B), own.derivatives(B)
-    elsewhere = await _fold_gradients_elsewhere(fed, own, B, dealt)
-    curvature = (everyone.hessian - here.hessian) * (1 if elsewhere is None else 1 - 1 / len(dealt))
-    penalty = penalty + _FOLD_RIDGE * np.eye(len(penalty))
-    for fold in dealt.assessed():
-        held = dealt.among([fold])
-        rest, fitted = own.of_rows(~held), B
-        slope = everyone.gradient - here.gradient - (0 if elsewhere is None else elsewhere[fold])
-        for _ in range((_FOLD_STEPS if own.classes else 1) * bool(held.any())):
-            _, gradient, hessian = newton.penalised(rest.derivatives(fitted), penalty, fitted)
-            gradient = gradient + slope + curvature @ (fitted - B).T.ravel()
-            if (step := likelihood.solve(hessian + curvature, gradient)) is not None:
-                fitted = fitted - step.reshape(-1, len(B)).T
-        scores[held] = own.of_rows(held).scores(fitted)
-    rows = dealt.among(dealt.assessed())
-    return rows, scores[rows]
-
-
 async def _fold_gradients_elsewhere(
     fed: Federation, own: Likelihood, B: Floats, dealt: Folds
 ) -> Floats | None:
     """The other sites' gradient in each fold, if it is needed and shows no class's lone row."""
-    if fed.site.count == 1 or not (dealt.grouped or await folds.has_copies(fed, dealt)):
+    if fed.site.count == 1 or len(dealt) == 1 or not (dealt.grouped or await folds.has_copies(fed, dealt)):
         return None
     parts = [own.of_rows(dealt.index == fold) for fold in range(len(dealt))]
-    counts = [np.bincount(part.y, minlength=own.classes) if own.classes else [len(part.y)] for part in parts]
+    counts = [
+        np.bincount(part.y, minlength=own.classes) if own.classes else np.array([len(part.y)])
+        for part in parts
+    ]
     if not (await limits.none_or_enough(fed, counts)).all():
         return None
     gradients = np.array([part.derivatives(B).gradient for part in parts])
     return await fed.sum(FOLD_GRADIENTS, gradients) - gradients
-
-
-async def _assess(
-    fed: Federation, totals: Census, y: Labels, scores: Floats, keys: Words, settings: Settings
-) -> Assessment:
-    if isinstance(totals.target, Number):
-        found = await assessment.assess_numbers(fed, totals.target, y, scores, keys, "held-out")
-    else:
-        found = await assessment.assess_classes(
-            fed, y, probabilities(scores, 1.0), keys, "held-out", settings
-        )
-    if settings.per_site and fed.allows(assessment.SITE_ACCURACIES):
-        return replace(found, site_rates=await assessment.site_rates(fed, totals.target, y, None, scores))
-    return found

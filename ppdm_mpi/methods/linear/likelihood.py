@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from ppdm_mpi.numerics import lapack
+from ppdm_mpi.numerics import lapack, symmetric
 from ppdm_mpi.numerics.arrays import Floats, Ints
 
 #: A column is collinear if the earlier ones leave less than this share of its variance unexplained.
@@ -37,13 +37,7 @@ class Derivatives(NamedTuple):
 
     @classmethod
     def unpacked(cls, vector: Floats, size: int) -> Derivatives:
-        return cls(float(vector[0]), vector[1 : size + 1], symmetric(vector[size + 1 :]))
-
-
-def symmetric(packed: Floats) -> Floats:
-    """The whole matrix of a packed triangle."""
-    lower = lapack.unpack(np.array(packed))
-    return lower + np.tril(lower, -1).T
+        return cls(float(vector[0]), vector[1 : size + 1], symmetric.unpacked(vector[size + 1 :]))
 
 
 @dataclass(frozen=True)
@@ -110,18 +104,6 @@ def penalty_matrix(ridge: float, terms: int, classes: int) -> Floats:
     """
     between = np.eye(classes - 1) - 1 / classes if classes > 2 else np.ones((1, 1))
     return np.kron(between, ridge * np.diag(np.arange(terms) > 0))
-
-
-def inverse(matrix: Floats) -> Floats | None:
-    """The inverse, by Cholesky. None if the matrix is not positive definite."""
-    return solve(matrix, np.eye(len(matrix)))
-
-
-def solve(matrix: Floats, right: Floats) -> Floats | None:
-    factor = matrix.copy()
-    if not lapack.cholesky(factor):
-        return None
-    return lapack.solve(factor, right.reshape(len(right), -1)).reshape(right.shape)
 
 
 def first_dependence(gram: Floats) -> tuple[int, list[int]] | None:

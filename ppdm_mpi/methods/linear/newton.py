@@ -27,6 +27,7 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.methods.linear import likelihood
 from ppdm_mpi.methods.linear.likelihood import Derivatives, Likelihood
+from ppdm_mpi.numerics import symmetric
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.privacy import limits
 
@@ -102,7 +103,7 @@ class _Search:
         if self.classes and loss > self.loss + 1e-11 * (1 + self.loss):
             self.step = self.step / 2
             return self.start + self.step
-        if (direction := likelihood.solve(hessian, -gradient)) is None:
+        if (direction := symmetric.solve(hessian, -gradient)) is None:
             return self._separated() if bare else "the penalty is too small to matter. Use a larger --ridge"
         decrement = -float(gradient @ direction)
         self.start, self.step = B, direction.reshape(-1, terms).T

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr
 
 from ppdm_mpi.numerics import intervals
-from ppdm_mpi.numerics.arrays import Floats, Ints
-from ppdm_mpi.study.predictor import Predictor, ReadArray
+from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
+from ppdm_mpi.study.predictor import Predictor
 
 INTERCEPT = "(intercept)"
 

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import fields, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -32,7 +31,7 @@ from ppdm_mpi.methods.private.confidence import (
 from ppdm_mpi.methods.private.descent import SOFTMAX, SQUARED, Descent, gradient_terms
 from ppdm_mpi.methods.private.features import ClassGaussians, FeatureMap, design_features, squashed
 from ppdm_mpi.methods.private.predictor import PrivatePredictor
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.privacy import recipe as shares
 from ppdm_mpi.privacy import scaling
 from ppdm_mpi.privacy.bounded import OuterSum, short_integers, tiles
@@ -41,6 +40,7 @@ from ppdm_mpi.privacy.noise import Noisy, NoisySums
 from ppdm_mpi.privacy.recipe import Recipe
 from ppdm_mpi.privacy.rows import HEADER, PrivateRows
 from ppdm_mpi.privacy.scales import standardised
+from ppdm_mpi.study.method import NoisyFit
 
 _GAUSSIANS = "All sites learned noisy class means and one noisy covariance."
 MEANS = Release("noisy class means", _GAUSSIANS, sensitivity=1.0)
@@ -65,13 +65,6 @@ def releases(numeric: bool) -> tuple[Release, ...]:
     return HEADER, COUNTS, *scaling.RELEASES, MEANS, COVARIANCE, FEATURES, *fit
 
 
-class PrivateFit(NamedTuple):
-    schema: Schema
-    predictor: PrivatePredictor
-    #: Noisy, and one count for regression.
-    class_counts: Ints
-
-
 def check_width(declared: Declared) -> None:
     width = sum(len(kind.levels) if isinstance(kind, Vocabulary) else 1 for kind in declared.columns.values())
     if width > MAX_WIDTH:
@@ -81,7 +74,7 @@ def check_width(declared: Declared) -> None:
         )
 
 
-async def fit_private(sums: NoisySums, rows: PrivateRows) -> PrivateFit:
+async def fit_private(sums: NoisySums, rows: PrivateRows) -> NoisyFit:
     """Train, and spend all that is left of the budget. Every site gets the model."""
     site, schema = sums.fed.site, rows.schema
     site.enter("scaling")
@@ -107,7 +100,7 @@ async def fit_private(sums: NoisySums, rows: PrivateRows) -> PrivateFit:
     weights = await _fit_weights(sums, features, X, targets, recipe)
     predictor = PrivatePredictor(features, weights * unit, intercept, sums.account)
     class_counts = np.rint(np.maximum(counts.total, 0)).astype(np.int64)
-    return PrivateFit(_described(schema, features), predictor, class_counts)
+    return NoisyFit(_described(schema, features), predictor, class_counts)
 
 
 async def _encoding(sums: NoisySums, rows: PrivateRows, recipe: Recipe) -> tuple[Floats, Floats]:

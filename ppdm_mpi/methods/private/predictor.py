@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.methods.private.features import FeatureMap
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats, ReadArray
 from ppdm_mpi.privacy.bounded import tiles
-from ppdm_mpi.study.predictor import Predictor, ReadArray
+from ppdm_mpi.study.predictor import Predictor
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,3 @@ class PrivatePredictor(Predictor):
         mapping = FeatureMap(centre, scale, mean, whitening, landmarks, components, offset)
         weights = array("weights", (mapping.size, outputs))
         return cls(mapping, weights, float(meta["intercept"]), str(meta["account"]))
-
-    def summary(self, features: Sequence[str], classes: Sequence[str]) -> dict[str, Any]:
-        return {"account": self.account}

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ppdm_mpi.monitoring.alarms.runs import Flags, episodes
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.monitoring.alarms.runs import episodes
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 
 def detection_figures(

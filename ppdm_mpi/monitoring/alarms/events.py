@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.monitoring.alarms.blame import MOST_CULPRITS, culprits
 from ppdm_mpi.monitoring.alarms.health import STATES
-from ppdm_mpi.monitoring.alarms.runs import Flags, run_lengths
+from ppdm_mpi.monitoring.alarms.runs import run_lengths
 from ppdm_mpi.monitoring.alarms.series import CALM_ROWS
 from ppdm_mpi.monitoring.atoms.mixture import Mixture
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 OPENING_ALARMS, OPENING_ROWS = 3, 5
 

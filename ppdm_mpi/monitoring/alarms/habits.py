@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppdm_mpi.monitoring.alarms.runs import Flags, longest_run
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.monitoring.alarms.runs import longest_run
+from ppdm_mpi.numerics.arrays import Flags, Floats
 
 BLOCKS = 4  # of time, for finding drift and for calibrating
 DRIFT_SHARE = 0.3  # a column drifts if the blocks' means explain this share of its variance

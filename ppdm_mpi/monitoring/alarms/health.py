@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.monitoring.alarms.habits import Habits
-from ppdm_mpi.monitoring.alarms.runs import Flags, run_lengths
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.monitoring.alarms.runs import run_lengths
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 STATES = ("", "dead", "stuck")
 DEAD, STUCK = 1, 2

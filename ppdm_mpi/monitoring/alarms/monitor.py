@@ -16,9 +16,8 @@ from ppdm_mpi.monitoring.alarms.calibration import Calibration
 from ppdm_mpi.monitoring.alarms.events import Event, EventFinder, Rows
 from ppdm_mpi.monitoring.alarms.habits import Clock, Habits
 from ppdm_mpi.monitoring.alarms.health import Health
-from ppdm_mpi.monitoring.alarms.runs import Flags
 from ppdm_mpi.monitoring.atoms.mixture import Mixture, normalise
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 FALSE_ALARMS = 0.01
 BROKEN = 30.0  # the least score of a row with a dead or stuck sensor, and that sensor's least blame

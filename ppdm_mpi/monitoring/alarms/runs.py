@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ppdm_mpi.numerics.arrays import Ints
-
-Flags = NDArray[np.bool_]
+from ppdm_mpi.numerics.arrays import Flags, Ints
 
 
 def run_lengths(flags: Flags, before: Ints | int = 0) -> Ints:

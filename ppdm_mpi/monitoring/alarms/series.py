@@ -14,8 +14,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ppdm_mpi.monitoring.alarms.runs import Flags, run_lengths
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.monitoring.alarms.runs import run_lengths
+from ppdm_mpi.numerics.arrays import Flags, Floats
 
 #: The shares of level, step and trend. They add up to more than 1, because the signals often alarm together.
 SHARES = np.array([0.4, 0.4, 0.6])

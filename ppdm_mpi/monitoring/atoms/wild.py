@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ppdm_mpi.data.suspects import doubtful_columns, missing_code
-from ppdm_mpi.monitoring.alarms.runs import Flags
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 MOST_CELLS = 4  # at each end of a column; more can be an atom of their own
 FEWEST_VALUES = 10

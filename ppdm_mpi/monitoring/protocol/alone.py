@@ -11,8 +11,8 @@ from ppdm_mpi.errors import PpdmError
 from ppdm_mpi.federation.moments import column_moments
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
+from ppdm_mpi.monitoring.alarms.holdout import HeldOut, LastStep, later_parts
 from ppdm_mpi.monitoring.atoms import Family
-from ppdm_mpi.monitoring.atoms.holdout import HeldOut, LastStep, later_parts
 from ppdm_mpi.monitoring.protocol.results import Comparison
 from ppdm_mpi.monitoring.protocol.search import Search, search_atoms
 from ppdm_mpi.network.scheduler import simulate

@@ -23,10 +23,9 @@ import numpy as np
 
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.monitoring.alarms.runs import Flags
+from ppdm_mpi.monitoring.alarms.holdout import LastStep
 from ppdm_mpi.monitoring.atoms import Family, Mixture
-from ppdm_mpi.monitoring.atoms.holdout import LastStep
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 from ppdm_mpi.privacy import limits
 
 COUNTS = Release(

@@ -16,10 +16,10 @@ from ppdm_mpi.federation.moments import RELEASES as MOMENTS
 from ppdm_mpi.federation.moments import column_moments
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.monitoring.alarms.holdout import SHARED_ROWS_IN_ORDER, HeldOut, History, LastStep, no_tails
 from ppdm_mpi.monitoring.alarms.trace import Trace
+from ppdm_mpi.monitoring.alarms.updating import updated
 from ppdm_mpi.monitoring.atoms import FAMILIES, Columns, DiagonalGaussian, Family, FullGaussian, Mixture
-from ppdm_mpi.monitoring.atoms.holdout import SHARED_ROWS_IN_ORDER, HeldOut, History, LastStep, no_tails
-from ppdm_mpi.monitoring.atoms.updating import updated
 from ppdm_mpi.monitoring.protocol.alone import compare_with_alone
 from ppdm_mpi.monitoring.protocol.em import THIN_ATOMS, fewest_rows
 from ppdm_mpi.monitoring.protocol.results import Dictionary, DictionarySettings, Profile

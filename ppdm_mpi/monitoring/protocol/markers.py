@@ -13,8 +13,7 @@ import numpy as np
 
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.monitoring.alarms.runs import Flags
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.arrays import Flags, Floats
 
 FEWEST_ROWS = 5  # with fewer, a column can be constant by chance
 

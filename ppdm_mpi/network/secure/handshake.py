@@ -29,7 +29,7 @@ PROTOCOL = b"Noise_KK_25519_ChaChaPoly_SHA256"
 #: The version of everything inside a session. Sites with different ones cannot shake hands.
 WIRE_VERSION = 1
 #: The size of a packet's authentication tag, and the most that Noise allows in a packet, tag included.
-TAG_BYTES, PACKET_BYTES = 16, 65535
+PACKET_BYTES = 65535
 
 _REJECTIONS = (InvalidTag, NoiseInvalidMessage, NoiseMaxNonceError, NoiseValueError, ValueError)
 

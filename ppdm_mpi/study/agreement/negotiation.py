@@ -17,11 +17,9 @@ its groups and a label that is a number.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -63,23 +61,6 @@ RELEASES = (
 #: A kernel's detail follows its smallest class. So a class that has under this share of the rows, and under
 #: so many, sits out if two others are left.
 _NEGLIGIBLE_SHARE, _NEGLIGIBLE_ROWS = 0.005, 50
-
-
-def shared_settings(options: ColumnOptions) -> dict[str, Any]:
-    """What all sites must have been told alike about the columns. Reading flags may differ between sites."""
-    declared = options.declared
-    listed = [
-        [name, getattr(values, "levels", values)] for name, values in sorted(declared.columns.items())
-    ] + [declared.classes and declared.classes.levels, sorted(declared.bounds.items())]
-    return {
-        "label": options.label,
-        "group": options.group,
-        "drop": sorted(map(str, options.drop)),
-        "accept": sorted(map(str, options.accept)),
-        # An estimator adds the positions of a DataFrame's categories, which may differ between sites.
-        "categorical": sorted(name for name in options.categorical if isinstance(name, str)),
-        "digest of the schema file": hashlib.sha256(repr(listed).encode()).hexdigest()[:12],
-    }
 
 
 async def agree(

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppdm_mpi.data.cells import counted, listing, quote
 from ppdm_mpi.data.schema import Schema, indicators
@@ -21,9 +20,6 @@ from ppdm_mpi.study.agreement.vocabularies import Values
 
 #: Beside one larger site, the others take part if they have so many times the fewest rows of a group.
 _SITE_FACTOR = 5
-#: Most columns show in so many rows that they are varied enough.
-_FIRST_ROWS = 256
-_BLOCK_VALUES = 1 << 22
 
 Warn = Callable[[str], None]
 
@@ -75,39 +71,17 @@ async def hide_lone_values(
     """
     if not fed.limited:
         return
-    counts = count_unusual(X, columns, limits.fewest_rows(fed))
+    counts = limits.count_unusual(X, columns, limits.fewest_rows(fed))
     lone = (counts > 0) & ~(await limits.vote_on_groups(fed, counts)).own
     changed = np.flatnonzero(lone.any(axis=0)).tolist()
     for place in changed:
         column = X[:, columns[place]]
         present, not_zero, _ = lone[:, place]
-        column[~np.isnan(column)] = np.nan if present else 0.0 if not_zero else _usual(column[:, None])[0]
+        column[~np.isnan(column)] = (
+            np.nan if present else 0.0 if not_zero else limits.usual_values(column[:, None])[0]
+        )
     if changed:
         warn(
             f"a total would show the few values that stand out in {listing([names[j] for j in changed])}, so "
             "they count as the column's usual value, or as missing"
         )
-
-
-def count_unusual(X: Floats, columns: Ints, enough: int) -> Ints:
-    """(3, columns): the values that are present, not zero, and not the usual one. Exact below `enough`."""
-    counts = _unusual(X[:_FIRST_ROWS, columns])
-    doubtful = np.flatnonzero((counts < enough).any(axis=0) & (len(X) > _FIRST_ROWS))
-    step = max(1, _BLOCK_VALUES // max(len(X), 1))
-    for block in (doubtful[start : start + step] for start in range(0, len(doubtful), step)):
-        counts[:, block] = _unusual(X[:, columns[block]])
-    return counts
-
-
-def _unusual(X: Floats) -> Ints:
-    present = ~np.isnan(X)
-    kinds: list[NDArray[np.bool_]] = [present, present & (X != 0), present & (_usual(X) != X)]
-    return np.array([kind.sum(axis=0) for kind in kinds])
-
-
-def _usual(X: Floats) -> Floats:
-    """Each column's lower median, which is its commonest value if few others are there."""
-    if not len(X):
-        return np.zeros(X.shape[1])
-    middle = np.maximum(np.count_nonzero(~np.isnan(X), axis=0) - 1, 0) // 2
-    return np.sort(X, axis=0)[middle, np.arange(X.shape[1])]

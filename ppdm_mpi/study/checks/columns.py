@@ -24,7 +24,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.outcomes.confusion import ratio
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.study.agreement.small_groups import count_unusual
+from ppdm_mpi.privacy.limits import count_unusual
 from ppdm_mpi.study.checks.findings import Kind, Suspicion
 
 _SENTENCE = (

@@ -25,8 +25,7 @@ from ppdm_mpi.data.schema import Column, Schema, SiteData
 from ppdm_mpi.data.suspects import FEWEST_ROWS, sample_of
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.linear import likelihood
-from ppdm_mpi.numerics import lapack
+from ppdm_mpi.numerics import lapack, symmetric
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.privacy import limits
 from ppdm_mpi.study.checks.findings import Kind, Suspicion
@@ -138,8 +137,8 @@ def _test_others(
     (n, d), rows = features.shape, sums[-2] ** 2 / max(sums[-1], 1e-9)
     if n < FEWEST_ROWS or rows < 2 * d + FEWEST_ROWS:
         return None, 0.0
-    covariance = likelihood.symmetric(sums[:-2]) / sums[-2]
-    weights = likelihood.solve(covariance[:d, :d] + (1e-3 + 0.1 * d / rows) * np.eye(d), covariance[:d, d:])
+    covariance = symmetric.unpacked(sums[:-2]) / sums[-2]
+    weights = symmetric.solve(covariance[:d, :d] + (1e-3 + 0.1 * d / rows) * np.eye(d), covariance[:d, d:])
     assert weights is not None
     variances = covariance.diagonal()[d:]
     explained = (weights * covariance[:d, d:]).sum(axis=0) / np.maximum(variances, 1e-12)

@@ -23,7 +23,7 @@ async def describe(
     fed: Federation, table: Table, columns: ColumnOptions, labelled: bool, one_source: bool
 ) -> dict[str, Any]:
     """The `rows`, the `label`, its `classes` and the `columns`, as JSON values."""
-    settings = {"labelled": labelled, **negotiation.shared_settings(columns)}
+    settings = {"labelled": labelled, **columns.shared()}
     await consent(fed, Plan("stats", [*negotiation.RELEASES, *quantiles.RELEASES], settings), len(table))
     fed.site.enter("agreeing on columns")
     agreed = await negotiation.Negotiation(fed, columns, labelled, one_source).run(table)

@@ -12,13 +12,14 @@ from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.kernel.predictor import KernelPredictor
 from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.outcomes.outcome import Outcome
 from ppdm_mpi.outcomes.predictions import Figures, Predictions
 from ppdm_mpi.study.evaluation import evaluating
 from ppdm_mpi.study.evaluation.options import Measuring
 from ppdm_mpi.study.evaluation.sketch import alike, sketch
 from ppdm_mpi.study.evaluation.subgroups import Cells, agree_on_subgroups
+from ppdm_mpi.study.model import Model
 from ppdm_mpi.study.predictor import Predictor
 
 IDENTITY = Release(
@@ -29,7 +30,7 @@ MODULE_HITS = Release("module hits", "All sites learned each module's hits over 
 
 async def evaluate(
     fed: Federation,
-    predictor: Predictor,
+    model: Model,
     data: SiteData,
     measuring: Measuring,
     per_site: bool,
@@ -40,11 +41,11 @@ async def evaluate(
 
     `by` holds the cells of the column that `measuring` names, for the rows of `data`.
     """
-    schema, X, y = data
+    (schema, X, y), predictor, settings = data, model.predictor, model.trained.settings
     assert y is not None
     classes, committee = schema.classes, bool(predictor.modules and schema.classes)
     positive = measuring.positive_among(classes)
-    releases = [*evaluating.releases(not classes, measuring, per_site), *[MODULE_HITS] * committee]
+    releases = [*evaluating.releases(settings.outcome, measuring, per_site), *[MODULE_HITS] * committee]
     await consent(fed, Plan("evaluate", releases, {"per_site": per_site, **asdict(measuring)}), len(y))
     identity = fed.site.once(lambda: sketch(schema.to_json(), predictor.stored()[1].values()))
     if not alike(await fed.broadcast(IDENTITY, identity), identity):
@@ -56,24 +57,28 @@ async def evaluate(
         data = replace(data, X=X[rows], y=y[rows], groups=None if data.groups is None else data.groups[rows])
         X, y = X[rows], y[rows]
     subgroups = by and await agree_on_subgroups(fed, by.of_rows(rows), one_source)
-    predicted, probabilities = predict(schema, predictor, X, measuring)
+    predicted, probabilities = predict(settings.outcome, schema, predictor, X, measuring)
     own = Predictions(y, predicted, probabilities, classes, positive, data.groups)
     overall, further = await _module_rates(fed, predictor, data) if committee else ({}, {})
-    return await evaluating.evaluate_predictions(fed, own, measuring, per_site, subgroups, further) | overall
+    return (
+        await evaluating.evaluate_predictions(
+            fed, settings.task, own, measuring, per_site, subgroups, further
+        )
+        | overall
+    )
 
 
-def predict(schema: Schema, predictor: Predictor, X: Floats, measuring: Measuring) -> tuple[Any, Floats]:
+def predict(
+    outcome: Outcome, schema: Schema, predictor: Predictor, X: Floats, measuring: Measuring
+) -> tuple[Any, Floats]:
     """Each row's class code or number, and its probabilities. The gaps of X may be filled in place."""
     scores = predictor.scores(X if predictor.reads_gaps else schema.impute(X))
-    if not schema.classes:
-        return scores[:, 0], np.empty((len(X), 0))
-    probabilities = predictor.probabilities(scores)
-    return measuring.predictions(schema.classes, scores, probabilities), probabilities
+    return outcome.predict(scores, predictor.probabilities, schema.classes, measuring)
 
 
 async def _module_rates(fed: Federation, committee: Predictor, data: SiteData) -> tuple[Figures, Figures]:
     """The accuracy of each kept module and of their vote: over all rows, and on this site's own."""
-    assert isinstance(committee, KernelPredictor) and data.y is not None
+    assert data.y is not None
     hits = committee.module_hits(data.X, data.y)
     *total, rows = await fed.sum_counts(MODULE_HITS, [*hits, len(data.y)])
     *alone, vote = (np.array(total) / rows).tolist()

@@ -9,22 +9,26 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.sharing import for_every_user
 from ppdm_mpi.numerics import intervals
-from ppdm_mpi.outcomes import class_figures, number_figures
-from ppdm_mpi.outcomes.predictions import Figures, Predictions, Totals
+from ppdm_mpi.outcomes.outcome import Outcome
+from ppdm_mpi.outcomes.predictions import Detail, Figures, Predictions, Totals
 from ppdm_mpi.privacy import limits
+from ppdm_mpi.registry import OUTCOMES
 from ppdm_mpi.study.evaluation import parts, subgroups
 from ppdm_mpi.study.evaluation.options import Measuring
 
+ROWS = Release("rows to evaluate", "All sites learned the federation's number of labelled rows.")
 WITHIN_SITES = Release("figures within sites", "All sites learned the mean of the sites' own AUC or R².")
 
 #: Under the limits on detail, the points of a curve are so many times further apart.
 CURVE_SPACING = 4
 
 
-def releases(numeric: bool, measuring: Measuring, per_site: bool) -> list[Release]:
+def releases(outcome: Outcome, measuring: Measuring, per_site: bool) -> list[Release]:
     return [
         *limits.RELEASES,
-        *(number_figures.RELEASES if numeric else (*class_figures.RELEASES, parts.THIN_CELLS)),
+        ROWS,
+        parts.THIN_CELLS,
+        *outcome.figure_releases,
         *[*subgroups.RELEASES, parts.SUBGROUP_MEASURES] * (measuring.by is not None),
         *[parts.SITE_MEASURES] * per_site,
     ]
@@ -37,6 +41,7 @@ async def rows_that_count(fed: Federation, rows: int, per_site: bool) -> np.ndar
 
 async def evaluate_predictions(
     fed: Federation,
+    task: str,
     own: Predictions,
     measuring: Measuring,
     per_site: bool,
@@ -45,27 +50,30 @@ async def evaluate_predictions(
     within_sites: bool = False,
 ) -> Figures:
     """The result at every site; only site 0's has `per_site`. `further` is added to this site's figures."""
-    site, totals = fed.site, Totals.of(fed, own)
-    if not own.classes and site.count > 1:
-        rows = int(await fed.sum_counts(number_figures.ROWS, len(own)))
+    site, outcome, totals = fed.site, OUTCOMES[task], Totals.of(fed, own)
+    if outcome.numeric and site.count > 1:
+        rows = int(await fed.sum_counts(ROWS, len(own)))
         if rows < fed.min_rows:
             raise FederationError(
                 f"the sites hold {rows} rows in all, and no mean of fewer than --min-rows {fed.min_rows} is "
                 "released"
             )
     found: Figures = {"sites": site.count, "site_names": site.names and list(site.names)}
-    found |= {"task": "classify" if own.classes else "regress", "classes": list(own.classes)}
+    found |= {"task": task, "classes": list(own.classes)}
     if own.positive is not None:
         found |= {"positive": own.classes[own.positive], "threshold": measuring.threshold or 0.5}
     curve_rows = totals.fewest * (CURVE_SPACING if fed.limited else 1)
-    found |= await parts.measure(totals, own, curve_rows=curve_rows)
+    found |= await outcome.measure(totals, own, Detail.MATRIX, curve_rows)
 
     per_site = per_site and fed.allows(parts.SITE_MEASURES)
     if by is not None:
         # A subgroup that lies at one site would give that site's figures away.
         lone = per_site or site.count == 1
-        found |= {"by": measuring.by, "subgroups": await parts.by_subgroup(fed, totals, own, by, lone)}
-    here = await parts.of_this_site(fed, totals, own) if per_site or within_sites else {}
+        found |= {
+            "by": measuring.by,
+            "subgroups": await parts.by_subgroup(fed, outcome, totals, own, by, lone),
+        }
+    here = await parts.of_this_site(fed, outcome, totals, own) if per_site or within_sites else {}
     if within_sites:
         await _add_within_sites(fed, found, here)
     if per_site:

@@ -19,11 +19,11 @@ from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Ints
-from ppdm_mpi.outcomes.class_figures import measure_classifier
-from ppdm_mpi.outcomes.hits import Detail, vouches
-from ppdm_mpi.outcomes.number_figures import measure_regression
-from ppdm_mpi.outcomes.predictions import Figures, Predictions, Totals
+from ppdm_mpi.outcomes.classes.hits import vouches
+from ppdm_mpi.outcomes.outcome import Outcome
+from ppdm_mpi.outcomes.predictions import Detail, Figures, Predictions, Totals
 from ppdm_mpi.privacy import limits
+from ppdm_mpi.privacy.limits import fewest_for_figures
 
 THIN_CELLS = Release(
     "thin cells",
@@ -56,11 +56,6 @@ class Subgroups(NamedTuple):
     codes: Ints
 
 
-def fewest_for_figures(fed: Federation) -> int:
-    """The fewest rows of a site or a subgroup that has figures of its own."""
-    return max(fed.min_rows, 2 * limits.FEWEST_ROWS if fed.limited else 1)
-
-
 async def takes_part(fed: Federation, rows: int, per_site: bool) -> bool:
     """Whether this site's rows count. Those of small sites do if they cannot be isolated."""
     if not fed.limited:
@@ -86,25 +81,17 @@ async def takes_part(fed: Federation, rows: int, per_site: bool) -> bool:
     return counts
 
 
-async def measure(
-    totals: Totals, own: Predictions, detail: Detail = Detail.MATRIX, curve_rows: int | None = None
-) -> Figures:
-    if own.classes:
-        return await measure_classifier(totals, own, detail, curve_rows)
-    return await measure_regression(totals, own, curve_rows)
-
-
-async def of_this_site(fed: Federation, totals: Totals, own: Predictions) -> Figures:
+async def of_this_site(fed: Federation, outcome: Outcome, totals: Totals, own: Predictions) -> Figures:
     """This site's own figures, in the form in which they may leave it."""
     alone = fed.site.count == 1
     detail = Detail.MATRIX if alone else await _detail(fed, totals, [own], summed=False)
     if len(own) < (1 if alone else fewest_for_figures(fed)):
         return {"withheld": True}
-    return {"withheld": False} | await measure(replace(totals, fed=None), own, detail)
+    return {"withheld": False} | await outcome.measure(replace(totals, fed=None), own, detail, None)
 
 
 async def by_subgroup(
-    fed: Federation, totals: Totals, own: Predictions, subgroups: Subgroups, lone: bool
+    fed: Federation, outcome: Outcome, totals: Totals, own: Predictions, subgroups: Subgroups, lone: bool
 ) -> list[Figures]:
     """Each subgroup's figures, at every site. Without `lone`, a subgroup must lie at more than one site."""
     members = {name: own.of_rows(rows) for name, rows in (await _members(fed, subgroups, lone)).items()}
@@ -112,7 +99,10 @@ async def by_subgroup(
         return []
     detail = await _detail(fed, totals, list(members.values()), summed=True)
     totals = replace(totals, declared_as=SUBGROUP_MEASURES)
-    return [{"subgroup": name, **await measure(totals, rows, detail)} for name, rows in members.items()]
+    return [
+        {"subgroup": name, **await outcome.measure(totals, rows, detail, None)}
+        for name, rows in members.items()
+    ]
 
 
 async def _detail(fed: Federation, totals: Totals, parts: Sequence[Predictions], summed: bool) -> Detail:

@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 from sklearn.metrics import mean_absolute_error, r2_score, roc_auc_score
 
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.methods.kernel import finishing, learner
 from ppdm_mpi.numerics.scaling import Scaler
+from ppdm_mpi.outcomes.assessment import clustered_square
+from ppdm_mpi.outcomes.classes.outcome import CLASSES
+from ppdm_mpi.outcomes.number.outcome import NUMBER
+from ppdm_mpi.outcomes.predictions import Predictions
 from ppdm_mpi.outcomes.targets import Classes, Number
-from ppdm_mpi.study.assessment import assess_classes, assess_numbers
-from ppdm_mpi.study.folds import clustered_square, deal_rows
+from ppdm_mpi.study.folds import deal_rows
 from tests.classifiers import EXACT, GAUSSIAN, blobs, curved, dealt, error
 from tests.classifiers import train as train_unassessed
 from tests.helpers import federate
@@ -78,7 +82,7 @@ def folds_of(sites, groups=None, **terms):
     def program(fed):
         X, y = sites[fed.site.index]
         keys = groups and groups[fed.site.index]
-        return deal_rows(fed, X, y, Classes(np.ones(3)), Scaler(np.zeros(4), np.ones(4)), keys, ())
+        return deal_rows(fed, SiteData.of_arrays(X, y, 3, keys), Scaler(np.zeros(4), np.ones(4)))
 
     return [folds for folds, _ in federate(len(sites), program, **terms)]
 
@@ -109,16 +113,22 @@ def test_figures_equal_scikit_learns_on_the_pooled_rows():
     rng, keys = np.random.default_rng(0), np.arange(600, dtype=np.uint64)
     p, number = rng.random(600), 5 + 2 * rng.normal(size=600)
     y, outputs = (rng.random(600) < p).astype(int), ((number - 4) / 3 + 0.3 * rng.normal(size=600))[:, None]
-    classes, numbers = thirds(y, np.c_[1 - p, p], keys), thirds(number, outputs, keys)
-    found = federate(
-        3, lambda fed: assess_classes(fed, *classes[fed.site.index], "held-out"), allow_row_sharing=True
-    )[0]
+    classes, numbers = thirds(y, (p > 0.5) * 1, np.c_[1 - p, p], keys), thirds(number, outputs, keys)
+
+    def of_classes(fed):
+        *own, keys = classes[fed.site.index]
+        return CLASSES.assess(fed, Classes(np.ones(2)), Predictions(*own, ("a", "b"), 1, keys), "held-out")
+
+    def of_numbers(fed):
+        y, outputs, keys = numbers[fed.site.index]
+        own = Predictions(y, 4 + 3 * outputs[:, 0], outputs[:, :0], groups=keys)
+        return NUMBER.assess(fed, Number(4, 3), own, "held-out")
+
+    found = federate(3, of_classes, allow_row_sharing=True)[0]
     assert (found.error, found.figures["auc"]) == pytest.approx(
         (np.mean((p > 0.5) != y), roc_auc_score(y, p)), abs=1e-3
     )
-    found = federate(3, lambda fed: assess_numbers(fed, Number(4, 3), *numbers[fed.site.index], "held-out"))[
-        0
-    ]
+    found = federate(3, of_numbers)[0]
     predicted = 4 + 3 * outputs[:, 0]
     wanted = [
         np.sqrt(np.square(predicted - number).mean()),

@@ -42,7 +42,7 @@ def test_any_split_gives_the_centralised_model(count, scheme, balanced):
     y = np.minimum(y, 2)
     trained = train_all(dealt(X, y, count, scheme), class_weight="balanced" if balanced else None, **POOLED)
     wanted = centralised(trained[0], X, y, (1000 / np.bincount(y))[y] if balanced else None)
-    assert trained[0].form == "iterative"
+    assert trained[0].sum_form == "iterative"
     assert np.std(scores(trained[0], X) - wanted) < 1e-7
     np.testing.assert_array_equal(scores(trained[0], X), scores(trained[-1], X))
 
@@ -52,7 +52,7 @@ def test_large_runs_pass_in_float32_until_that_stalls(monkeypatch, passes, sigma
     monkeypatch.setattr(costs, "SINGLE_WORK", 0)
     X, y = blobs(6000)
     trained = train(dealt(X, y, 3), **{**POOLED, "sigma": sigma, "ridge": ridge})
-    assert (trained.form, passes[0].name, passes[-1].name) == ("iterative", "SINGLE", last)
+    assert (trained.sum_form, passes[0].name, passes[-1].name) == ("iterative", "SINGLE", last)
     assert np.std(scores(trained, X) - centralised(trained, X, y)) < 1e-3
 
 
@@ -67,7 +67,7 @@ def test_the_direct_solver_takes_over_from_one_that_does_not_converge(monkeypatc
     X, y = blobs(2000)
     trained = train(dealt(X, y, 3), **POOLED)
     assert passes
-    assert trained.form == "whitened"
+    assert trained.sum_form == "whitened"
     np.testing.assert_allclose(scores(trained, X), centralised(trained, X, y), atol=1e-7)
 
 
@@ -76,7 +76,7 @@ def test_the_sample_keeps_to_the_limits_and_the_solution_is_the_same(rare):
     X, y = blobs(3000, classes=2)
     y[:rare] = 2
     trained = train(dealt(X, y, 3, "iid"), **POOLED)
-    assert trained.form == "iterative"
+    assert trained.sum_form == "iterative"
     assert np.std(scores(trained, X) - centralised(trained, X, y)) < 1e-7
 
 

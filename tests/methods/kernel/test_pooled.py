@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ppdm_mpi.methods.kernel.networks.basis import SumForm
 from ppdm_mpi.methods.kernel.pooled import solvers
-from ppdm_mpi.study.census import default_basis_size
+from ppdm_mpi.methods.kernel.sizes import default_basis_size
 from ppdm_mpi.study.settings import Settings
 from tests import reference
 from tests.classifiers import blobs, bundled, dealt, train, train_all
@@ -19,6 +19,7 @@ def centralised(trained, X, y, weights=None):
 
 @settings(max_examples=12)
 @given(st.integers(2, 20), st.sampled_from(["paper", "iid", "dirichlet", "clusters"]), st.integers(0, 9))
+@pytest.mark.slow
 def test_any_split_gives_the_centralised_model_and_the_same_tuning(count, scheme, seed):
     X, y = bundled("glass")
     whole, split = (
@@ -31,6 +32,7 @@ def test_any_split_gives_the_centralised_model_and_the_same_tuning(count, scheme
 
 @pytest.mark.parametrize("graph", ["cycle", "inverse-chord", "random-regular"])
 @pytest.mark.parametrize("method", ["pooled", "committee"])
+@pytest.mark.slow
 def test_a_model_is_the_same_on_every_graph(graph, method):
     X, y = blobs(100)
     first, second = (
@@ -45,7 +47,7 @@ def test_sites_refine_or_fall_back_together(monkeypatch, sigma, form):
     (X, y), topics = blobs(2000, features=6), set()
     run = {"on_send": lambda message: topics.add(message.topic)}
     trained = train(dealt(X, y, 3), run, method="pooled", sigma=sigma, ridge=1e-12, basis_size=120)
-    assert trained.form == form
+    assert trained.sum_form == form
     assert ("residuals" in topics) == (sigma in (2.2, 5))
     assert np.std(trained.predictor.scores(X) - centralised(trained, X, y)) < (
         1e-3 if form == "single" else 1e-5

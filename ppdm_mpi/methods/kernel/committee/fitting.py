@@ -114,7 +114,7 @@ async def fit_committee(fed: Federation, problem: Problem) -> Fit:
         rule=rule,
         modules=modules,
         alone=alone.left_out,
-        votes=None if settings.numeric or fed.limited else Vote().scores(sample.X, outputs),
+        votes=None if settings.outcome.numeric or fed.limited else Vote().scores(sample.X, outputs),
         S=await for_every_user(fed, RATES, rates and np.array(rates)[:, :, 0]),
         meta_ridge=combination.penalty if settings.combiner in ("rn", "per-class") else None,
     )
@@ -168,7 +168,7 @@ def _shares_of_hits(fed: Federation, problem: Problem, hits: Floats) -> Floats:
     if fed.limited and rows < limits.fewest_rows(fed):
         hits = rows * counts / counts.sum()  # its hits would show its few rows' classes
     # Modules that explain nothing of a number still share the weight, by their rows.
-    hits = np.maximum(hits, 1e-3 * rows) if settings.numeric else hits
+    hits = np.maximum(hits, 1e-3 * rows) if settings.outcome.numeric else hits
     return hits / np.maximum(counts if settings.divisor == "class" else counts.sum(), 1)
 
 

@@ -24,10 +24,9 @@ from ppdm_mpi.federation.releases import ONE_SITE, Detail, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.methods.kernel.networks.kernel import KernelModel
 from ppdm_mpi.methods.kernel.networks.winners import MIXED_FROM, winners
-from ppdm_mpi.methods.kernel.predictor import row_chunks
 from ppdm_mpi.methods.kernel.problem import Problem
 from ppdm_mpi.network.message import Message
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats, row_chunks
 from ppdm_mpi.privacy import limits
 
 MOST_UNGROUPED = 32

@@ -20,7 +20,7 @@ from ppdm_mpi.methods.kernel.networks.ridge import fit_on_basis
 from ppdm_mpi.methods.kernel.problem import Problem
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.study.agreement.small_groups import count_unusual
+from ppdm_mpi.privacy.limits import count_unusual
 from ppdm_mpi.study.selection import Isolable
 
 #: A site that cannot afford so many features sends a module of zeros.

@@ -58,7 +58,7 @@ class KernelSpec:
         return X * self.metric if self.metric.ndim == 1 else X @ self.metric
 
 
-GAUSSIAN, LAPLACE = KernelSpec("gaussian"), KernelSpec("laplace")
+GAUSSIAN = KernelSpec("gaussian")
 
 
 class Kernel:

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
 from ppdm_mpi.numerics.gaussians import in_turn
-from ppdm_mpi.study.predictor import ReadArray
 
 #: The most ramps between the knots of one column.
 MOST_STEPS = 32

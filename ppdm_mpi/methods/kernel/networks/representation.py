@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
 from ppdm_mpi.numerics.threads import map_tiles
-from ppdm_mpi.study.predictor import ReadArray
 
 #: The distance between the two values of an indicator.
 INDICATOR_STEP = 1 / 0.7

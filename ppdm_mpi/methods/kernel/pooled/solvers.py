@@ -14,7 +14,7 @@ from functools import partial
 from ppdm_mpi.federation.releases import ROWS_PER_FEATURE, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.methods.kernel.networks import costs
-from ppdm_mpi.methods.kernel.networks.basis import Basis, SumForm, normal_sums, sums_length
+from ppdm_mpi.methods.kernel.networks.basis import Basis, SumForm, normal_sums
 from ppdm_mpi.methods.kernel.networks.ridge import forms_for, solve
 from ppdm_mpi.methods.kernel.pooled import iterative
 from ppdm_mpi.methods.kernel.pooled.iterative import RESIDUALS, Iterative, Party, bound_on_products
@@ -93,8 +93,7 @@ class Direct:
     def _own_sums(self, fed: Federation, problem: Problem, basis: Basis) -> Floats:
         name = f"sums_{self.form.name.lower()}"
         state = problem.saved_work.load(name)
-        # A checkpoint of the first release has quick sums without their constant column.
-        if state is None or len(state["sums"]) != sums_length(basis, problem.rows, self.form):
+        if state is None:
             state = {"sums": normal_sums(basis, problem.rows, self.form, fed.site.progress)}
             problem.saved_work.save(name, state)
         sums: Floats = state["sums"]

@@ -22,7 +22,7 @@ from ppdm_mpi.numerics.scaling import Scaler
 from ppdm_mpi.outcomes.targets import Classes
 from ppdm_mpi.privacy import limits
 from ppdm_mpi.study.census import Census
-from ppdm_mpi.study.folds import Folds
+from ppdm_mpi.study.folds import DEALINGS, Folds, dealings_for
 from ppdm_mpi.study.selection import Isolable, select
 from ppdm_mpi.study.settings import Settings
 
@@ -113,9 +113,15 @@ class Tuner(ABC):
             isolable = (await select(self.fed, self.rows.target, self.rows.y, chosen)).isolable
         return isolable.for_kernel(self.census.varying)
 
-    def allows(self, choice: KernelChoice) -> bool:
-        """Whether a choice from a checkpoint fits the columns, and the limits on them."""
+    @property
+    def learns_from_labels(self) -> bool:
+        """Whether tuning learns so much from the labels that its own rows' errors would be too low."""
         return True
+
+    async def within_limits(self, choice: KernelChoice, fold: int | None) -> bool:
+        """Whether a choice that was made without the limits has what they would have given it."""
+        same_folds = fold is None or dealings_for(self.census.isolable.by_class) == DEALINGS
+        return same_folds and choice.features <= limits.most_features(await self.bearing_rows(fold))
 
     def importance(self, choice: KernelChoice) -> Floats | None:
         """Each encoded feature's share of the influence on the scores, if this kernel can tell."""

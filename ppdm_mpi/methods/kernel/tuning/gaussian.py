@@ -8,16 +8,18 @@ from dataclasses import replace
 import numpy as np
 
 from ppdm_mpi.federation.releases import UNLIMITED, Release
+from ppdm_mpi.methods.kernel.sizes import size_for_part
 from ppdm_mpi.methods.kernel.tuning import gaussian_search
-from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Tuner, Part
+from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Part, Tuner
 from ppdm_mpi.methods.kernel.tuning.landmarks import LANDMARKS, ROWS_PER_FEATURE, class_gaussians, has_mixture
 from ppdm_mpi.methods.kernel.tuning.landmarks import RELEASES as OF_LANDMARKS
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.gaussians import Gaussians, draw_landmarks
 from ppdm_mpi.numerics.scaling import Scaler
-from ppdm_mpi.study.census import most_features, size_for_part
-from ppdm_mpi.study.selection import SAMPLE_SIZES
+from ppdm_mpi.study.selection import SAMPLE_SIZES, most_features
 from ppdm_mpi.study.settings import Settings
+
+LARGE_ROWS = 10_000
 
 
 def releases(settings: Settings) -> list[Release]:
@@ -25,6 +27,14 @@ def releases(settings: Settings) -> list[Release]:
 
 
 class GaussianTuner(Tuner):
+    @property
+    def learns_from_labels(self) -> bool:
+        """It learns σ, γ and the classes' moments, which tell little once the rows far outnumber those."""
+        settings, census = self.settings, self.census
+        if settings.exact:
+            return census.rows <= LARGE_ROWS and not (settings.sigma and settings.ridge)
+        return census.rows <= max(LARGE_ROWS, 10 * census.varying**2)
+
     async def without(self, fold: int, for_all_rows: bool = False) -> KernelChoice:
         part = await Part.of(self.fed, self.rows, self.folds.keys, self.folds.index != fold)
         size = size_for_part(self.settings, self.size, part.size, self.census.rows)

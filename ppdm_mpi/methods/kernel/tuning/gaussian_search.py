@@ -20,8 +20,8 @@ from ppdm_mpi.methods.kernel.tuning.trials import (
     Trial,
 )
 from ppdm_mpi.numerics.arrays import Floats
-from ppdm_mpi.study.census import Census, most_features
-from ppdm_mpi.study.selection import select
+from ppdm_mpi.study.census import Census
+from ppdm_mpi.study.selection import most_features, select
 from ppdm_mpi.study.settings import Settings
 
 #: N·γ, for the federation's N rows.

@@ -23,15 +23,13 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.kernel.predictor import row_chunks
 from ppdm_mpi.methods.kernel.tuning.choice import Part
-from ppdm_mpi.methods.linear.likelihood import symmetric
-from ppdm_mpi.numerics import lapack
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics import lapack, symmetric
+from ppdm_mpi.numerics.arrays import Floats, Ints, row_chunks
 from ppdm_mpi.numerics.gaussians import Gaussians, group_classes
 from ppdm_mpi.outcomes.targets import Classes
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.study.agreement.small_groups import count_unusual
+from ppdm_mpi.privacy.limits import count_unusual
 
 #: A class with fewer rows for each feature shares a Gaussian. One of its own would remember its rows' labels,
 #: and leave-one-out errors would then be far too low.
@@ -125,7 +123,7 @@ async def class_gaussians(
         covariances, start = list(squares / counts[:, None] + withheld), 0
         for among, columns, _ in blocks:
             stop = start + len(columns) * (len(columns) + 1) // 2
-            summed, start = symmetric(triangles[start:stop]), stop
+            summed, start = symmetric.unpacked(triangles[start:stop]), stop
             for g in among:
                 scales = np.sqrt(squares[g, columns] / summed.diagonal() / counts[g])
                 covariances[g] = np.diag(covariances[g])

@@ -22,8 +22,9 @@ from ppdm_mpi.methods.kernel.networks.kernel import KernelSpec
 from ppdm_mpi.methods.kernel.networks.learned_metric import diagonal, normalised, square_root
 from ppdm_mpi.methods.kernel.networks.ramps import Ramps, capacity
 from ppdm_mpi.methods.kernel.networks.representation import Representation
+from ppdm_mpi.methods.kernel.sizes import size_for_part
 from ppdm_mpi.methods.kernel.tuning import columns, landmarks, metric_search, wide
-from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Tuner, Part
+from ppdm_mpi.methods.kernel.tuning.choice import KernelChoice, Part, Tuner
 from ppdm_mpi.methods.kernel.tuning.columns import Columns
 from ppdm_mpi.methods.kernel.tuning.landmarks import LANDMARKS, class_gaussians, has_mixture
 from ppdm_mpi.methods.kernel.tuning.metric_search import MetricSearch
@@ -32,9 +33,8 @@ from ppdm_mpi.methods.kernel.tuning.scoring import best
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.gaussians import draw_landmarks
 from ppdm_mpi.outcomes.targets import are_uneven
-from ppdm_mpi.study.census import most_features, size_for_part
 from ppdm_mpi.study.folds import FOLD_COUNTS
-from ppdm_mpi.study.selection import SAMPLE_SIZES
+from ppdm_mpi.study.selection import SAMPLE_SIZES, most_features
 from ppdm_mpi.study.settings import Settings
 
 #: The kernel's width, in a metric that gives the rows a total variance of 1.
@@ -99,12 +99,13 @@ class LaplaceTuner(Tuner):
     def mapped(self, choice: KernelChoice, X: Floats, overwrite: bool = False) -> Floats:
         return X if choice.projection is None else X @ choice.projection
 
-    def allows(self, choice: KernelChoice) -> bool:
+    async def within_limits(self, choice: KernelChoice, fold: int | None) -> bool:
         ramps, width = choice.spec.additive, self.rows.X.shape[1]
         if len(choice.tuned["slopes"]) != width or not isinstance(ramps, Ramps):
             return False
         allowed = bool(self.fold_limits.by_column[ramps.columns].all())
-        return allowed and len(ramps) <= 1 + self.fold_limits.most_ramps
+        allowed &= len(ramps) <= 1 + self.fold_limits.most_ramps
+        return allowed and await super().within_limits(choice, fold)
 
     def importance(self, choice: KernelChoice) -> Floats | None:
         """The columns' shares of the squared gradients, each times its variance; or of the directions."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.methods.kernel.networks.rows import Rows
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.study.agreement.small_groups import count_unusual
+from ppdm_mpi.privacy.limits import count_unusual
 from ppdm_mpi.study.folds import Folds
 
 

@@ -13,16 +13,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.methods.kernel.tuning.choice import Part
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.gaussians import group_classes
+from ppdm_mpi.study.folds import FOLD_COUNTS
 
 MOST_CLASSES = 64
 #: Principal components, of which there is at most one for every ROWS_PER_COMPONENT rows.
 MOST_COMPONENTS = 32
 ROWS_PER_COMPONENT = 16
+#: With fewer columns the agreement is quick, and the Laplace model makes the exact check after it.
+_SLOW_COLUMNS = 5000
 
 LABEL_PRODUCTS = Release(
     "column products with the label",
@@ -36,7 +40,9 @@ COVARIANCE_PRODUCTS = Release(
     rows="min-rows",
     detailed=True,
 )
-RELEASES = (LABEL_PRODUCTS, COVARIANCE_PRODUCTS)
+WIDE_SITES = Release("wide sites", "All sites learned whether the table is very wide.", rows="none")
+ROWS = Release("rows of a wide table", "All sites learned the federation's number of rows.")
+RELEASES = (LABEL_PRODUCTS, COVARIANCE_PRODUCTS, WIDE_SITES, ROWS)
 
 
 class Variant(NamedTuple):
@@ -88,3 +94,14 @@ def _orthonormal(vectors: Floats) -> Floats:
     vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-100)
     factor = np.linalg.cholesky(vectors.T @ vectors + 1e-9 * np.eye(vectors.shape[1]))
     return np.ascontiguousarray(solve_triangular(factor, vectors.T, lower=True).T)
+
+
+async def refuse_hopeless_width(fed: Federation, rows: int, columns: int) -> None:
+    """Wide data needs folds to choose its columns on. `rows` and `columns` are this site's."""
+    if await fed.sum_counts(WIDE_SITES, int(columns > _SLOW_COLUMNS)) < fed.site.count:
+        return
+    if (total := int(await fed.sum_counts(ROWS, rows))) < FOLD_COUNTS[-1] * fed.min_rows:
+        raise FederationError(
+            f"{total} rows are too few for so many columns, since they do not fill {FOLD_COUNTS[-1]} folds "
+            f"of {fed.min_rows} rows (--min-rows). Drop some columns, or lower --min-rows"
+        )

@@ -137,7 +137,7 @@ def test_without_a_compiler_the_build_goes_on_and_numpy_runs(checkout):
     python(checkout, "setup.py", "build", "--build-lib", "built", CC="no-such-compiler")
     script = """
 import numpy as np
-from ppdm_mpi.maths import fused, kernel
+from ppdm_mpi.methods.kernel.networks import fused, kernel
 print(kernel.Kernel(np.ones((1, 2)), 1).matrix(np.ones((1, 2))), fused.in_use())
 """
     # Without `site`, an editable installation cannot lend its own compiled kernel.
@@ -148,7 +148,7 @@ print(kernel.Kernel(np.ones((1, 2)), 1).matrix(np.ones((1, 2))), fused.in_use())
 #: Prints the kernel in use, e⁻², and whether a number below the normal range survives the import.
 AFTER_A_BUILD = """
 import numpy as np
-from ppdm_mpi.maths import fused, kernel
+from ppdm_mpi.methods.kernel.networks import fused, kernel
 assert fused._fused.__file__.startswith(__import__("os").getcwd())
 value = kernel.Kernel(np.zeros((1, 1)), 1).matrix(np.full((1, 1), 2.0))[0, 0]
 print(f"{value:.5f}", float("1e-300") / 1e10 > 0, fused.in_use())
@@ -167,7 +167,7 @@ def test_fast_math_in_the_environment_does_not_reach_the_kernel(checkout):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 def test_a_kernel_that_was_built_with_fast_math_all_the_same_is_not_used(checkout):
-    built = checkout / "ppdm_mpi" / "maths" / "_fused.so"
+    built = checkout / "ppdm_mpi/methods/kernel/networks/_fused.so"
     subprocess.run(
         ["gcc", "-shared", "-fPIC", "-O1", "-ffast-math", INCLUDE, SOURCE, "-o", built], check=True
     )
@@ -191,13 +191,13 @@ def test_the_twins_agree_under_address_sanitizer(checkout):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     if not Path(runtime).is_absolute():
         pytest.skip("needs gcc's AddressSanitizer")
-    built = checkout / "ppdm_mpi" / "maths" / "_fused.so"
+    built = checkout / "ppdm_mpi/methods/kernel/networks/_fused.so"
     flags = ["-shared", "-fPIC", "-O0", "-fsanitize=address", "-Wall", "-Wextra", "-Werror", INCLUDE]
     subprocess.run(["gcc", *flags, SOURCE, "-o", built], check=True)
     script = f"""
 import runpy
 import numpy as np
-from ppdm_mpi.maths import fused
+from ppdm_mpi.methods.kernel.networks import fused
 assert fused._fused.__file__ == {str(built)!r}
 # The sanitizer guards the ends of an allocation, so arrays must have no slack for alignment.
 fused.FusedTiles._empty = lambda self, *shape: np.empty(shape, self.dtype)

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from ppdm_mpi.report.formats import table
+
+#: Longer tables are left to --json.
+MOST_SHOWN = 100
 
 
 class CoefficientTable(NamedTuple):
@@ -54,3 +60,9 @@ def _number(value: float) -> str:
 
 def _interval(ends: Sequence[float]) -> str:
     return " to ".join(map(_number, ends))
+
+
+def coefficients_text(summary: Mapping[str, Any]) -> list[str]:
+    titles, rows, caption = coefficient_table(summary)
+    more = [f"and {len(rows) - MOST_SHOWN:,} more; see --json"] * (len(rows) > MOST_SHOWN)
+    return ["", table(titles, rows[:MOST_SHOWN]), *more, textwrap.fill(caption, 100)]

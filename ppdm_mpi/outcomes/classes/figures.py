@@ -19,10 +19,11 @@ import numpy as np
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.numerics import intervals
 from ppdm_mpi.numerics.arrays import Floats
-from ppdm_mpi.outcomes import bins, confusion, curves, hits
+from ppdm_mpi.outcomes import bins, confusion, curves
 from ppdm_mpi.outcomes.bins import Histogram, sum_histograms
-from ppdm_mpi.outcomes.hits import Detail, Hits, count_hits
-from ppdm_mpi.outcomes.predictions import Figures, Predictions, Totals
+from ppdm_mpi.outcomes.classes import hits
+from ppdm_mpi.outcomes.classes.hits import Hits, count_hits
+from ppdm_mpi.outcomes.predictions import Detail, Figures, Predictions, Totals
 
 LOSSES = Release("losses and variances", "All sites learned the Brier score, and each figure's variance.")
 RELEASES = (*hits.RELEASES, *bins.RELEASES, LOSSES)

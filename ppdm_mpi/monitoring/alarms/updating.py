@@ -14,8 +14,8 @@ import numpy as np
 
 from ppdm_mpi.monitoring.alarms.calibration import Calibration
 from ppdm_mpi.monitoring.alarms.habits import FEWEST_ROWS
+from ppdm_mpi.monitoring.alarms.holdout import SHARED_ROWS, HeldOut, History
 from ppdm_mpi.monitoring.alarms.monitor import Monitor
-from ppdm_mpi.monitoring.atoms.holdout import SHARED_ROWS, HeldOut, History
 from ppdm_mpi.monitoring.atoms.mixture import Mixture
 from ppdm_mpi.numerics.arrays import Floats, Ints
 

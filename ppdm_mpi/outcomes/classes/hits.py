@@ -9,7 +9,6 @@ their rows of it in another one. The number of hits is then corrected for that, 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ import numpy as np
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.numerics.arrays import Ints
 from ppdm_mpi.outcomes import confusion
-from ppdm_mpi.outcomes.predictions import Figures, Predictions, Totals
+from ppdm_mpi.outcomes.predictions import Detail, Figures, Predictions, Totals
 
 _SENTENCE = "All sites learned the federation's confusion matrix, and at how many sites a column has hits."
 VOUCHING = Release("sites with hits", _SENTENCE)
@@ -26,14 +25,6 @@ RELEASES = (VOUCHING, CONFUSION)
 
 #: The deviation of a site's noise on its hits, in rows.
 HIT_NOISE = 0.6
-
-
-class Detail(Enum):
-    """What is summed of the confusion matrix."""
-
-    MATRIX = auto()
-    HITS = auto()
-    NOISY_HITS = auto()
 
 
 class Hits(NamedTuple):

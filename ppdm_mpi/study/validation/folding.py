@@ -1,15 +1,14 @@
-"""The folds of `ppdm validate`, what they reveal, and passing each fold's model to all sites."""
+"""The folds of `ppdm validate`, and what they reveal."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppdm_mpi.data.schema import Schema, SiteData
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
@@ -18,13 +17,11 @@ from ppdm_mpi.numerics.arrays import Ints, Words
 from ppdm_mpi.numerics.scaling import Scaler
 from ppdm_mpi.options import Options, option
 from ppdm_mpi.outcomes.predictions import Figures
-from ppdm_mpi.outcomes.targets import Classes, Number
 from ppdm_mpi.privacy import limits
 from ppdm_mpi.study.evaluation.evaluating import WITHIN_SITES
 from ppdm_mpi.study.evaluation.parts import SITE_MEASURES
 from ppdm_mpi.study.folds import RELEASES as DEALING
 from ppdm_mpi.study.folds import Folds, deal_rows
-from ppdm_mpi.study.predictor import Predictor
 from ppdm_mpi.study.settings import Settings
 
 SITES = "sites"
@@ -67,6 +64,12 @@ class Folding(Options):
     folds: int | str = option(
         5, "The number of folds, or 'sites' to leave out each site in turn", FoldCount(), "K|sites"
     )
+
+    @property
+    def risks(self) -> list[str]:
+        return ["Leaving out each site in turn shows every site's own sums to all others."] * (
+            self.folds == SITES
+        )
 
     def releases(self) -> list[Release]:
         if self.folds == SITES:
@@ -192,51 +195,20 @@ async def rows_to_train_on(
     classes = len(data.schema.classes)
     if not (fed.limited and classes) or folding.folds == SITES:
         return np.ones(len(folds), bool)
-    cells = folds * classes + data.y
+    cells = folds * classes + data.strata
     vote = await limits.vote_on_groups(fed, np.bincount(cells, minlength=int(folding.folds) * classes), 2)
     return vote.own[cells]
 
 
 async def _deal(fed: Federation, data: SiteData, count: int) -> Folds:
-    schema, X, y = data
+    schema = data.schema
     shift = np.concatenate([column.fill for column in schema.columns])
     scaler = Scaler(shift, np.array([column.spread or 1.0 for column in schema.columns])[schema.variables])
-    target = Number(0.0, 1.0) if schema.numeric else Classes(np.ones(len(schema.classes)))
     # Training deals its rows into folds too, and the salt keeps those from following these.
-    return (await deal_rows(fed, X, y, target, scaler, data.groups, schema.features, (count,), salt=1))[0]
+    return (await deal_rows(fed, data, scaler, (count,), salt=1))[0]
 
 
 def model_release(settings: Settings | None) -> Release:
     """Sending a fold's model. Without settings, one that holds neither modules nor rows."""
     holds = settings and ("rows" if settings.exact else "module" if settings.keep_modules else None)
     return Release("fold models", "All sites got the model of each fold.", kind=holds or "public")
-
-
-async def share_model(
-    fed: Federation,
-    release: Release,
-    holder: int,
-    model: tuple[Schema, Predictor] | None,
-    kinds: Sequence[type[Predictor]],
-) -> tuple[Schema, Predictor]:
-    """The model that the site `holder` has, at every site. It travels in the form that the model file has."""
-    header: Any = None
-    arrays: Sequence[Any] = ()
-    if model:
-        meta, named = model[1].stored()
-        named = {name: array for name, array in named.items() if array is not None}
-        header = {"schema": model[0].to_json(), "kind": model[1].kind, "meta": meta, "arrays": list(named)}
-        arrays = [np.array(array) for array in named.values()]
-    if holder != 0 and fed.site.index == holder:
-        fed.send(release, 0, *arrays, header=header)
-    elif holder != 0 and fed.site.index == 0:
-        message = await fed.receive(release, holder)
-        header, arrays = message.header, message.arrays
-    header = await fed.broadcast(release, header)
-    named = {
-        name: await fed.broadcast(release, arrays[place] if fed.site.index == 0 else None)
-        for place, name in enumerate(header["arrays"])
-    }
-    schema, kind = Schema.from_json(header["schema"]), {kind.kind: kind for kind in kinds}[header["kind"]]
-    shape = len(schema.features), len(schema.classes) or 1
-    return schema, kind.restored(header["meta"], lambda name, _: named[name], *shape)

@@ -28,16 +28,19 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.subset import Subset
 from ppdm_mpi.numerics.gaussians import Gaussians
 from ppdm_mpi.outcomes.predictions import Figures, Predictions
+from ppdm_mpi.registry import METHODS
 from ppdm_mpi.study.agreement import negotiation
 from ppdm_mpi.study.checks import suspicions
-from ppdm_mpi.study.evaluation import evaluating, folding
+from ppdm_mpi.study.evaluation import evaluating
 from ppdm_mpi.study.evaluation.evaluate import predict
-from ppdm_mpi.study.evaluation.folding import SITES, Folding
 from ppdm_mpi.study.evaluation.options import Measuring
 from ppdm_mpi.study.evaluation.subgroups import Cells, agree_on_subgroups
 from ppdm_mpi.study.predictor import Predictor
+from ppdm_mpi.study.sending import share_model
 from ppdm_mpi.study.settings import Settings
 from ppdm_mpi.study.training import train, training_plan
+from ppdm_mpi.study.validation import folding
+from ppdm_mpi.study.validation.folding import SITES, Folding
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,6 @@ class Study:
     settings: Settings
     folding: Folding
     measuring: Measuring
-    #: Every kind of predictor that training can give.
-    kinds: Sequence[type[Predictor]]
     one_source: bool = False
     mixture_for: Callable[[Schema], Gaussians] | None = None
 
@@ -60,7 +61,7 @@ class Study:
 
     def plan(self) -> Plan:
         training = training_plan(self.fold_settings, self.columns)
-        measures = evaluating.releases(self.columns.numeric_label, self.measuring, self.settings.per_site)
+        measures = evaluating.releases(self.settings.outcome, self.measuring, self.settings.per_site)
 
         def releases(trained: Sequence[Release], folds: Folding, settings: Settings | None) -> list[Release]:
             return [*trained, *folds.releases(), folding.model_release(settings), *measures]
@@ -72,7 +73,13 @@ class Study:
             for flags, trained in {"": training.releases, **training.alternatives}.items()
         }
         alike = {**training.settings, **asdict(self.folding), **asdict(self.measuring)}
-        return Plan("validate", runs.pop(""), alike | {"per_site": self.settings.per_site}, runs)
+        return Plan(
+            "validate",
+            runs.pop(""),
+            alike | {"per_site": self.settings.per_site},
+            runs,
+            risks=self.folding.risks,
+        )
 
 
 async def validate(fed: Federation, table: Table, study: Study) -> Figures:
@@ -83,6 +90,8 @@ async def validate(fed: Federation, table: Table, study: Study) -> Figures:
             "noise, and each fit would spend the budget again"
         )
     study.folding.check(fed)
+    method = METHODS[study.settings.method]
+    method.check(study.settings, fed.terms.allow_row_sharing, study.mixture_for is not None)
     await consent(fed, study.plan(), len(table))
     members = await folding.sites_taking_part(fed, study.folding, _labelled(table, study.columns))
     if len(members) == fed.site.count:
@@ -127,7 +136,7 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
             continue
         fed.site.enter("evaluating")
         X = schema.encode(table.take(rows), fed.site.warn, impute=False)
-        predicted, probabilities = predict(schema, predictor, X, study.measuring)
+        predicted, probabilities = predict(study.settings.outcome, schema, predictor, X, study.measuring)
         # A fold's model does not know a class that only the rows left out have.
         places = np.array([data.schema.labels.code(name) for name in schema.classes], np.int64)
         own.predicted[rows] = places[predicted] if classes else predicted
@@ -137,6 +146,7 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
     fed.site.enter("evaluating")
     found = await evaluating.evaluate_predictions(
         fed,
+        study.settings.task,
         own.of_rows(scored),
         study.measuring,
         study.settings.per_site,
@@ -171,6 +181,10 @@ async def _train_without(
         if fed.site.index == members[0]:
             assert outcome.predictor
             trained = schema, outcome.predictor
-    return await folding.share_model(
-        fed, folding.model_release(study.settings), members[0], trained, study.kinds
+    return await share_model(
+        fed,
+        folding.model_release(study.settings),
+        members[0],
+        trained,
+        METHODS[study.settings.method].predictor,
     )

@@ -18,9 +18,8 @@ from ppdm_mpi.monitoring.alarms import series
 from ppdm_mpi.monitoring.alarms.calibration import LEVELS, Calibration, Counts, Levels, tail_counts
 from ppdm_mpi.monitoring.alarms.habits import BLOCKS, Clock, Habits, longest_interval
 from ppdm_mpi.monitoring.alarms.monitor import Monitor
-from ppdm_mpi.monitoring.alarms.runs import Flags
 from ppdm_mpi.monitoring.atoms.mixture import Mixture
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 FOLDS = 20
 LATER_PARTS = 5  # few and long, since neighbouring rows say much the same

@@ -1,0 +1,1 @@
+"""`--task classify`: the label is one of several classes."""

@@ -1,0 +1,1 @@
+"""`--task regress`: the label is a number."""

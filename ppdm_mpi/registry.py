@@ -1,0 +1,42 @@
+"""The methods and the outcomes by name. Each is imported when it is first used, so commands start quickly."""
+
+from __future__ import annotations
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from ppdm_mpi.options import Choice
+
+if TYPE_CHECKING:
+    from ppdm_mpi.outcomes.outcome import Outcome
+    from ppdm_mpi.study.method import Method
+
+T = TypeVar("T")
+
+
+class Registry(Choice, Generic[T]):
+    """The values of a flag, each with its object or the "module:name" of that."""
+
+    def __init__(self, **entries: T | str) -> None:
+        self.entries = entries
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return tuple(self.entries)
+
+    def __getitem__(self, word: str) -> T:
+        entry = self.entries[word]
+        found: T = resolve_name(entry) if isinstance(entry, str) else entry
+        return found
+
+
+METHODS: Registry[Method] = Registry(
+    committee="ppdm_mpi.methods.kernel.method:COMMITTEE",
+    pooled="ppdm_mpi.methods.kernel.method:POOLED",
+    linear="ppdm_mpi.methods.linear.method:LINEAR",
+    private="ppdm_mpi.methods.private.method:PRIVATE",
+)
+OUTCOMES: Registry[Outcome] = Registry(
+    classify="ppdm_mpi.outcomes.classes.outcome:CLASSES",
+    regress="ppdm_mpi.outcomes.number.outcome:NUMBER",
+)
