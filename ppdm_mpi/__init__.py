@@ -5,6 +5,6 @@ __init__.pyi lists the public names. Each is imported on first use, since scikit
 
 import lazy_loader
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
