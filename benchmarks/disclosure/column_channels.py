@@ -9,9 +9,9 @@ import numpy as np
 from benchmarks.disclosure.findings import Finding, judged
 from benchmarks.disclosure.solving import leverages
 from benchmarks.disclosure.watching import Seen
-from ppdm_mpi.methods.linear.likelihood import symmetric
 from ppdm_mpi.numerics import hashing
 from ppdm_mpi.numerics.arrays import Ints
+from ppdm_mpi.numerics.symmetric import unpacked
 from ppdm_mpi.study.folds import DEALINGS
 
 
@@ -36,7 +36,7 @@ def histograms(seen: Seen) -> Iterator[Finding]:
 
 
 def fold_sizes(seen: Seen) -> Iterator[Finding]:
-    """A record's folds follow from a public hash, and a member makes its own a little fuller."""
+    """Where a record's folds follow from a public hash, a member makes its own a little fuller."""
     rows = seen.study.candidates
     if len(seen.sums["fold sizes"]) < 3:
         return
@@ -74,10 +74,10 @@ def class_moments(seen: Seen) -> Iterator[Finding]:
     spreads = {"variances": variances}
     for summed in seen.sums["class covariances"][-1:]:
         if summed.total.size == triangle:
-            spreads["covariances"] = [symmetric(summed.others) / counts.sum()] * len(counts)
+            spreads["covariances"] = [unpacked(summed.others) / counts.sum()] * len(counts)
         elif summed.total.size == triangle * len(counts):
             spreads["covariances"] = list(
-                map(symmetric, summed.others.reshape(-1, triangle) / counts[:, None])
+                map(unpacked, summed.others.reshape(-1, triangle) / counts[:, None])
             )
     tests = {
         name: -np.min(

@@ -20,7 +20,8 @@ from sklearn.metrics import roc_auc_score
 from ppdm_mpi import api
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats
-from ppdm_mpi.outcomes import bins, class_figures, confusion
+from ppdm_mpi.outcomes import bins
+from ppdm_mpi.outcomes.classes import confusion, figures
 from ppdm_mpi.outcomes.predictions import noise_for
 from ppdm_mpi.study.model import load_model
 
@@ -123,7 +124,7 @@ def _watching() -> Iterator[Seen]:
         mock.patch.multiple(
             Federation, sum_counts=noting(Federation.sum_counts), sum_exact=noting(Federation.sum_exact)
         ),
-        mock.patch.object(class_figures, "sum_histograms", histograms),
+        mock.patch.object(figures, "sum_histograms", histograms),
     ):
         yield seen
 

@@ -12,8 +12,8 @@ from benchmarks.disclosure.findings import Finding, judged
 from benchmarks.disclosure.solving import Search, in_data_units, leverages
 from benchmarks.disclosure.watching import Seen, Sum
 from ppdm_mpi.methods.kernel.networks.basis import Basis
-from ppdm_mpi.methods.linear.likelihood import symmetric
 from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.symmetric import unpacked
 
 #: A weighted sum of more rows than this is not searched. It would take minutes.
 MOST_SEARCHED = 12
@@ -34,7 +34,7 @@ def tuning_sums(seen: Seen) -> Iterator[Finding]:
     """Each fold's last trial, which has the ramps and so the most features."""
     trials = [each for each in seen.sums["metric statistics"] if each.basis.spec.additive]
     if trials := trials or seen.sums["metric statistics"][-1:]:
-        yield _from_products(seen, [(each.basis, symmetric(each.others)) for each in trials])
+        yield _from_products(seen, [(each.basis, unpacked(each.others)) for each in trials])
 
 
 def rare_class(seen: Seen) -> Iterator[Finding]:
@@ -139,7 +139,7 @@ def _from_weights(seen: Seen, weights: Floats, members: Floats, outsiders: Float
 
 def _products(seen: Seen, each: Sum) -> Floats:
     """The other sites' Σ uuᵀ for u = (k, targets), from the form in which it was summed."""
-    summed, M = symmetric(each.others), len(each.basis)
+    summed, M = unpacked(each.others), len(each.basis)
     size = M + seen.model.predictor.classes
     back = np.eye(size, len(summed))
     if len(summed) == size:

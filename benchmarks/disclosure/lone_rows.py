@@ -15,8 +15,9 @@ from benchmarks.disclosure.solving import leverages
 from benchmarks.disclosure.studies import Study
 from benchmarks.disclosure.watching import Seen, run_options, watch_training, watching, written
 from ppdm_mpi import api
-from ppdm_mpi.methods.linear.likelihood import Derivatives, symmetric
+from ppdm_mpi.methods.linear.likelihood import Derivatives
 from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.symmetric import unpacked
 
 LONE_VALUE = 137.25
 #: The label check clips standardised values here.
@@ -118,7 +119,7 @@ def _label_check(seen: Seen) -> Finding:
     """The covariances with a lone value are its row, less its site's mean, which is taken as known."""
     (means, deviations, _), site, guesses = _standardised(seen), seen.study.sites[-1][:, :-1], []
     for each in seen.sums["label check covariances"]:
-        products, d = symmetric(each.others[:-2]), len(means)
+        products, d = unpacked(each.others[:-2]), len(means)
         height = np.ptp(np.clip((np.arange(2) - means[-1]) / (deviations[-1] or 1), -_CLIP, _CLIP)) * (
             1 - 1 / len(site)
         )

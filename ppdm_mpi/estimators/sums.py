@@ -48,6 +48,11 @@ def masked_sum(
         await consent(
             fed, Plan("masked_sum", [FLOATS, VALUES], {"shape": array.shape, "exact flag": bool(exact)}), 0
         )
+        if fed.site.count == 2:
+            fed.warn_of_risk(
+                "with only two sites, each can subtract its own array from the total and learn the other's",
+                "Bring in a third site, or go on only if the two may see each other's values",
+            )
         if not await fed.sum_counts(FLOATS, own.dtype.kind == "f"):
             return await fed.sum_counts(VALUES, own)
         return await (fed.sum_exact if exact else fed.sum)(VALUES, own)

@@ -2,6 +2,7 @@
 
 A row's fold follows from a hash of its group, or else of its features. So copies of a row, and the rows of
 one patient, share a fold at whichever sites they lie, and no site need tell another what it holds.
+A small table without copies or groups has no need of that, and each site deals it by a secret of its own.
 """
 
 from __future__ import annotations
@@ -117,16 +118,21 @@ async def assign_folds(
     """Deal rows with these keys and class codes. Every fold has at least `min_rows` rows."""
 
     def dealt(dealing: int, count: int) -> Ints:
-        return (hashing.scrambled(keys, fed.seed * DEALINGS + dealing) % np.uint64(count)).astype(np.int64)
+        scrambled = hashing.scrambled(keys ^ secret, fed.seed * DEALINGS + dealing)
+        return (scrambled % np.uint64(count)).astype(np.int64)
 
     async def sizes(dealings: Sequence[int], count: int, labels: Ints) -> Ints:
         cells = [np.bincount(dealt(k, count) * classes + labels, minlength=count * classes) for k in dealings]
         return (await fed.sum_counts(FOLD_SIZES, cells)).reshape(-1, count, classes)
 
-    totals = (await sizes([0], 1, codes))[0, 0]
+    totals = await fed.sum_counts(FOLD_SIZES, np.bincount(codes, minlength=classes))
     # A small class is counted with the largest. Its folds in many dealings would spell out its rows' keys.
     merged = np.where(totals[codes] < fed.min_rows, totals.argmax(), codes)
     dealings = dealings_for(await limits.isolable_rows(fed, np.bincount(codes, minlength=classes), totals))
+    # With a scarce class, even one public dealing would show whether a known record took part.
+    secret = np.uint64(0)
+    if fold_counts and dealings == 1 and not grouped and not await has_copies(fed, keys, totals.sum()):
+        secret = limits.secret_generator("folds", np.sort(keys)).integers(2**64, dtype=np.uint64)
     for count in fold_counts:
         counts = await sizes(range(dealings), count, merged)
         shares = counts[0].sum(axis=0)
@@ -148,13 +154,11 @@ def dealings_for(isolable: Ints) -> int:
     return int(np.clip(isolable[isolable > 0].min(initial=UNLIMITED) // ROWS_PER_DEALING, 1, DEALINGS))
 
 
-async def has_copies(fed: Federation, folds: Folds) -> bool:
+async def has_copies(fed: Federation, keys: Words, all_rows: int) -> bool:
     """Whether the average row has over a third of a copy. A large run looks at a sample of the keys."""
-    share = min(1.0, 20_000 / folds.counts.sum())
-    keys = folds.keys[hashing.scrambled(folds.keys, -9) / 2.0**64 <= share]
-    return bool(
-        await assessment.clustered_square(fed, keys, np.ones(len(keys))) > 4 / 3 * share * folds.counts.sum()
-    )
+    share = min(1.0, 20_000 / all_rows)
+    keys = keys[hashing.scrambled(keys, -9) / 2.0**64 <= share]
+    return bool(await assessment.clustered_square(fed, keys, np.ones(len(keys))) > 4 / 3 * share * all_rows)
 
 
 def _standardised(X: Floats, scaler: Scaler) -> Iterator[Floats]:

@@ -67,9 +67,8 @@ def test_the_demo_runs_on_several_ranks(ppdm):
 def test_the_summary_and_inspection(ppdm, files, tmp_path):
     model = tmp_path / "m.h5"
     text = ppdm("train", *files, "-o", model).stdout
-    assert all(
-        words in text for words in ("3 sites, 120 rows", "Validation error", "What this run disclosed")
-    )
+    assert all(words in text for words in ("3 sites, 120 rows", "Validation error", "Shared: masked totals"))
+    assert len(text.splitlines()) <= 15 and "What this run disclosed" in ppdm("inspect", model).stdout
     found = ppdm("train", *files, "-o", model, *FIXED, "--json").json
     assert [found[key] for key in ("sites", "rows", "method", "sigma", "ridge")] == [
         3,
@@ -96,7 +95,7 @@ def test_the_summary_says_what_matters_and_how_it_was_measured(ppdm, tmp_path):
     found = ppdm("inspect", tmp_path / "m.h5", "--json").json
     assert (
         found["validation_error"] == pytest.approx(1 - found["validation"]["r2"])
-        and found["format_version"] == 2
+        and found["format_version"] == 3
     )
     assert 3 < found["validation"]["rmse"] < 10 and sum(found["importance"].values()) == pytest.approx(1)
     assert "importance" in ppdm("inspect", tmp_path / "m.h5").stdout

@@ -147,7 +147,7 @@ def test_leaving_out_sites_leads_with_the_figure_within_them(write, ppdm):
     within = found["auc_within_sites"]
     assert within == pytest.approx(np.mean([part["auc"] for part in found["per_site"]]))
     assert within > found["auc"] + 0.1
-    assert ppdm("validate", *flags, "--no-per-site").stdout.splitlines()[2].startswith("AUC within sites: 0.")
+    assert ppdm("validate", *flags, "--no-per-site").stdout.splitlines()[2].startswith("AUC within sites 0.")
 
 
 def test_a_number(write, ppdm, tmp_path):

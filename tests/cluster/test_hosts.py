@@ -67,8 +67,8 @@ def test_a_bad_host_file_is_refused_before_any_launch(active_path, tmp_path, tex
 
 @pytest.mark.mpi
 def test_the_workstation_launcher_starts_more_ranks_than_cores(active_path, tmp_path):
-    files = write_sites(tmp_path, rows=10, sites=3)
+    files = write_sites(tmp_path, rows=30, sites=3)
     strict = {"OMPI_MCA_rmaps_base_oversubscribe": "0", "PRTE_MCA_rmaps_default_mapping_policy": ""}
     command = [LAUNCH.with_name("local.sh"), 3, "stats", *files, "--json"]
     done = finish(start(command, {"PATH": active_path, **strict}))
-    assert "Running on 3 ranks" in done.stderr and done.json["rows"] == 30
+    assert "Running on 3 ranks" in done.stderr and done.json["rows"] == 90

@@ -98,7 +98,7 @@ def test_an_estimator_and_the_commands_give_one_model_and_read_each_others_files
         np.array([True, False, True]),
         np.array(["1", "10", "2"]),
         np.array(["007", " padded ", "NA"]),
-        np.array(["yes", "Yes", "=1+1"], object),
+        np.array(["a", "A", "=1+1"], object),
     ],
     ids=str,
 )

@@ -224,7 +224,5 @@ def test_the_kind_says_how_a_sum_was_protected(privacy, kind):
     assert not warned
 
 
-def test_one_site_sends_nothing_and_two_are_warned_once():
+def test_one_site_sends_nothing():
     assert record(1, Terms()) == ([], [])
-    (warning,) = record(2, Terms())[1]
-    assert "two sites" in warning and "third site" in warning

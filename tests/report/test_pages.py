@@ -134,7 +134,7 @@ def test_a_thousand_sites_and_a_hundred_classes_make_a_small_page(alone, train):
     rates = [[alone, rate] for rate in rng.random(1000).tolist()]
     trained = replace(
         model.trained,
-        classifier=replace(model.predictor, rule=Weighted(rng.normal(size=(1000, 100)))),
+        predictor=replace(model.predictor, rule=Weighted(rng.normal(size=(1000, 100)))),
         sites=1000,
         class_counts=np.full(100, 50),
         assessment=replace(

@@ -9,8 +9,8 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.suspects import row_hashes
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.linear import likelihood
 from ppdm_mpi.numerics import hashing
+from ppdm_mpi.numerics.symmetric import unpacked
 from ppdm_mpi.study.agreement.negotiation import agree
 from ppdm_mpi.study.checks import columns, labels, overlap
 from ppdm_mpi.study.checks.suspicions import vet
@@ -70,7 +70,7 @@ def test_the_label_check_has_a_feature_for_five_isolable_rows(seen):
     frames = [hospital(site, rows) for site, rows in enumerate((400, 30, 30))]
     run_checks([pd.DataFrame(rng.normal(size=(len(f), 30))).add_prefix("x").join(f) for f in frames])
     ((release, others),) = seen[labels.COVARIANCES.topic]
-    assert len(likelihood.symmetric(others[:-2])) - 2 == release.detail.features <= 60 / 5
+    assert len(unpacked(others[:-2])) - 2 == release.detail.features <= 60 / 5
 
 
 ODD_ONES = {

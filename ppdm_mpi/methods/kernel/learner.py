@@ -43,6 +43,8 @@ from ppdm_mpi.study.predictor import Predictor
 
 #: Above so many rows, leave-one-out takes the place of fits without folds, unless there are copies or groups.
 LARGE_ROWS = 50_000
+#: So many rows with leave-one-out scores are enough to train the meta network and to calibrate.
+MOST_SAMPLE_ROWS = 20_000
 #: Pooled ridge compares with each site alone only if those further fits take fewer operations than this.
 ALONE_WORK = 1.5e10
 
@@ -91,7 +93,9 @@ class KernelLearner(Learner):
         if self.fed.limited and self.fed.checkpoint.predates_limits:
             await self._refuse_choices_beyond_limits()
         flattered = tuner.learns_from_labels and tuner.census.rows <= LARGE_ROWS
-        if self.folds_to_hold_out and not (flattered or folds.grouped or await has_copies(self.fed, folds)):
+        if self.folds_to_hold_out and not (
+            flattered or folds.grouped or await has_copies(self.fed, folds.keys, folds.counts.sum())
+        ):
             self.folds_to_hold_out, self._tuned_without_first = (), tuner.learns_from_labels
         for fold in self.folds_to_hold_out:
             self._of_folds[fold] = await self._saved(fold, partial(tuner.without, fold))
@@ -223,7 +227,7 @@ class KernelLearner(Learner):
         A sample that calibrates offsets grows until it has some hundreds of rows outside the largest class.
         """
         site, folds, counts = self.fed.site, self.task.folds, self.tuner.census.class_counts
-        wanted = min(max(2000, 4e9 / system_size**2), 20_000)
+        wanted = min(max(2000, 4e9 / system_size**2), MOST_SAMPLE_ROWS)
         if self._tuned_without_first and len(counts) > 1:
             wanted = max(wanted, min(200 * counts.sum() / (counts.sum() - counts.max()), 100_000))
         if self._committee:  # each row keeps all modules' outputs

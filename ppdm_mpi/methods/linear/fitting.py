@@ -210,7 +210,9 @@ async def _fold_gradients_elsewhere(
     fed: Federation, own: Likelihood, B: Floats, dealt: Folds
 ) -> Floats | None:
     """The other sites' gradient in each fold, if it is needed and shows no class's lone row."""
-    if fed.site.count == 1 or len(dealt) == 1 or not (dealt.grouped or await folds.has_copies(fed, dealt)):
+    if fed.site.count == 1 or len(dealt) == 1:
+        return None
+    if not (dealt.grouped or await folds.has_copies(fed, dealt.keys, dealt.counts.sum())):
         return None
     parts = [own.of_rows(dealt.index == fold) for fold in range(len(dealt))]
     counts = [

@@ -8,7 +8,7 @@ from sklearn.metrics import mean_absolute_error, r2_score, roc_auc_score
 
 from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.methods.kernel import finishing, learner
+from ppdm_mpi.methods.kernel import learner
 from ppdm_mpi.numerics.scaling import Scaler
 from ppdm_mpi.outcomes.assessment import clustered_square
 from ppdm_mpi.outcomes.classes.outcome import CLASSES
@@ -63,13 +63,13 @@ def test_a_group_is_left_out_together(chosen):
 
 @pytest.mark.parametrize("chosen", [POOLED, GAUSSIAN | POOLED | {"sigma": 2}])
 def test_a_rows_label_has_no_part_in_its_own_score(monkeypatch, chosen):
-    scores, finish = [], finishing.finish
+    scores, calibrated = [], learner.KernelLearner.calibrated
 
-    def watched(fed, problem, fit, model, held_out, folds):
-        scores.append(held_out.scores[0])
-        return finish(fed, problem, fit, model, held_out, folds)
+    def watched(self, predictor, left_out):
+        scores.append(left_out.outputs[0])
+        return calibrated(self, predictor, left_out)
 
-    monkeypatch.setattr(finishing, "finish", watched)
+    monkeypatch.setattr(learner.KernelLearner, "calibrated", watched)
     X, y = curved(100, "regress")
     # Swapping two labels of one fold leaves the label's mean and deviation, and the folds, as they were.
     keys = np.r_[0, np.arange(99)]

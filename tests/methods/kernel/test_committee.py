@@ -46,7 +46,7 @@ def test_s_g_and_scores_equal_the_papers_equations(modules, divisor):
 
 @pytest.mark.parametrize("chosen", [EXACT, {"basis_size": 500}])
 def test_s_counts_the_rows_beyond_the_sample_too(monkeypatch, chosen):
-    monkeypatch.setattr(learner, "_sample_size", lambda *sizes: 100)
+    monkeypatch.setattr(learner, "MOST_SAMPLE_ROWS", 100)
     raw = dealt(*blobs(4500), 2, "iid")
     trained, (scale, _) = train(raw, **chosen, **FIXED, keep_modules=True), standardised(raw)
     S = [
