@@ -20,8 +20,8 @@ from sklearn.metrics import roc_auc_score
 from ppdm_mpi import api
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats
-from ppdm_mpi.outcomes import bins
-from ppdm_mpi.outcomes.classes import confusion, figures
+from ppdm_mpi.outcomes import bins, confusion
+from ppdm_mpi.outcomes.classes import figures
 from ppdm_mpi.outcomes.predictions import noise_for
 from ppdm_mpi.study.model import load_model
 

@@ -115,9 +115,9 @@ def _difference(found: Figures, model: Model) -> str | None:
         and np.allclose(column.fill, means[column.name], 1e-9, 1e-12)
         for column in schema.columns
     )
-    # A site that is too small to be a fold has no part in such a validation.
-    without_small_sites = found["folds"] == "sites" and found["rows"] < rows
-    return None if same_rows or without_small_sites else "of other rows than the model's"
+    # With sites as folds, a small site has no part and what is rare at one site is merged, so means differ.
+    by_sites = found["folds"] == "sites" and found["rows"] <= rows
+    return None if same_rows or by_sites else "of other rows than the model's"
 
 
 def _other_flag(asked: Settings, recorded: Settings) -> str | None:

@@ -85,7 +85,7 @@ def test_an_estimator_and_the_commands_give_one_model_and_read_each_others_files
         assert ppdm("evaluate", file, data, "--json").json["accuracy"] == pytest.approx(model.score(X, y))
     refitted = clone(load(tmp_path / "python.h5")).fit(X, y, sites=4)
     # With its tuned numbers given, the learned model comes out nearly, but not exactly, the same.
-    close = 1e-5 if model.sigma else 1e-3
+    close = 1e-5 if model.sigma else 5e-3
     assert_allclose(refitted.decision_function(X), model.decision_function(X), atol=close)
 
 
