@@ -122,17 +122,19 @@ def _stats_text(found: dict[str, Any]) -> str:
 @source_options
 @no_label_option
 @bundle("settings", Settings, flags(Settings))
-@click.option("-o", "--output", hidden=True, expose_value=False)
+@click.option("-o", "--output", hidden=True)
 @run_options
 @json_option
-def check(sources: Sources, no_label: bool, settings: Settings, run: RunOptions, as_json: bool) -> int:
+def check(
+    sources: Sources, no_label: bool, settings: Settings, output: str | None, run: RunOptions, as_json: bool
+) -> int:
     """Find every problem with the files and the ranks, without training.
 
     It takes the flags of train, and gives exit status 2 if the data would stop that run. With --epsilon, it
     also finds what that run would leave out or misread in silence. Each rank prints its own sites' findings,
     since they may quote cells.
     """
-    checked = api.check(sources, run, not no_label, settings=settings)
+    checked = api.check(sources, run, not no_label, settings=settings, output=output)
     # One write, so that the ranks' lines do not run into each other.
     lines = [
         *(f"Problem: {text}" for text in checked.problems),

@@ -14,6 +14,7 @@ from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import SITE_ZERO, Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.machines import describe_rank, rank_problems
+from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
 from ppdm_mpi.jobs.sources import Sources, read_site
 from ppdm_mpi.methods.kernel.sizes import default_basis_size
@@ -22,6 +23,7 @@ from ppdm_mpi.numerics.memory import available_bytes
 from ppdm_mpi.privacy.noise import colluders_for
 from ppdm_mpi.privacy.rows import HEADER, check_schema, encode_rows, reading_options, rows_under
 from ppdm_mpi.registry import METHODS
+from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.study.agreement import negotiation
 from ppdm_mpi.study.agreement.negotiation import Agreed, Negotiation, no_features
 from ppdm_mpi.study.checks import suspicions
@@ -89,10 +91,11 @@ def check(
     labelled: bool = True,
     basis_size: int | None = None,
     settings: Settings | None = None,
+    output: PathLike | None = None,
 ) -> Checked:
     """Check all sites' files, for training with `settings`, and the ranks' software and memory.
 
-    Every rank must call this.
+    Every rank must call this. `output` is where training would write its model; nothing is written.
     """
     run, chosen = run or RunOptions(), settings or Settings(task=sources.columns.task)
     sources = replace(sources, columns=replace(sources.columns, task=chosen.task))
@@ -122,6 +125,11 @@ def check(
         }
         releases = [HEADER] if private else [*negotiation.RELEASES, *suspicions.RELEASES]
         await consent(fed, Plan("check", [*releases, PROBLEMS, RANKS, VERDICT], alike), 0)
+        if output is not None and (site.index == 0 or site.own_users):
+            try:
+                Guard(sources, run).file(output, "model")
+            except InputError as error:
+                report(error)
         doubts: list[str] = []
         if private:
             agreed, held[site.index] = None, (0, 0)

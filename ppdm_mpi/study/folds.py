@@ -2,7 +2,8 @@
 
 A row's fold follows from a hash of its group, or else of its features. So copies of a row, and the rows of
 one patient, share a fold at whichever sites they lie, and no site need tell another what it holds.
-A small table without copies or groups has no need of that, and each site deals it by a secret of its own.
+The folds' sizes could then show whether a known record of a scarce class took part. So where there are no
+copies or groups, each site deals such a class by a secret of its own.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.data.options import ROWS
 from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import UNLIMITED, Release
@@ -81,8 +83,7 @@ async def deal_rows(
     order = await _column_order(fed, data.X, scaler, data.schema.features)
     keys = _keys_of_rows(data.X, scaler, order, fed.site.index) if data.groups is None else data.groups
     keys = hashing.scrambled(keys, -1000 - salt) if salt else keys
-    classes = len(data.schema.classes) or 1
-    return await assign_folds(fed, keys, data.strata, classes, data.groups is not None, fold_counts), order
+    return await _assign_folds(fed, keys, data, fold_counts), order
 
 
 async def _column_order(fed: Federation, X: Floats, scaler: Scaler, names: Sequence[str]) -> Ints:
@@ -107,32 +108,29 @@ def _keys_of_rows(X: Floats, scaler: Scaler, order: Ints, site: int) -> Words:
     return hashing.with_common_patterns_apart(keys, site)
 
 
-async def assign_folds(
-    fed: Federation,
-    keys: Words,
-    codes: Ints,
-    classes: int,
-    grouped: bool,
-    fold_counts: Sequence[int] = FOLD_COUNTS,
-) -> Folds:
-    """Deal rows with these keys and class codes. Every fold has at least `min_rows` rows."""
+async def _assign_folds(fed: Federation, keys: Words, data: SiteData, fold_counts: Sequence[int]) -> Folds:
+    """Deal the rows by their keys. Every fold has at least `min_rows` rows."""
+    codes, classes, grouped = data.strata, len(data.schema.classes) or 1, data.groups is not None
+    own = np.bincount(codes, minlength=classes)
+    totals = await fed.sum_counts(FOLD_SIZES, own)
+    isolable = await limits.isolable_rows(fed, own, totals)
+    # A small class is counted with the largest. Its folds in many dealings would spell out its rows' keys.
+    merged = np.where(totals[codes] < fed.min_rows, totals.argmax(), codes)
+    dealings, scarce, dealt_by = dealings_for(isolable), isolable < 2 * ROWS_PER_DEALING, keys
+    may_be_secret = fold_counts and scarce.any() and not grouped and ROWS not in data.accepted
+    if may_be_secret and not await has_copies(fed, keys, totals.sum()):
+        secret = limits.secret_generator("folds", np.sort(keys)).integers(2**64, dtype=np.uint64)
+        dealt_by = np.where(scarce[codes], keys ^ secret, keys)
 
     def dealt(dealing: int, count: int) -> Ints:
-        scrambled = hashing.scrambled(keys ^ secret, fed.seed * DEALINGS + dealing)
-        return (scrambled % np.uint64(count)).astype(np.int64)
+        return (hashing.scrambled(dealt_by, fed.seed * DEALINGS + dealing) % np.uint64(count)).astype(
+            np.int64
+        )
 
     async def sizes(dealings: Sequence[int], count: int, labels: Ints) -> Ints:
         cells = [np.bincount(dealt(k, count) * classes + labels, minlength=count * classes) for k in dealings]
         return (await fed.sum_counts(FOLD_SIZES, cells)).reshape(-1, count, classes)
 
-    totals = await fed.sum_counts(FOLD_SIZES, np.bincount(codes, minlength=classes))
-    # A small class is counted with the largest. Its folds in many dealings would spell out its rows' keys.
-    merged = np.where(totals[codes] < fed.min_rows, totals.argmax(), codes)
-    dealings = dealings_for(await limits.isolable_rows(fed, np.bincount(codes, minlength=classes), totals))
-    # With a scarce class, even one public dealing would show whether a known record took part.
-    secret = np.uint64(0)
-    if fold_counts and dealings == 1 and not grouped and not await has_copies(fed, keys, totals.sum()):
-        secret = limits.secret_generator("folds", np.sort(keys)).integers(2**64, dtype=np.uint64)
     for count in fold_counts:
         counts = await sizes(range(dealings), count, merged)
         shares = counts[0].sum(axis=0)
@@ -158,7 +156,11 @@ async def has_copies(fed: Federation, keys: Words, all_rows: int) -> bool:
     """Whether the average row has over a third of a copy. A large run looks at a sample of the keys."""
     share = min(1.0, 20_000 / all_rows)
     keys = keys[hashing.scrambled(keys, -9) / 2.0**64 <= share]
-    return bool(await assessment.clustered_square(fed, keys, np.ones(len(keys))) > 4 / 3 * share * all_rows)
+    # A small table allows too few signed sums to see across sites, so also assume that copies lie anywhere.
+    repeats = np.unique(keys, return_counts=True)[1]
+    scattered = fed.site.count * await fed.sum_counts(assessment.KEY_TOTALS, repeats @ (repeats - 1))
+    seen = await assessment.clustered_square(fed, keys, np.ones(len(keys))) - share * all_rows
+    return bool(max(scattered, seen) > share * all_rows / 3)
 
 
 def _standardised(X: Floats, scaler: Scaler) -> Iterator[Floats]:

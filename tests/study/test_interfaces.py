@@ -138,9 +138,8 @@ def test_they_go_through_every_command(ppdm, rows, tmp_path, method, task, figur
 
     ppdm("predict", model, file, "-o", tmp_path / "predicted.csv")
     predicted = pd.read_csv(tmp_path / "predicted.csv")
-    assert np.mean(predicted["prediction"] == 2 + 3 * (rows["x"] > 0)) > (
-        0.97 if method == "pooled" else 0.999
-    )
+    wrong = np.count_nonzero(predicted["prediction"] != 2 + 3 * (rows["x"] > 0))
+    assert wrong <= (9 if method == "pooled" else 0)
     assert ("unrounded" in predicted) == (task == "grade")
     ppdm("report", model, "--results", results, "-o", tmp_path / "report.html")
     assert ("exact grades" in (tmp_path / "report.html").read_text()) == (task == "grade")

@@ -1,11 +1,13 @@
 """The figure that training prints must hold on new rows."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 from sklearn.metrics import mean_absolute_error, r2_score, roc_auc_score
 
+from ppdm_mpi.data.options import ROWS
 from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.methods.kernel import learner
@@ -46,7 +48,7 @@ def test_a_large_gaussian_run_of_many_features_fits_once_and_is_not_flattered(mo
 def test_rows_doubled_at_other_sites_do_not_flatter(chosen):
     X, y = curved(2200, noise=1.5)
     doubled = np.tile(np.arange(200), 2)
-    trained = train(thirds(X[doubled], y[doubled]), basis_size=100, **chosen)
+    trained = train(thirds(X[doubled], y[doubled]), basis_size=100, **chosen | {"allow_row_sharing": True})
     (low, high), tested = trained.assessment.interval, error(trained, X[200:], y[200:])
     assert low < tested < high and high - low > 0.11
     assert tested < 0.4 or "sigma" in chosen
@@ -78,11 +80,12 @@ def test_a_rows_label_has_no_part_in_its_own_score(monkeypatch, chosen):
     np.testing.assert_allclose(scores[0], scores[1], atol=1e-9)
 
 
-def folds_of(sites, groups=None, **terms):
+def folds_of(sites, groups=None, accepted=(), **terms):
     def program(fed):
         X, y = sites[fed.site.index]
         keys = groups and groups[fed.site.index]
-        return deal_rows(fed, SiteData.of_arrays(X, y, 3, keys), Scaler(np.zeros(4), np.ones(4)))
+        data = replace(SiteData.of_arrays(X, y, 3, keys), accepted=accepted)
+        return deal_rows(fed, data, Scaler(np.zeros(4), np.ones(4)))
 
     return [folds for folds, _ in federate(len(sites), program, **terms)]
 
@@ -90,9 +93,24 @@ def folds_of(sites, groups=None, **terms):
 def test_copies_share_a_fold_at_any_site_and_every_fold_has_min_rows():
     X, y = blobs(40)
     X[::3, 1] = np.nan
-    first, second = folds_of([(X, y), (X[::-1], y[::-1])], min_rows=15)
+    first, second = folds_of([(X, y), (X[::-1], y[::-1])], accepted=[ROWS], min_rows=15)
     assert (first.index == second.index[::-1]).all() and first.counts.sum(axis=1).min() >= 15
     np.testing.assert_array_equal(first.counts.ravel(), 2 * np.bincount(3 * first.index + y))
+
+
+def test_a_scarce_class_s_folds_follow_from_a_secret_and_a_common_one_s_from_the_row():
+    X, y = blobs(1200, classes=2)
+    y[::20] = 2
+    whole, less_one = (folds_of([(X[start:600], y[start:600]), (X[600:], y[600:])])[0] for start in (0, 1))
+    moved = whole.index[1:] != less_one.index
+    assert moved[y[1:600] == 2].mean() > 0.5 and not moved[y[1:600] != 2].any()
+
+
+def test_copies_that_were_dealt_at_random_share_a_fold_in_a_small_table():
+    X, y = blobs(60)
+    rows = np.split(np.random.default_rng(0).permutation(120) % 60, 4)
+    index = np.concatenate([each.index for each in folds_of([(X[own], y[own]) for own in rows])])
+    assert len(set(zip(np.concatenate(rows), index, strict=True))) == 60
 
 
 def test_too_few_groups_are_refused():
