@@ -168,7 +168,7 @@ def test_constants_gaps_and_other_methods_flags(sites, ppdm):
     files = sites(frame.assign(age=frame.age.where(frame.index % 9 > 0), one=1.0, y=labels["binary"]))
     done = ppdm("train", *files, *LINEAR)
     assert "one" not in done.json["coefficients"]
-    assert "the same in all rows: 'one'" in done.stderr and "gaps or rare categories in 'age'" in done.stderr
+    assert "the same in all rows: 'one'" in done.stderr and "missing values in 'age'" in done.stderr
     assert "--sigma does not apply" in ppdm("train", *files, *LINEAR, "--sigma", 1, check=False).stderr
 
 

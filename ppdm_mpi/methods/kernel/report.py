@@ -14,15 +14,26 @@ from ppdm_mpi.study.model import Model
 
 
 def committee_sections(model: Model, summary: Mapping[str, Any]) -> str:
-    sites, S = summary.get("site_names") or range(model.trained.sites), model.trained.S
+    sites = summary.get("site_names") or range(model.trained.sites)
     return fill(
         __package__,
         "committee.html",
         summary=summary,
         numeric=model.schema.numeric,
-        S=None if S is None else heat_map(100 * S, ("Module", sites), ("Site", sites), "{:.0f}".format),
+        S=_hit_rates(model, sites),
         G=_weights(model, sites),
     )
+
+
+def _hit_rates(model: Model, sites: Sequence[object]) -> HeatMap | None:
+    if (S := model.trained.S) is None:
+        return None
+    per_cent, rated = 100 * S, S.any(axis=0)
+
+    def text(module: int, site: int) -> str:
+        return f"{per_cent[module, site]:.0f}" if rated[site] else "–"
+
+    return heat_map(per_cent, ("Module", sites), ("Site", sites), "{:.0f}".format, text=text)
 
 
 def _weights(model: Model, sites: Sequence[object]) -> HeatMap | None:

@@ -122,7 +122,7 @@ def _terms(fed: Federation, schema: Schema, totals: Census) -> Ints:
         fed.site.announce(f"without a coefficient, being the same in all rows: {listing(names)}")
     if names := [schema.columns[j].name for j in np.flatnonzero(moments.count[is_first] < totals.rows)]:
         fed.site.announce(
-            f"the federation's mean stands in for the gaps or rare categories in {listing(names)}. The "
+            f"the federation's mean stands in for the missing values in {listing(names)}. The "
             "coefficients and standard errors make no allowance for that"
         )
     terms = np.flatnonzero(~is_reference & ~constant)

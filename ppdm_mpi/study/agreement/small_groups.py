@@ -54,10 +54,11 @@ def join_rare_levels(schema: Schema, X: Floats, values: Mapping[str, Values], wa
         commonest = max(levels, key=agreed.counts.__getitem__)
         ones = [level == commonest for level in levels[indicators(len(levels))]]
         X[agreed.rare_rows, start : start + len(ones)] = ones
+        many = len(agreed.rare) > 1
+        verbs = "are too rare to be summed, and count" if many else "is too rare to be summed, and counts"
         warn(
             f"in column {quote(column.name)}, {listing(agreed.rare)} "
-            f"({counted(int(agreed.rare_rows.sum()), 'row')}) is too rare to be summed, and counts as "
-            f"{quote(commonest)}"
+            f"({counted(int(agreed.rare_rows.sum()), 'row')}) {verbs} as {quote(commonest)}"
         )
 
 
