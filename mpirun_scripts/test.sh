@@ -7,6 +7,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 mpirun_scripts/setup.sh test
+# Hundreds of processes are started, and none should have to compile the package again.
+unset PYTHONDONTWRITEBYTECODE
 # Many tests start ranks of their own, so more workers would only crowd them.
 PATH=$PWD/.venv/bin:$PATH exec python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal \
     -m "not slow and not cluster" "$@"

@@ -45,7 +45,7 @@ def test_every_rank_gets_the_classifier_of_one_process(ranks, folder, ppdm):
             assert loaded.disclosure_ == model.disclosure_
     ppdm("audit", folder / "ledger")
     ppdm("report", folder / "committee-1.h5", "-o", folder / "page.html")
-    assert "Only site 0 learns S" in (folder / "page.html").read_text()
+    assert "only site 0 learns S" in (folder / "page.html").read_text()
 
 
 def test_every_rank_gets_the_atoms_and_saves_its_own_weights(ranks, folder):

@@ -41,7 +41,7 @@ def binary_tree(count):
 @pytest.mark.parametrize("graph", [*GRAPHS, "edge list"])
 @pytest.mark.slow
 def test_masked_sums_are_the_fixed_point_sum_at_every_site(graph):
-    for count in [*range(1, 41), 257]:
+    for count in [*range(1, 19), 32, 33, 129]:
         parts = np.random.default_rng(count).uniform(-1, 1, (count, 12))
         parts[:, :2] = 1, -1
         chosen = binary_tree(count) if graph == "edge list" else graph

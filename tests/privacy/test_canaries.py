@@ -33,7 +33,9 @@ def audit(folder):
     down, across = np.nonzero(included)
 
     async def program(fed):
-        await consent(fed, Plan("audit", [CANARIES]), 0, GUARANTEE.rho, noise.saved_account(fed))
+        await consent(
+            fed, Plan("audit", [CANARIES], resumable=True), 0, GUARANTEE.rho, noise.saved_account(fed)
+        )
         fed.checkpoint.bind(GUARANTEE)
         sums = await noise.NoisySums.open(fed, GUARANTEE, noise.colluders_for(fed, GUARANTEE))
         # Site 0 is the curious one. It has no rows, so its part is its noise.

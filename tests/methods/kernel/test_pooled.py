@@ -24,7 +24,9 @@ def test_any_split_gives_the_centralised_model_and_the_same_tuning(count, scheme
     X, y = bundled("glass")
     whole, split = (
         train([(X, y)], method="pooled", kernel="gaussian"),
-        train_all(dealt(X, y, count, scheme, seed), method="pooled", kernel="gaussian"),
+        train_all(
+            dealt(X, y, count, scheme, seed), method="pooled", kernel="gaussian", allow_row_sharing=True
+        ),
     )
     assert split[-1].settings == whole.settings
     np.testing.assert_allclose(split[-1].predictor.scores(X), centralised(whole, X, y), atol=1e-6)

@@ -15,8 +15,8 @@ from scipy.spatial.distance import cdist
 from ppdm_mpi.methods.kernel.networks import fused
 from ppdm_mpi.methods.kernel.networks.tiles import Tiles
 
-ROOT = Path(__file__).parents[2]
-SOURCE = ROOT / "ppdm_mpi" / "maths" / "_fused.c"
+ROOT = Path(__file__).parents[4]
+SOURCE = ROOT / "ppdm_mpi/methods/kernel/networks/_fused.c"
 INCLUDE = f"-I{sysconfig.get_path('include')}"
 TWINS = ["NumPy", *fused.INSTRUCTION_SETS]
 
