@@ -160,7 +160,7 @@ async def has_copies(fed: Federation, keys: Words, all_rows: int) -> bool:
     repeats = np.unique(keys, return_counts=True)[1]
     scattered = fed.site.count * await fed.sum_counts(assessment.KEY_TOTALS, repeats @ (repeats - 1))
     seen = await assessment.clustered_square(fed, keys, np.ones(len(keys))) - share * all_rows
-    return bool(max(scattered, seen) > share * all_rows / 3)
+    return bool(max(float(scattered), seen) > share * all_rows / 3)
 
 
 def _standardised(X: Floats, scaler: Scaler) -> Iterator[Floats]:

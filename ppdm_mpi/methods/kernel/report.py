@@ -28,7 +28,7 @@ def committee_sections(model: Model, summary: Mapping[str, Any]) -> str:
 def _hit_rates(model: Model, sites: Sequence[object]) -> HeatMap | None:
     if (S := model.trained.S) is None:
         return None
-    per_cent, rated = 100 * S, S.any(axis=0)
+    per_cent, rated = 100 * S, np.count_nonzero(S, axis=0)
 
     def text(module: int, site: int) -> str:
         return f"{per_cent[module, site]:.0f}" if rated[site] else "–"
