@@ -20,6 +20,7 @@ _COLUMN_FLAGS = flags(ColumnOptions, "label", "drop", "categorical", "schema", "
 _READING_FLAGS = flags(
     ColumnOptions, "accept", "missing", "header", "delimiter", "decimal", "encoding", "skip_lines", "table"
 )
+_DATES_FLAG = flags(ColumnOptions, "dates")
 _TASK_FLAG = flags(ColumnOptions, "task")
 _SITE_FLAGS: list[click.Parameter] = [
     click.Argument(["files"], nargs=-1, required=True),
@@ -51,6 +52,11 @@ source_options_with_task = bundle(
 )
 #: Passes `columns`, for one file that is read with a model's encoding.
 reading_options = bundle("columns", ColumnOptions, _READING_FLAGS)
+#: The two with `--dates`, for rows that have times.
+timed_source_options = bundle(
+    "sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_READING_FLAGS, *_DATES_FLAG]
+)
+timed_reading_options = bundle("columns", ColumnOptions, [*_READING_FLAGS, *_DATES_FLAG])
 #: Passes `columns`, for one file that no model describes yet.
 column_options = bundle("columns", ColumnOptions, [*_COLUMN_FLAGS, *_TASK_FLAG, *_READING_FLAGS])
 

@@ -9,7 +9,7 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.alarms import false_alarms_option
-from ppdm_mpi.cli.columns import reading_options
+from ppdm_mpi.cli.columns import timed_reading_options
 from ppdm_mpi.cli.options import json_option
 from ppdm_mpi.cli.output import emit
 
@@ -34,7 +34,7 @@ from ppdm_mpi.cli.output import emit
 @click.option("--all-sites", is_flag=True, help="The same for every site whose private file is in DIR.")
 @click.option("--data", metavar="FILE", help="With one --site, show the scores of its new rows over time.")
 @false_alarms_option
-@reading_options
+@timed_reading_options
 @click.option("--quiet", is_flag=True, help="Do not say what was written.")
 @json_option
 def report(

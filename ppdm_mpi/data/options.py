@@ -13,7 +13,7 @@ from typing import Any
 
 from ppdm_mpi.data.declared import Declared, read_declared
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.options import Options, Switch, Text, Unchecked, Whole, option
+from ppdm_mpi.options import Choice, Options, Switch, Text, Unchecked, Whole, option
 from ppdm_mpi.registry import OUTCOMES
 
 _MOST_SKIPPED = 10**12
@@ -85,12 +85,21 @@ class ColumnOptions(Options):
     table: str | None = option(
         None, "The sheet, array or data set to read, if a file has several", Text(), "NAME", section=READING
     )
+    dates: str | None = option(
+        None,
+        "Whether 03/04/2024 has the day or the month first (default: as the other dates show)",
+        Choice("day-first", "month-first"),
+        section=READING,
+        parameter=False,
+    )
     group: str | int | None = option(
         None, "The column that ties rows together, such as one patient's; never a feature", Unchecked(), "COL"
     )
     task: str = option("classify", "Whether the label is a class or a number", OUTCOMES)
     #: Keep rows of empty cells, which are otherwise left out. In a sensor's log they mean something.
     keep_empty_rows: bool = False
+    #: Leave out a line that cannot be parsed, with a note. One such must not end a sensor's stream.
+    skip_broken_lines: bool = False
     #: Guess nothing from the rows, so that no row changes how another is read, and none stops the reading.
     guess_nothing: bool = False
 

@@ -13,8 +13,9 @@ import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Header, Table
-from ppdm_mpi.data.times import check_oldest_first, read_times
+from ppdm_mpi.data.times import TimeReader
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
 from ppdm_mpi.estimators.messages import python_errors, warn
@@ -37,7 +38,8 @@ from ppdm_mpi.monitoring.protocol import (
     update_profile,
 )
 from ppdm_mpi.monitoring.stored import StoredDictionary
-from ppdm_mpi.monitoring.watching import describe_event, fault_labels, rows_to_learn, time_place
+from ppdm_mpi.monitoring.timing import Series, time_places
+from ppdm_mpi.monitoring.watching import Mender, describe_event, fault_labels, rows_to_learn
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.storage.atomic import PathLike, replacing
@@ -59,6 +61,7 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
 
     prior_variance: float = Prior.variance
     sparsity: float = Prior.sparsity
+    dates: str | None = None
 
     def fit(self, X: Any, y: Any = None, sites: Any = None, comm: Any = None) -> CollaborativeDictionary:
         """Learn from the normal rows X (n, d), an array or a DataFrame. y is ignored.
@@ -73,13 +76,14 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
             settings = DictionarySettings(prior=prior, **given_options(self, DictionarySettings))
             table = table_of(X, fewest=2 if comm is None else 1)
             place, columns = self._place(len(table), sites, comm), self._column_options(X, labelled=False)
+            columns = replace(columns, dates=self.dates)
             if settings.ordered and isinstance(sites, Integral):
-                place = replace(place, parts=stretches(len(table), int(sites)))
+                place = replace(place, parts=stretches(table, columns, settings, int(sites)))
 
         async def program(fed: Federation) -> tuple[StoredDictionary, Profile]:
             own = place.rows_of(table, fed.site.index)
-            dictionary, schema, time, profile = await fit(fed, own, columns, settings, place.simulated)
-            return StoredDictionary(dictionary, schema, time=time), profile
+            dictionary, schema, times, profile = await fit(fed, own, columns, settings, place.simulated)
+            return StoredDictionary(dictionary, schema, times=times), profile
 
         if (outcome := self._run(place, program)) is None:
             return self
@@ -152,43 +156,46 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         It also has `score` and `event` (n,), and `sensors` like `blame`: 1 for dead, 2 for stuck.
         `false_alarms` is the share of a site's normal rows that may raise an alarm. Each call starts afresh.
         """
-        (rows, times, _), places, scores = self._readings(X), [], []
+        series, places, scores = self._readings(X), [], []
         with use_threads(self.threads):
-            for part, profile in self._by_site(site, len(rows)):
+            for part, profile in self._by_site(site, len(series.X)):
                 if profile is None:
                     raise InputError(_NO_SITE)
-                places.append(np.arange(len(rows))[part])
-                scores.append(
-                    profile.monitor.score(rows[part], false_alarms, times if times is None else times[part])
-                )
+                rows = np.arange(len(series.X))[part]
+                own = series.take(rows).sorted()
+                places.append(rows if own.origins is None else rows[own.origins])
+                scores.append(profile.monitor.score(own.X, false_alarms, own.times))
         return Scores.joined(scores, np.concatenate(places).argsort())
 
     def stream(
         self, batches: Iterable[Any], site: Any = None, false_alarms: float = FALSE_ALARMS
     ) -> Iterator[Scores]:
         """The scores of one site's consecutive batches of rows, as `monitor` gives them all at once."""
-        watch = self._watch(site, false_alarms)
+        watch, reader = self._watch(site, false_alarms), self._time_reader()
         for X in batches:
             with use_threads(self.threads):
-                scores = watch.score(*self._readings(X))
+                scores = watch.score(*self._readings(X, reader)[:3])
             watch.events()  # or else they pile up
             yield scores
 
     def events(self, X: Any, site: Any = None, false_alarms: float = FALSE_ALARMS) -> list[dict[str, Any]]:
         """The events in one site's rows: each one's `start`, `end`, `peak` and `blame`."""
-        watch = self._watch(site, false_alarms)
+        watch, series = self._watch(site, false_alarms), self._readings(X).sorted()
         with use_threads(self.threads):
-            watch.score(*self._readings(X))
-        return [describe_event(event, self._stored.schema) for event in watch.events(last=True)]
+            watch.score(*series[:3])
+        return [
+            describe_event(event, self._stored.schema, series.origins) for event in watch.events(last=True)
+        ]
 
     def evaluate(
         self, X: Any, y: Any, site: Any = None, false_alarms: float = FALSE_ALARMS
     ) -> dict[str, Any]:
         """The figures of `ppdm dictionary evaluate`, for one site's rows X. y is 1 for a fault."""
-        watch, (rows, times, _) = self._watch(site, false_alarms), self._readings(X)
+        watch, series = self._watch(site, false_alarms), self._readings(X).sorted()
+        rows, times = series[:2]
         if np.shape(y) != (len(rows),):
             raise InputError(f"there are {len(rows):,} rows, but the labels have the shape {np.shape(y)}")
-        labels = fault_labels(Table.from_columns(Header(("y",)), [np.asarray(y)]), 0)
+        labels = series.alike(fault_labels(Table.from_columns(Header(("y",)), [np.asarray(y)]), 0))
         with use_threads(self.threads):
             scores = watch.score(rows, times)
         return detection_figures(labels, scores.score, scores.alarm, scores.event, times)
@@ -251,20 +258,24 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
     def _rows(self, X: Any) -> Floats:
         return self._supported(self._table(X))
 
-    def _readings(self, X: Any) -> tuple[Floats, Floats | None, list[str] | None]:
-        """The rows, and their times as numbers and as text if they have any."""
-        rows = self._supported(table := self._table(X))
+    def _time_reader(self) -> TimeReader:
+        return TimeReader(ColumnOptions(dates=self.dates).dates)
+
+    def _readings(self, X: Any, reader: TimeReader | None = None) -> Series:
+        """The rows as they stand, with their times if they have any. `reader` is that of earlier rows."""
+        table, schema = self._table(X), self._stored.schema
         with python_errors():
-            j = time_place(table, self._stored.schema, self._stored.time, warn)
-            return (rows, None, None) if j is None else (rows, read_times(table, j), table.text(j))
+            rows = self._supported(Mender(schema, reader is not None, warn)(table))
+            if not (places := time_places(table, schema, self._stored.times, warn)):
+                return Series(rows)
+            return Series(rows, *(reader or self._time_reader()).read(table, places, warn))
 
     def _normal_rows(self, X: Any) -> tuple[Floats, Floats | None]:
-        (rows, times, _), table, stored = self._readings(X), self._table(X), self._stored
+        (rows, times, *_), stored = self._readings(X), self._stored
         if np.isnan(rows).all():
             raise InputError("there are no values to learn from")
-        if times is not None:
-            check_oldest_first(table, str(stored.time), times)
-        return rows_to_learn(table, stored.schema, rows, stored.dictionary, warn), times
+        rows = rows_to_learn(self._table(X), stored.schema, rows, stored.dictionary, warn)
+        return Series(rows, times).sorted()[:2]
 
     def _local_options(self) -> RunOptions:
         """For work that involves no other site."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -143,11 +143,12 @@ def stream_encoded(
     keep_unused: bool = False,
     impute: bool = True,
     warn: Warn = print_warning,
+    mend: Callable[[Table], Table] = lambda table: table,
 ) -> Iterator[Batch]:
     """A file's rows in order and in a model's encoding, in bounded memory. The label may be absent.
 
     The columns in `keep` pass through, and with `keep_unused` every column that is not a feature. Rows
-    from a pipe are passed on as they arrive.
+    from a pipe are passed on as they arrive. `mend` may change each batch before it is encoded.
     """
     file = os.fspath(path)
     warned: set[str] = set()
@@ -178,7 +179,7 @@ def stream_encoded(
         if not len(table):
             continue
         kept = {table.header.names[j]: table.text(j) for j in passing(table.header)}
-        yield Batch(schema.encode(table, warn_once, impute=impute, options=options), kept, table)
+        yield Batch(schema.encode(mend(table), warn_once, impute=impute, options=options), kept, table)
 
 
 def _notes(table: Table, sources: Sources) -> Sequence[str]:

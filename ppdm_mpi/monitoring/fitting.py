@@ -13,7 +13,8 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.screening import counts_rows
 from ppdm_mpi.data.table import Table
-from ppdm_mpi.data.times import check_oldest_first, find_time_column, read_times
+from ppdm_mpi.data.time_order import oldest_first
+from ppdm_mpi.data.times import TimeReader, find_time_column, with_other_half
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.moments import column_moments
@@ -30,6 +31,7 @@ from ppdm_mpi.monitoring.protocol import (
     learning,
 )
 from ppdm_mpi.monitoring.protocol.markers import VARYING_SITES, find_markers
+from ppdm_mpi.monitoring.timing import check_times
 from ppdm_mpi.monitoring.watching import blank_wild_cells, column_places, without_copies
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.study.agreement import negotiation
@@ -41,7 +43,7 @@ MOST_LOOKS = 4
 class Learned(NamedTuple):
     dictionary: Dictionary
     schema: Schema
-    time: str | None  # the column of times
+    times: tuple[str, ...]  # the columns of times
     profile: Profile
 
 
@@ -58,9 +60,11 @@ async def fit(
 ) -> Learned:
     """Learn from this site's table. `one_source` says that all sites' rows come from one file."""
     await consent(fed, dictionary_plan(settings, columns), len(table))
-    times = _times(fed, table, columns, settings)
-    if settings.time is not None:
-        columns = replace(columns, drop=(*columns.drop, settings.time))
+    _hint_at_time(fed, table, columns, settings)
+    table, times, names = in_time_order(table, columns, settings)
+    columns = replace(
+        columns, drop=(*columns.drop, *settings.time_columns, *names[len(settings.time_columns) :])
+    )
     schema, X = await _agree_on_features(fed, table, columns, settings.family, one_source)
     await _blank_wild_cells(fed, table, schema, X)
     if not (takes_part := len(X) > 0):
@@ -72,34 +76,50 @@ async def fit(
     dictionary, profile = await learn_dictionary(
         fed, X, settings, schema.features, schema.variables, times, takes_part
     )
-    time = None if settings.time is None else find_column(schema.layout, settings.time)
-    return Learned(dictionary, _with_moments(schema, dictionary), time, profile)
+    named = tuple(filter(None, (find_column(schema.layout, column) for column in settings.time_columns)))
+    return Learned(dictionary, _with_moments(schema, dictionary), named, profile)
 
 
-def stretches(rows: int, sites: int) -> list[Ints]:
-    """Each site's rows, when one table in time order is split."""
-    if rows < sites:
-        raise FederationError(f"{rows:,} rows cannot be split among {sites:,} sites")
-    return np.array_split(np.arange(rows), sites)
+def stretches(table: Table, columns: ColumnOptions, settings: DictionarySettings, sites: int) -> list[Ints]:
+    """Each site's rows, when one table is split by time."""
+    if len(table) < sites:
+        raise FederationError(f"{len(table):,} rows cannot be split among {sites:,} sites")
+    order = oldest_first(_times(table, columns, settings)[0]) if settings.time_columns else None
+    return np.array_split(np.arange(len(table)) if order is None else order, sites)
 
 
-def _times(
+def in_time_order(
+    table: Table, columns: ColumnOptions, settings: DictionarySettings
+) -> tuple[Table, Floats | None, list[str]]:
+    """The table oldest first, its times, and the names of their columns, if any were given."""
+    if not settings.time_columns:
+        return table, None, []
+    times, names = _times(table, columns, settings)
+    order = oldest_first(times)
+    return (table, times, names) if order is None else (table.take(order), times[order], names)
+
+
+def _times(table: Table, columns: ColumnOptions, settings: DictionarySettings) -> tuple[Floats, list[str]]:
+    places = []
+    for column in settings.time_columns:
+        if (name := find_column(table.header, column)) is None:
+            raise table.error(no_such_column("--time", column, table.header))
+        places.append(table.header.names.index(name))
+    places = with_other_half(table, places)
+    times = TimeReader(columns.dates).read(table, places)[0]
+    check_times(table, places[0], times)
+    return times, [table.header.names[j] for j in places]
+
+
+def _hint_at_time(
     fed: Federation, table: Table, columns: ColumnOptions, settings: DictionarySettings
-) -> Floats | None:
-    """Each row's time, if a column was named. If the rows only seem to have times, the user gets a hint."""
-    if settings.time is None:
-        dropped = {find_column(table.header, column) for column in columns.drop}
-        if not settings.ordered and (name := find_time_column(table)) and name not in dropped:
-            fed.site.announce(
-                f"column {quote(name)} looks like a time. If rows are in time order, --time {quote(name)} "
-                "gives fewer false alarms on later rows, and joins alarms into events"
-            )
-        return None
-    if (name := find_column(table.header, settings.time)) is None:
-        raise table.error(no_such_column("--time", settings.time, table.header))
-    times = read_times(table, table.header.names.index(name))
-    check_oldest_first(table, name, times)
-    return times
+) -> None:
+    dropped = {find_column(table.header, column) for column in columns.drop}
+    if not settings.ordered and (name := find_time_column(table)) and name not in dropped:
+        fed.site.announce(
+            f"column {quote(name)} looks like a time. If rows are in time order, --time {quote(name)} "
+            "gives fewer false alarms on later rows, and joins alarms into events"
+        )
 
 
 async def _agree_on_features(

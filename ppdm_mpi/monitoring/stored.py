@@ -4,7 +4,7 @@ A private file repeats the shared contents, so that a site with a disk of its ow
 rows. Both carry the fingerprint of the fit, so files of different fits are never mixed.
 
 Format 2 adds time order, a narrowed prior, and each site's habits. A file of format 1 has none of them, and
-scores as it always did.
+scores as it always did. Format 3 adds a second column of times, and the sites' names.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.hdf5 import FileContents, read_file, write_file
 
-VERSION = 2
+VERSION = 3
 SHARED_KIND, PRIVATE_KIND = "dictionary", "dictionary-site"
 _MONITORS = ("site/with_shared_atoms", "site/with_adapted_atoms")
 _MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, np.linalg.LinAlgError)
@@ -46,7 +46,12 @@ class StoredDictionary:
     schema: Schema
     seconds: dict[str, float] = field(default_factory=dict)  # by phase, at site 0's rank
     disclosure: list[str] = field(default_factory=list)
-    time: str | None = None  # the column of times
+    times: tuple[str, ...] = ()  # the column of times, or those of a date and a clock
+
+    @property
+    def time(self) -> str | tuple[str, ...] | None:
+        """As `--time` gives them."""
+        return self.times[0] if len(self.times) == 1 else self.times or None
 
     @property
     def fingerprint(self) -> str:
@@ -183,8 +188,9 @@ def _read_shared(file: FileContents) -> StoredDictionary:
         if not (meta["rows"] > 0 and counts.min() > 0 and (np.diff(tail, append=0) <= 0).all()):
             raise ValueError("its counts are impossible")
         spread = file.array("columns/spread", mean.shape) if "columns/spread" in file.arrays else None
-        strict, time = bool(meta.get("strict_constants")), meta.get("time")
-        if time not in (None, *schema.layout.names) or (spread is not None and spread.min() <= 0):
+        strict, time = bool(meta.get("strict_constants")), meta.get("time") or ()
+        times = (time,) if isinstance(time, str) else tuple(time)
+        if not set(times) <= set(schema.layout.names) or (spread is not None and spread.min() <= 0):
             raise ValueError("its columns do not fit together")
         columns = Columns(
             int(meta["rows"]), bool(meta["complete"]), mean, std, schema.variables, spread, strict
@@ -195,7 +201,7 @@ def _read_shared(file: FileContents) -> StoredDictionary:
             raise ValueError("it has no history")
         dictionary = Dictionary(family, atoms, counts, int(meta["sites"]), history, tail.astype(np.int64))
         seconds = {str(phase): float(spent) for phase, spent in meta["seconds"].items()}
-        return StoredDictionary(dictionary, schema, seconds, list(map(str, meta["disclosure"])), time)
+        return StoredDictionary(dictionary, schema, seconds, list(map(str, meta["disclosure"])), times)
     except InputError as error:
         raise InputError(error.cause, file=file.path) from None
     except _MALFORMED as error:

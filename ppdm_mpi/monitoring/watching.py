@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppdm_mpi.data.cells import quote
+from ppdm_mpi.data.limits import MAX_MAGNITUDE
 from ppdm_mpi.data.matching import locate
+from ppdm_mpi.data.numeric import stray_words
 from ppdm_mpi.data.schema import Column, Schema, Warn
 from ppdm_mpi.data.suspects import repeated_rows
 from ppdm_mpi.data.table import Table
@@ -16,6 +20,7 @@ from ppdm_mpi.monitoring.atoms.wild import wild_cells
 from ppdm_mpi.monitoring.protocol import Dictionary
 from ppdm_mpi.numerics.arrays import Floats, Ints
 
+_LIKE_A_NUMBER = re.compile(r"[^\w\[]{,3}\d")
 _FAULT_WORDS = {
     **dict.fromkeys(("false", "no", "normal", "ok", "good", "healthy", "benign"), 0.0),
     **dict.fromkeys(("true", "yes", "anomaly", "anomalous", "abnormal", "fault", "faulty", "attack"), 1.0),
@@ -27,12 +32,49 @@ def column_places(table: Table, schema: Schema) -> dict[str, int]:
     return locate(table.header, schema.layout, schema.label, [column.name for column in schema.columns])
 
 
-def time_place(table: Table, schema: Schema, time: str | None, warn: Warn) -> int | None:
-    """Where the table has the dictionary's column of times, if there is one."""
-    place = None if time is None else column_places(table, schema).get(time)
-    if time is not None and place is None:
-        warn(f"there is no time column {quote(time)}, so gaps between the rows go unnoticed")
-    return place
+class Mender:
+    """Makes gaps of the status words, such as Bad or I/O Timeout, that a historian writes for numbers.
+
+    Words that look like numbers may be a whole column's misread decimals or units. In a file they are still
+    refused, unless they are few.
+    """
+
+    def __init__(self, schema: Schema, live: bool, warn: Warn) -> None:
+        self.schema, self.live, self.warn = schema, live, warn
+        self.noted: set[str | int] = set()
+        self.rows = 0
+
+    def __call__(self, table: Table) -> Table:
+        places, gaps = column_places(table, self.schema), {}
+        for column in self.schema.columns:
+            if column.categories is not None or (j := places.get(column.name)) is None:
+                continue
+            words = stray_words(table, j)
+            numeric = sum(count for word, count in words.items() if _LIKE_A_NUMBER.match(word))
+            if numeric > max(len(table) / 100, 1) and not (self.live and self.rows):
+                continue
+            rows = table.words[j].where(words.__contains__) if words else np.zeros(len(table), bool)
+            if table.summary.huge[j]:
+                rows |= np.abs(table.numbers[:, j]) > MAX_MAGNITUDE
+            if rows.any():
+                gaps[j], row = rows, int(rows.argmax())
+                cause = f"column {quote(column.name)} holds {quote(table.text(j)[row])}"
+                self.note(j, f"{table.place(row)}: {cause}; its cells that are no numbers are taken as gaps")
+        self.rows += len(table)
+        if not gaps:
+            return table
+        numbers, left = table.numbers.copy(), dict(table.words)
+        for j, rows in gaps.items():
+            numbers[rows, j] = np.nan
+            if j in left:
+                left[j] = left[j].only(~rows)
+        return replace(table, numbers=numbers, words={j: cells for j, cells in left.items() if cells.levels})
+
+    def note(self, subject: str | int, text: str) -> None:
+        """Warn once of each subject, however long the stream."""
+        if subject not in self.noted:
+            self.noted.add(subject)
+            self.warn(text)
 
 
 def blank_wild_cells(
@@ -94,9 +136,14 @@ def fault_labels(table: Table, j: int) -> Floats:
     return labels
 
 
-def describe_event(event: Event, schema: Schema) -> dict[str, Any]:
-    """An event in the file's own terms. Its moments are times where the rows have any, and else rows."""
+def describe_event(event: Event, schema: Schema, origins: Ints | None = None) -> dict[str, Any]:
+    """An event in the file's own terms. Its moments are times where the rows have any, and else rows.
+
+    `origins` are the rows' places in the file, if they were sorted.
+    """
     moments = {"start": event.start, "end": event.end, "peak": event.peak}
+    if origins is not None:
+        moments = {name: moment._replace(row=int(origins[moment.row])) for name, moment in moments.items()}
     return {
         "event": event.number,
         **{name: moment.row if moment.time is None else moment.time for name, moment in moments.items()},

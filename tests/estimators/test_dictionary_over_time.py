@@ -118,7 +118,6 @@ def test_times_are_read_in_their_usual_forms(spell):
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
-        (LATER[::-1], "row 1 .*goes back.*oldest first"),
         (LATER.assign(time=[*LATER.time[:-1], "soon"]), "row 599 .*'soon'"),
         (LATER[SENSORS], "no column 'time'"),
     ],

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ppdm_mpi.monitoring.alarms import series
+from ppdm_mpi.monitoring.alarms.clock import Clock, longest_interval
 from ppdm_mpi.monitoring.alarms.detection import detection_figures
 from ppdm_mpi.monitoring.alarms.events import EventFinder, Rows
-from ppdm_mpi.monitoring.alarms.habits import Clock, Habits, longest_interval
+from ppdm_mpi.monitoring.alarms.habits import Habits
 from ppdm_mpi.monitoring.alarms.monitor import Scores, Watch
 from ppdm_mpi.monitoring.alarms.trace import MOST_POINTS, Trace
 from tests.mixtures import fit

@@ -121,8 +121,9 @@ def arriving_chunks(stream: io.BufferedReader) -> Iterator[bytes]:
 
 def text_blocks(file: str, source: Iterator[bytes], options: ColumnOptions, live: bool) -> Iterator[Block]:
     """The text in blocks, from its first line that is neither blank nor skipped."""
-    decoder, started = Decoder(options), False
-    for block in _whole_lines(file, decoder, source, live, options.guess_nothing):
+    forgiving = options.guess_nothing or (live and options.skip_broken_lines)
+    decoder, started = Decoder(options, forgiving), False
+    for block in _whole_lines(file, decoder, source, live, forgiving):
         if block.line == 1:
             if block.data.count(0, 0, HEAD_BYTES) > min(len(block.data), HEAD_BYTES) // 2 - 1 > 0:
                 cause = "this is not text, nor any format that can be read; export the table as CSV"

@@ -15,9 +15,9 @@ _WESTERN = "the text is not UTF-8, and is read as Western Windows text; if it is
 class Decoder:
     """Recodes a file's chunks in order. Its encoding is settled by the first that is not plain ASCII."""
 
-    def __init__(self, options: ColumnOptions) -> None:
+    def __init__(self, options: ColumnOptions, forgiving: bool = False) -> None:
         self.encoding = options.encoding or ("utf-8" if options.guess_nothing else None)
-        self.errors = "replace" if options.guess_nothing else "strict"
+        self.errors = "replace" if forgiving else "strict"
         self.notes: tuple[str, ...] = ()
 
     def as_utf8(self, chunks: Iterable[bytes]) -> Iterator[bytes]:

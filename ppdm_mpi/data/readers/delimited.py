@@ -74,6 +74,7 @@ class _Parser:
 
     def __init__(self, file: str, dialect: Dialect, request: Request) -> None:
         self.file, self.dialect, self.options = file, dialect, request.options
+        self.live = request.live
         self.layout = layout = dialect.layout
         self.keep = set(request.typed(layout.header))
         self.delimiter = "\t" if dialect.delimiter == SPACES else dialect.delimiter
@@ -106,6 +107,18 @@ class _Parser:
                 return table
         except pa.ArrowInvalid:
             pass
+        try:
+            return self._irregular(data, block)
+        except InputError as error:
+            if not self.options.skip_broken_lines:
+                raise
+            table = self._cellwise(data, block)
+            if not self.live and 2 * len(table) < count_lines(data):
+                raise
+            note = f"line {error.line} is broken, and is left out like any other such line: {error.cause}"
+            return replace(table, notes=(*table.notes, note))
+
+    def _irregular(self, data: bytes, block: Block) -> Table:
         data, lines, empty_lines = self._scrub(data, block.line)
         if empty_lines:
             note = f"rows of empty cells are left out, from line {empty_lines[0]}; write ? to keep them"

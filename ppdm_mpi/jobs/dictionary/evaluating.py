@@ -40,10 +40,13 @@ def evaluate_alarms(
     watch, parts, times = Watch(profile.monitor, false_alarms), [], []
     with use_threads(threads):
         for batch in readings(file, stored, columns):
-            labels = fault_labels(batch.table, _label_place(batch.table, stored.schema, label))
-            scores = watch.score(batch.X, batch.times)
-            parts.append((labels, scores.score, scores.alarm, scores.event))
-            times += [] if batch.times is None else [batch.times]
+            labels = [
+                fault_labels(table, _label_place(table, stored.schema, label)) for table in batch.tables
+            ]
+            series = batch.series
+            scores = watch.score(series.X, series.times)
+            parts.append((series.alike(np.concatenate(labels)), scores.score, scores.alarm, scores.event))
+            times += [] if series.times is None else [series.times]
     labels, score, alarm, event = map(np.concatenate, zip(*parts, strict=True))
     if np.isnan(labels).all():
         raise InputError("no row has a label", file=file)

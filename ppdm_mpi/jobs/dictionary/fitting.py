@@ -48,11 +48,11 @@ def fit_dictionary(
         guard.in_folder(private, storage.PRIVATE_KIND)
         if writes_shared:
             guard.in_folder(shared, storage.SHARED_KIND)
-        dictionary, schema, time, profile = await fit(
-            fed, _own_rows(sources, fed, settings.ordered), sources.columns, settings, sources.simulated
+        dictionary, schema, times, profile = await fit(
+            fed, _own_rows(sources, fed, settings), sources.columns, settings, sources.simulated
         )
         site.enter("writing")
-        stored = StoredDictionary(dictionary, schema, time=time)
+        stored = StoredDictionary(dictionary, schema, times=times)
         Path(folder).mkdir(parents=True, exist_ok=True)
         storage.write_private(staged.enter_context(replacing(private, True)), stored, site.index, profile)
         if writes_shared:
@@ -69,14 +69,15 @@ def fit_dictionary(
     return Fitted(stored, {site: profile for site, (_, profile) in outcome.results.items()})
 
 
-def _own_rows(sources: Sources, fed: Federation, ordered: bool) -> Table:
+def _own_rows(sources: Sources, fed: Federation, settings: DictionarySettings) -> Table:
     """A site's table. One file in time order is split into stretches of time, whatever the scheme."""
-    if not (ordered and sources.simulated):
+    if not (settings.ordered and sources.simulated):
         return read_site(sources, fed.site, fed.seed)
     table = fed.site.once(lambda: read_table(sources.path(0), sources.columns))
     for note in table.notes:
         fed.site.announce(f"{table.file}: {note}")
-    return table.take(stretches(len(table), sources.count)[fed.site.index])
+    parts = fed.site.once(lambda: stretches(table, sources.columns, settings, sources.count))
+    return table.take(parts[fed.site.index])
 
 
 def join_site(

@@ -28,7 +28,7 @@ from ppdm_mpi.monitoring.alarms.trace import Trace
 from ppdm_mpi.monitoring.protocol import Profile
 from ppdm_mpi.monitoring.stored import StoredDictionary
 from ppdm_mpi.monitoring.watching import describe_event
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.ownership import mark_text
@@ -99,17 +99,20 @@ def score_file(
         out = stack.enter_context(_writing(output, file, "score"))
         log = None if events is None else stack.enter_context(_writing(events, file, "event"))
 
-        def write_events(found: Sequence[Event]) -> None:
+        def write_events(found: Sequence[Event], origins: Ints | None) -> None:
             if scored.events is not None:
                 scored.events += len(found)
             if log:
-                log.writelines(_event_line(event, stored.schema) for event in found)
+                log.writelines(_event_line(event, stored.schema, origins) for event in found)
                 log.flush()
 
         if log:
             log.write(csv_line([*_EVENT_COLUMNS, *_CAUSE_COLUMNS]))
         for batch in readings(file, stored, columns, keep):
-            scores = watch.score(batch.X, batch.times, batch.spelled)
+            X, times, spelled, origins = batch.series
+            scores = watch.score(X, times, spelled)
+            if origins is not None:
+                scores = Scores.joined([scores], origins.argsort())
             results = _results(scores, names, all_blame, over_time)
             if not scored.rows:
                 out.write(csv_line([*_apart(batch.kept, results), *results]))
@@ -120,10 +123,10 @@ def score_file(
             for state, counter, before in zip(STATES[1:], (scored.dead, scored.stuck), known, strict=True):
                 if new := [name for name in counter if name not in before]:
                     warn(f"{state} sensor{'s' * (len(new) > 1)}: {listing(new)}")
-            if profile.monitor.habits is None and np.isnan(batch.X).all(axis=1).any():
+            if profile.monitor.habits is None and np.isnan(X).all(axis=1).any():
                 warn("some rows have no values. To get alarms for dead and stuck sensors, fit again")
-            write_events(watch.events())
-        write_events(watch.events(last=True))
+            write_events(watch.events(), origins)
+        write_events(watch.events(last=True), origins)
     return scored
 
 
@@ -143,7 +146,7 @@ def traced(
     """The profile with the outline of a file's scores, for the report."""
     watch, trace = Watch(profile.monitor, false_alarms), Trace(false_alarms)
     for batch in readings(file, stored, columns):
-        trace.add(watch.score(batch.X, batch.times, batch.spelled), batch.spelled)
+        trace.add(watch.score(*batch.series[:3]), batch.series.spelled)
         trace.add_events(watch.events())
     trace.add_events(watch.events(last=True))
     return replace(profile, trace=trace)
@@ -178,8 +181,8 @@ def _blame(scores: Scores, names: Sequence[str]) -> list[str]:
     return blame
 
 
-def _event_line(event: Event, schema: Schema) -> str:
-    found = describe_event(event, schema)
+def _event_line(event: Event, schema: Schema, origins: Ints | None) -> str:
+    found = describe_event(event, schema, origins)
     cells = [
         f"{cell:.6g}" if name == "peak_score" else cell for name, cell in found.items() if name != "blame"
     ]

@@ -1,7 +1,6 @@
 """How each column behaves at one site: its spread, its steps from row to row, its drift and its pauses.
 
-None of this is ever sent. A *restart* is a row with no usable row before it: the first of a file, or the
-first after a gap in time.
+None of this is ever sent.
 """
 
 from __future__ import annotations
@@ -18,7 +17,6 @@ DRIFT_SHARE = 0.3  # a column drifts if the blocks' means explain this share of 
 FEWEST_ROWS = 40  # with fewer, the blocks' means differ that much by chance
 DRIFT_ROOM = 400.0  # a drifting column may wander √400 = 20 times as far as it has so far
 JUMP = 25.0  # a step whose square is this many times the mean may be a change of regime, which is no drift
-GAP = 5.0  # usual intervals without a row
 
 
 @dataclass(frozen=True)
@@ -102,29 +100,3 @@ def _drift(values: Floats, step: float) -> float:
     centred = values - (np.bincount(stretch, values) / np.bincount(stretch))[stretch]
     between = float(np.var([block.mean() for block in np.array_split(centred, BLOCKS)]))
     return between if between > DRIFT_SHARE * variance else 0.0
-
-
-def longest_interval(times: Floats) -> float:
-    """The longest time between two rows that is no gap. 0 if the times do not tell."""
-    intervals = np.diff(times[~np.isnan(times)])
-    intervals = intervals[intervals > 0]
-    if not len(intervals):
-        return 0.0
-    return float(max(GAP * np.median(intervals), 2 * np.quantile(intervals, 0.9)))
-
-
-class Clock:
-    """Finds the restarts in consecutive batches of rows. A row without a time follows the one before it."""
-
-    def __init__(self, longest: float) -> None:
-        self.longest, self.last, self.started = longest or np.inf, np.nan, False
-
-    def restarts(self, rows: int, times: Floats | None) -> Flags:
-        found = np.zeros(rows, bool)
-        if times is not None and len(timed := np.flatnonzero(~np.isnan(times))):
-            intervals = np.diff(times[timed], prepend=self.last)
-            found[timed] = (intervals < 0) | (intervals > self.longest)
-            self.last = times[timed[-1]]
-        if rows and not self.started:
-            found[0] = self.started = True
-        return found

@@ -16,7 +16,8 @@ import numpy as np
 
 from ppdm_mpi.monitoring.alarms import series
 from ppdm_mpi.monitoring.alarms.calibration import LEVELS, Calibration, Counts, Levels, tail_counts
-from ppdm_mpi.monitoring.alarms.habits import BLOCKS, Clock, Habits, longest_interval
+from ppdm_mpi.monitoring.alarms.clock import Clock, longest_interval
+from ppdm_mpi.monitoring.alarms.habits import BLOCKS, Habits
 from ppdm_mpi.monitoring.alarms.monitor import Monitor
 from ppdm_mpi.monitoring.atoms.mixture import Mixture
 from ppdm_mpi.numerics.arrays import Flags, Floats, Ints

@@ -13,8 +13,9 @@ from ppdm_mpi.errors import InputError
 from ppdm_mpi.monitoring.alarms import series
 from ppdm_mpi.monitoring.alarms.blame import Blame, culprits, gains
 from ppdm_mpi.monitoring.alarms.calibration import Calibration
+from ppdm_mpi.monitoring.alarms.clock import Clock
 from ppdm_mpi.monitoring.alarms.events import Event, EventFinder, Rows
-from ppdm_mpi.monitoring.alarms.habits import Clock, Habits
+from ppdm_mpi.monitoring.alarms.habits import Habits
 from ppdm_mpi.monitoring.alarms.health import Health
 from ppdm_mpi.monitoring.atoms.mixture import Mixture, normalise
 from ppdm_mpi.numerics.arrays import Flags, Floats, Ints

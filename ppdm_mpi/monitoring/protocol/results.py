@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,14 +38,26 @@ class DictionarySettings(Options):
     compare: bool = option(True, "Also fit alone, to tell whether collaborating paid", Switch())
     prior: Prior = Prior()  # noqa: RUF009 - frozen
     ordered: bool = option(False, "Rows are in time order, oldest first", Switch())
-    time: str | int | None = option(
-        None, "The column of times, which shows gaps; implies --ordered", Unchecked(), "COL"
+    time: str | int | Sequence[str | int] | None = option(
+        None,
+        "The column of times, which orders the rows and shows gaps; twice for a date and a clock",
+        Unchecked(),
+        "COL",
+        repeatable=True,
     )
+
+    @property
+    def time_columns(self) -> tuple[str | int, ...]:
+        if self.time is None:
+            return ()
+        return tuple(self.time) if isinstance(self.time, list | tuple) else (self.time,)  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.time, bool) or not isinstance(self.time, str | int | None):
-            raise FederationError(f"time must be a column's name or position, not {self.time!r}")
+        given = self.time_columns
+        if len(given) > 2 or any(isinstance(c, bool) or not isinstance(c, str | int) for c in given):
+            raise FederationError(f"time must be a column's name or position, or two, not {self.time!r}")
+        object.__setattr__(self, "time", given[0] if len(given) == 1 else given or None)
         object.__setattr__(self, "ordered", self.ordered or self.time is not None)
         object.__setattr__(self, "adapt", self.ordered if self.adapt is None else self.adapt)
         for name, strength in vars(self.prior).items():
