@@ -44,6 +44,7 @@ _threads_option = click.option(
 @_site_and_file
 @click.option("-o", "--output", metavar="OUT.csv", help="Where the scores go (default: standard output).")
 @click.option("--events", metavar="OUT.csv", help="Also write a row for each event, with what to blame.")
+@click.option("--state", metavar="FILE", help="Keep here how far scoring got, and go on from there.")
 @false_alarms_option
 @_adapt_option
 @click.option("--keep", metavar="COL", multiple=True, help="Pass this feature through too. Repeatable.")
@@ -56,7 +57,7 @@ def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: 
     """Give each row of FILE its density, regime, alarm and blame.
 
     Columns that are not features, such as times and identifiers, pass through. With - for FILE, rows come
-    from standard input, and each is scored as it arrives.
+    from standard input, and each is scored as it arrives, until SIGINT or SIGTERM.
     """
     if as_json and output is None:
         raise click.UsageError("--json needs -o, because the scores would go to standard output too")
@@ -65,6 +66,7 @@ def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: 
     result = {
         **site_figures(site, scored.profile),
         "rows": scored.rows,
+        "skipped_rows": scored.skipped,
         "alarms": scored.alarms,
         "events": scored.events,
         "false_alarms": choices["false_alarms"],
@@ -77,6 +79,8 @@ def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: 
     )
     if scored.events is not None:
         text += f" They make {some(scored.events, 'event')}."
+    if scored.skipped:
+        text += f" An earlier run had scored {some(scored.skipped, 'more row')}."
     for title, rows in zip(("Most blamed", "Dead sensors", "Stuck sensors"), counted.values(), strict=True):
         if rows:
             text += f"\n{title}: {', '.join(f'{name} ({rows[name]:,})' for name in list(rows)[:MOST_NAMED])}."

@@ -48,7 +48,7 @@ class Guard:
 
     def file(self, path: PathLike, kind: str) -> None:
         """An output that the user named. `kind` is its mark, such as "model"."""
-        self._claim(path)
+        self.claim(path)
         check_writable(path)
         if not os.path.exists(path) or not os.path.getsize(path):
             return
@@ -70,7 +70,7 @@ class Guard:
 
     def in_folder(self, path: PathLike, kind: str) -> None:
         """A file whose name ppdm chose, in a folder that the user named and that may not exist yet."""
-        self._claim(path)
+        self.claim(path)
         _check_folders(Path(path))
         if os.path.isfile(path) and os.path.getsize(path) and written_kind(path) != kind:
             raise InputError(_NOT_OURS, file=path)
@@ -94,7 +94,8 @@ class Guard:
         if foreign:
             raise InputError(_NOT_OURS, file=foreign[0], site=site)
 
-    def _claim(self, path: PathLike) -> None:
+    def claim(self, path: PathLike) -> None:
+        """An output that the job knows to be its own."""
         if _identity(path) in self._inputs:
             raise InputError(
                 "this is also an input. A job never overwrites its own input; name another output", file=path

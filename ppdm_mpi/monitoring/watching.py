@@ -35,8 +35,8 @@ def column_places(table: Table, schema: Schema) -> dict[str, int]:
 class Mender:
     """Makes gaps of the status words, such as Bad or I/O Timeout, that a historian writes for numbers.
 
-    Words that look like numbers may be a whole column's misread decimals or units. In a file they are still
-    refused, unless they are few.
+    Words that look like numbers may be a whole column's misread decimals or units. They are refused in a file,
+    and if they fill the first rows of a stream.
     """
 
     def __init__(self, schema: Schema, live: bool, warn: Warn) -> None:
@@ -51,7 +51,7 @@ class Mender:
                 continue
             words = stray_words(table, j)
             numeric = sum(count for word, count in words.items() if _LIKE_A_NUMBER.match(word))
-            if numeric > max(len(table) / 100, 1) and not (self.live and self.rows):
+            if numeric and (not self.live or (not self.rows and 2 * numeric > len(table))):
                 continue
             rows = table.words[j].where(words.__contains__) if words else np.zeros(len(table), bool)
             if table.summary.huge[j]:

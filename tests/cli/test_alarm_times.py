@@ -118,7 +118,7 @@ def test_a_stream_runs_on_when_its_first_date_proves_to_have_the_month_first():
     assert np.diff(times).tolist() == [600, 600]
 
 
-@pytest.mark.parametrize("word", ["Bad", "I/O Timeout", "[-11059] No Good Data", "inf", "5..1"])
+@pytest.mark.parametrize("word", ["Bad", "I/O Timeout", "[-11059] No Good Data", "inf"])
 def test_a_status_word_is_a_gap_with_a_note(score, capsys, word):
     def with_cell(cell):
         return NEW.assign(flow=[*NEW.flow[:115], cell, *NEW.flow[116:]])

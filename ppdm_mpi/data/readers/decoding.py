@@ -22,12 +22,15 @@ class Decoder:
 
     def as_utf8(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """Raises UnicodeError after yielding the text before any that cannot be decoded."""
-        decoder = None
+        decoder, plain = None, False
         for chunk in chunks:
             if self.encoding is None and chunk.isascii() and chunk.find(0, 0, 4096) < 0:
+                plain = True
                 yield chunk
                 continue
-            self.encoding = self.encoding or self._encoding_of(chunk)
+            if self.encoding is None:
+                found = self._encoding_of(chunk)
+                self.encoding = "utf_8" if plain and found != "cp1252" else found  # ASCII rules out UTF-16
             decoder = decoder or codecs.getincrementaldecoder(self.encoding)(self.errors)
             unchanged = self.encoding == "utf_8" and self.errors == "strict"  # decoding only checks it
             try:

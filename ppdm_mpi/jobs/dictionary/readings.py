@@ -36,8 +36,18 @@ class Readings(NamedTuple):
 
     def take(self, rows: Ints) -> Readings:
         """Some rows of one batch that has not been sorted."""
-        kept = {name: [cells[row] for row in rows.tolist()] for name, cells in self.kept.items()}
-        return Readings(self.series.take(rows), kept, [self.tables[0].take(rows)])
+        return Readings(self.series.take(rows), self._kept(rows), [self.tables[0].take(rows)])
+
+    def since(self, first: int) -> Readings:
+        """The rows from this one on in time order, without their tables."""
+        rows = np.arange(first, len(self.series.X))
+        if (origins := self.series.origins) is None:
+            return Readings(self.series.take(rows), self._kept(rows), [])
+        series = self.series.take(rows)._replace(origins=origins[first:].argsort().argsort())
+        return Readings(series, self._kept(np.sort(origins[first:])), [])
+
+    def _kept(self, rows: Ints) -> dict[str, list[str]]:
+        return {name: [cells[row] for row in rows.tolist()] for name, cells in self.kept.items()}
 
 
 def is_stream(file: PathLike) -> bool:
@@ -66,7 +76,8 @@ def readings(
     if not first or (times := first[0].series.times) is None:
         whole = False
     elif is_stream(file):
-        whole = not mostly_rises(times)  # it is an export, and so will end
+        # Rows that mostly do not rise are an export, which will end.
+        whole = not mostly_rises(times)
     else:
         again = _batches(file, stored, columns, (), TimeReader(reader.dates), ignore)
         whole = len(first) == 1 or _goes_back(again)

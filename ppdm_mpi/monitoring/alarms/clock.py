@@ -28,6 +28,8 @@ class Clock:
     A gap is long both for the history and for the rows just before it, which may come at another rate.
     """
 
+    CARRIED = ("last", "started", "recent")
+
     def __init__(self, longest: float) -> None:
         self.longest, self.last, self.started = longest, np.nan, False
         self.recent = np.full(PACE_ROWS, np.nan)

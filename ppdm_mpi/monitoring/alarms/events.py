@@ -64,7 +64,7 @@ class Rows(NamedTuple):
 
 
 @dataclass
-class _Open:
+class OpenEvent:
     """An event that is still open."""
 
     number: int
@@ -86,12 +86,14 @@ def _joined(earlier: Rows, later: Rows) -> Rows:
 class EventFinder:
     """Follows consecutive batches of rows. It keeps the last few, since an event starts before it opens."""
 
+    CARRIED = ("count", "rows", "recent", "open")
+
     def __init__(self, mixture: Mixture, drifts: Flags) -> None:
         self.mixture, self.drifts = mixture, drifts
         self.finished: list[Event] = []
         self.count = self.rows = 0
         self.recent: Rows | None = None
-        self.open: _Open | None = None
+        self.open: OpenEvent | None = None
 
     def feed(self, batch: Rows) -> Ints:
         """For each row, the number of the event that is open there, or 0."""
@@ -149,7 +151,7 @@ class EventFinder:
     def _begin(self, rows: Rows, first: int, start: int) -> None:
         self.count += 1
         moment = Moment(first + start, rows.times[start])
-        self.open = _Open(self.count, moment, moment, moment, moment.row, np.zeros(rows.blame.shape[1]))
+        self.open = OpenEvent(self.count, moment, moment, moment, moment.row, np.zeros(rows.blame.shape[1]))
 
     def _absorb(self, rows: Rows, first: int, alarms: Ints) -> None:
         event = self.open

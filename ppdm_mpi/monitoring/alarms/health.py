@@ -23,6 +23,8 @@ STILL, GAP, FROZEN = 6, 3, 3
 class Health:
     """Follows consecutive batches of rows."""
 
+    CARRIED = ("still", "gaps", "frozen")
+
     def __init__(self, habits: Habits) -> None:
         self.habits = habits
         self.still: Ints = np.zeros(len(habits.mean), np.int64)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,6 +85,12 @@ class Watch:
         self._anchors = series.Anchors(mixture.family.dimension)
         drifts = habits.drift > 0 if habits else np.zeros(mixture.family.dimension, bool)
         self._finder = EventFinder(mixture, drifts)
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """Those that carry something from row to row. Each lists those attributes as CARRIED."""
+        names = ("clock", "steps", "trend", "recent_blame", "anchors", "health", "finder")
+        return {name: part for name in names if (part := getattr(self, f"_{name}"))}
 
     def score(self, X: Floats, times: Floats | None = None, spelled: Sequence[str] | None = None) -> Scores:
         """Score the next rows (n, d). Their `times` show gaps, and events quote them as `spelled`."""

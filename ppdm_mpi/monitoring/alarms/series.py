@@ -30,6 +30,8 @@ FARTHEST = 1e100  # usual steps; the square of a longer one could overflow
 class Steps:
     """The change from each row to the next, in consecutive batches. It is NaN at a restart."""
 
+    CARRIED = ("last",)
+
     def __init__(self, dimension: int) -> None:
         self.last = np.full((1, dimension), np.nan)
 
@@ -43,6 +45,8 @@ class Steps:
 
 class Smoother:
     """The weighted mean of the last WINDOW rows, in consecutive batches. Before a restart all are `usual`."""
+
+    CARRIED = ("recent", "age")
 
     def __init__(self, usual: float) -> None:
         self.usual, self.age = usual, 0
@@ -63,6 +67,8 @@ class Smoother:
 
 class Anchors:
     """For each row, the last calm row before it, in consecutive batches. A restart is its own anchor."""
+
+    CARRIED = ("last", "calm_rows")
 
     def __init__(self, dimension: int) -> None:
         self.last, self.calm_rows = np.full((1, dimension), np.nan), CALM_ROWS
