@@ -23,6 +23,8 @@ RATE = 0.01
 #: The variables in a planted fault, and its size in the site's deviations.
 PLANTED = ((1, 3), (1, 6), (3, 3), (3, 6))
 PLANTED_ROWS, PLANTED_EVERY = 10, 60
+#: The same for a lasting shift.
+SHIFTS = ((1, 3), (1, 8), (2, 3), (2, 8))
 
 
 class Site(NamedTuple):
@@ -103,6 +105,12 @@ def compare(sites: Sequence[Site], time: str | None, with_alone: bool) -> dict[s
             )
             for count, size in PLANTED
         },
+        "shifts": {
+            f"{count} by {size} deviations": pooled(
+                [(site, alarms(ordered, shifted(site, count, size))) for site in sites]
+            )
+            for count, size in SHIFTS
+        },
         "update": updating(ordered, sites),
     }
 
@@ -118,7 +126,7 @@ def fitted(sites: Sequence[Site], **settings: Any) -> CollaborativeDictionary:
 
 def alarms(model: CollaborativeDictionary, site: Site) -> Alarms:
     scores = model.monitor(site.test, site.number, RATE)
-    return Alarms(scores.score, scores.alarm, scores.event)
+    return Alarms(scores.score, scores.alarm, scores.active)
 
 
 def pooled(results: Sequence[tuple[Site, Alarms]]) -> dict[str, Any]:
@@ -194,6 +202,15 @@ def planted_blame(
             worst = np.argsort(-blame[rows], axis=1)[:, :count]
             hits[name].append(np.take_along_axis(shifts[rows] != 0, worst, axis=1).ravel())
     return {name: float(np.concatenate(found).mean()) for name, found in hits.items()}
+
+
+def shifted(site: Site, count: int, size: float) -> Site:
+    """`count` random variables move up or down after a quarter of the later rows, and stay there."""
+    rng, std = np.random.default_rng(site.number), site.train.select_dtypes("number").std(ddof=0)
+    test, later = site.test.copy(), np.arange(len(site.test)) >= len(site.test) // 4
+    for name in rng.choice(std.index[std > 1e-9], count, replace=False):
+        test[name] += later * size * std[name] * rng.choice([-1, 1])
+    return site._replace(test=test)
 
 
 def updating(model: CollaborativeDictionary, sites: Sequence[Site]) -> dict[str, Any]:

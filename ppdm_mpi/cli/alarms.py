@@ -72,6 +72,7 @@ def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: 
         "false_alarms": choices["false_alarms"],
         "mean_log_density": scored.total_log_density / max(scored.rows, 1),
         **counted,
+        "standing": scored.standing,
     }
     share, setting = percent(scored.alarms / max(scored.rows, 1)), 100 * choices["false_alarms"]
     text = (
@@ -84,6 +85,8 @@ def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: 
     for title, rows in zip(("Most blamed", "Dead sensors", "Stuck sensors"), counted.values(), strict=True):
         if rows:
             text += f"\n{title}: {', '.join(f'{name} ({rows[name]:,})' for name in list(rows)[:MOST_NAMED])}."
+    if scored.standing:
+        text += f"\nShifts that still stand: {', '.join(scored.standing)}."
     if as_json or (output is not None and not quiet):
         emit(result, text, as_json)
 

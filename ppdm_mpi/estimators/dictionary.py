@@ -154,6 +154,7 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         """Each row's `log_density`, `regime`, `p_value` and `alarm` (n,), and `blame` (n, len(variables_)).
 
         It also has `score` and `event` (n,), and `sensors` like `blame`: 1 for dead, 2 for stuck.
+        `standing`, like `blame` too, marks the variables whose lasting shift is being allowed for.
         `false_alarms` is the share of a site's normal rows that may raise an alarm. Each call starts afresh.
         """
         series, places, scores = self._readings(X), [], []
@@ -198,7 +199,7 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         labels = series.alike(fault_labels(Table.from_columns(Header(("y",)), [np.asarray(y)]), 0))
         with use_threads(self.threads):
             scores = watch.score(rows, times)
-        return detection_figures(labels, scores.score, scores.alarm, scores.event, times)
+        return detection_figures(labels, scores.score, scores.alarm, scores.active, times)
 
     def save(self, folder: PathLike) -> None:
         """Write the folder that `load` and the commands read, with a private file for each site held.

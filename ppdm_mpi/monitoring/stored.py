@@ -241,7 +241,8 @@ def _read_private(file: FileContents, shared: Dictionary) -> Profile:
         if np.diff(levels.surprises).min() <= 0:
             raise ValueError("its levels are out of order")
         calibration = Calibration(levels, _by_signal(file, f"{group}/rarity"))
-        monitors.append(Monitor(Mixture(shared.family, atoms, weights), calibration, habits, interval))
+        mixture = Mixture(shared.family, atoms, weights)
+        monitors.append(Monitor(mixture, calibration, habits, interval, int(own["rows"])))
         if monitors[-1].ordered != shared.ordered or (shared.ordered and habits is None):
             raise ValueError("it disagrees with its shared part about time order")
     comparisons = [
@@ -280,9 +281,8 @@ def _read_trace(file: FileContents, columns: Columns) -> Trace:
     def event(saved: dict[str, Any]) -> Event:
         start, end, peak = (Moment(int(saved[name][0]), None) for name in ("start", "end", "peak"))
         causes = [cause(*each) for each in saved["causes"]]
-        return Event(
-            int(saved["number"]), start, end, peak, float(saved["peak_score"]), int(saved["alarms"]), causes
-        )
+        figures = (float(saved["peak_score"]), int(saved["alarms"]), causes, bool(saved.get("standing")))
+        return Event(int(saved["number"]), start, end, peak, *figures)
 
     saved = file.meta["site"]["trace"]
     rows, alarms, width, count = (int(saved[name]) for name in ("rows", "alarms", "width", "event_count"))

@@ -35,8 +35,8 @@ def column_places(table: Table, schema: Schema) -> dict[str, int]:
 class Mender:
     """Makes gaps of the status words, such as Bad or I/O Timeout, that a historian writes for numbers.
 
-    Words that look like numbers may be a whole column's misread decimals or units. They are refused in a file,
-    and if they fill the first rows of a stream.
+    Words that look like numbers may be a whole column's misread decimals or units. They are refused in a
+    file, and if they fill the first rows of a stream.
     """
 
     def __init__(self, schema: Schema, live: bool, warn: Warn) -> None:
@@ -151,6 +151,8 @@ def describe_event(event: Event, schema: Schema, origins: Ints | None = None) ->
         "alarms": event.alarms,
         "peak_score": event.peak_score,
         "blame": [_describe_cause(cause, schema.columns[cause.variable]) for cause in event.causes],
+        "standing": event.standing,
+        "open": event.open,
     }
 
 

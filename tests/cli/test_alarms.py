@@ -62,6 +62,7 @@ def test_scores_and_events_are_written(ppdm):
         "blame",
         "score",
         "event",
+        "standing",
     ]
     np.testing.assert_allclose(rows.score, load("model").monitor(NEW, 0).score, atol=1e-7)
     assert (rows.alarm == (rows.p_value <= 0.01)).all() and summary["events"] == len(

@@ -85,7 +85,9 @@ def test_an_update_learns_a_new_normal_and_still_finds_faults(settings, tmp_path
     model.update(warm[:400], 0).save(tmp_path)
     scores = load(tmp_path).monitor(shifted(warm[400:], slice(480, 500), flow=5), 0)
     assert scores.alarm[:480].mean() < 0.04 and scores.alarm[480:].all()
-    assert model.monitor(LATER[:200], 0).alarm.mean() < 0.05 and model.monitor(warm, 1).alarm.mean() > 0.8
+    assert (
+        model.monitor(LATER[:200], 0).alarm.mean() < 0.05 and model.monitor(warm[:500], 1).alarm.mean() > 0.8
+    )
 
 
 def test_one_table_is_split_into_stretches_and_the_verdict_rests_on_later_rows():

@@ -117,7 +117,7 @@ def test_a_creeping_column_drifts_but_long_regimes_and_noise_do_not():
 def test_a_trace_keeps_each_stretch_s_highest_score():
     values, trace = np.random.default_rng(0).random(4 * MOST_POINTS), Trace(0.01)
     for rows in np.split(np.arange(len(values)), [1, 999, 1002, 3501]):
-        scores = Scores(*[None] * 3, values[rows] > 0.9, None, values[rows], None, None)
+        scores = Scores(*[None] * 3, values[rows] > 0.9, None, values[rows], *[None] * 4)
         trace.add(scores, list(map(str, rows)))
     assert (trace.scores == values.reshape(-1, 4).max(axis=1)).all()
     assert trace.times == list(map(str, range(0, len(values), 4))) and trace.alarms == (values > 0.9).sum()

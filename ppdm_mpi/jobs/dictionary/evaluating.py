@@ -45,7 +45,7 @@ def evaluate_alarms(
             ]
             series = batch.series
             scores = watch.score(series.X, series.times)
-            parts.append((series.alike(np.concatenate(labels)), scores.score, scores.alarm, scores.event))
+            parts.append((series.alike(np.concatenate(labels)), scores.score, scores.alarm, scores.active))
             times += [] if series.times is None else [series.times]
     labels, score, alarm, event = map(np.concatenate, zip(*parts, strict=True))
     if np.isnan(labels).all():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ppdm_mpi.data.cells import listing
+from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.writing import csv_line, csv_lines
 from ppdm_mpi.jobs.console import print_warning, without_repeats
@@ -43,6 +43,7 @@ class Scored:
     events: int | None = None  # None where rows have no order, and events were not asked for
     dead: Counter[str] = field(default_factory=Counter)  # the rows in which each sensor was dead
     stuck: Counter[str] = field(default_factory=Counter)
+    standing: list[str] = field(default_factory=list)  # the variables whose shift stands at the last row
     skipped: int = 0  # the rows that an earlier run had scored
 
     def add(self, scores: Scores, names: Sequence[str]) -> list[str]:
@@ -58,6 +59,14 @@ class Scored:
             if new := [name for name in found if name not in counter]:
                 news.append(f"{STATES[state]} sensor{'s' * (len(new) > 1)}: {listing(new)}")
             counter.update(found)
+        for j in np.flatnonzero(scores.standing.any(axis=0)).tolist():
+            if names[j] not in self.standing:
+                row = self.rows - len(scores.alarm) + int(scores.standing[:, j].argmax())
+                news.append(
+                    f"{quote(names[j])} has a lasting shift, which is allowed for from row {row:,} on. Its "
+                    "event stays open until the level returns, or `ppdm dictionary update` accepts it"
+                )
+        self.standing = [names[j] for j in np.flatnonzero(scores.standing[-1])]
         return news
 
 
@@ -111,14 +120,14 @@ def score_file(
         write_events()
         stack.callback(write_events, last=True)  # also after an error
         for batch in filter(None, map(progress.unscored, batches)):
-            scores = watch.score(*batch.series[:3])
+            scores = in_order = watch.score(*batch.series[:3])
             if (order := batch.series.origins) is not None:
                 scores, origins = Scores.joined([scores], order.argsort()), None if state else order
             results = result_columns(scores, names, all_blame, over_time)
             header = csv_line([*apart(batch.kept, results), *results])
             out.write(header, csv_lines([*batch.kept.values(), *results.values()]))
-            for news in scored.add(scores, names):
-                warn(news)
+            for news in scored.add(in_order, names):
+                print_warning(f"{os.fspath(file)}: {news}")
             if profile.monitor.habits is None and np.isnan(batch.series.X).all(axis=1).any():
                 warn("some rows have no values. To get alarms for dead and stuck sensors, fit again")
             write_events()

@@ -21,7 +21,7 @@ from ppdm_mpi.monitoring.alarms.events import Event
 from ppdm_mpi.monitoring.alarms.health import STATES
 from ppdm_mpi.monitoring.alarms.monitor import Scores
 from ppdm_mpi.monitoring.watching import describe_event
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.ownership import mark_text
 
@@ -31,7 +31,7 @@ _CAUSE_COLUMNS = [
     for place in range(1, MOST_CULPRITS + 1)
     for name in ("variable", "direction", "value", "expected")
 ]
-EVENT_HEADER = csv_line([*_EVENT_COLUMNS, *_CAUSE_COLUMNS])
+EVENT_HEADER = csv_line([*_EVENT_COLUMNS, *_CAUSE_COLUMNS, "standing", "open"])
 
 
 class Sheet:
@@ -111,7 +111,16 @@ def result_columns(scores: Scores, names: Sequence[str], all_blame: bool, over_t
         results |= {"score": numbers(scores.score), "event": scores.event}
     if all_blame:
         results |= {f"blame_{name}": numbers(nats) for name, nats in zip(names, scores.blame.T, strict=True)}
+    if over_time:
+        results["standing"] = _standing(scores.standing, names)
     return results
+
+
+def _standing(standing: Flags, names: Sequence[str]) -> list[str]:
+    """Each row's variables. They seldom change from one row to the next."""
+    starts = np.flatnonzero(np.append(True, (standing[1:] != standing[:-1]).any(axis=1)))
+    texts = np.array(["; ".join(names[j] for j in np.flatnonzero(standing[row])) for row in starts], object)
+    return np.repeat(texts, np.diff(starts, append=len(standing))).tolist()
 
 
 def _blame(scores: Scores, names: Sequence[str]) -> list[str]:
@@ -126,14 +135,13 @@ def _blame(scores: Scores, names: Sequence[str]) -> list[str]:
 
 def event_line(event: Event, schema: Schema, origins: Ints | None) -> str:
     found = describe_event(event, schema, origins)
-    cells = [
-        f"{cell:.6g}" if name == "peak_score" else cell for name, cell in found.items() if name != "blame"
-    ]
+    cells = [f"{found[name]:.6g}" if name == "peak_score" else found[name] for name in _EVENT_COLUMNS]
     for cause in found["blame"]:
         if isinstance(cause["expected"], float):
             cause["expected"] = f"{cause['expected']:.7g}"
         cells += cause.values()
-    return csv_line([*cells, *[None] * (len(_EVENT_COLUMNS) + len(_CAUSE_COLUMNS) - len(cells))])
+    cells += [None] * (len(_EVENT_COLUMNS) + len(_CAUSE_COLUMNS) - len(cells))
+    return csv_line([*cells, int(event.standing), int(event.open)])
 
 
 def apart(kept: dict[str, Any], results: dict[str, Any]) -> list[str]:

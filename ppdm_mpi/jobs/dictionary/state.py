@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -54,8 +55,13 @@ class State:
             self.ties = self.ties * bool(times[-1] == self.latest) + int((times == times[-1]).sum())
             self.latest = float(times[-1])
         memory, arrays = remember(self.watch)
-        meta = {"owner": self.owner, "watch": memory, "reader": asdict(self.reader), "outputs": self.outputs}
-        meta |= {"latest": self.latest, "ties": self.ties}  # type: ignore[dict-item]
+        meta: dict[str, Any] = {"owner": self.owner, "watch": memory, "reader": asdict(self.reader)}
+        meta |= {
+            "outputs": self.outputs,
+            "latest": self.latest,
+            "ties": self.ties,
+            "learned": self.watch.monitor.rows,
+        }
         write_file(self.path, KIND, VERSION, meta, arrays, private=True)
 
     def _load(self, path: PathLike) -> None:
@@ -64,6 +70,8 @@ class State:
             if file.meta["owner"] != self.owner:
                 raise InputError("this is the state of another site or fit; name a new file", file=path)
             recall(self.watch, file.meta["watch"], file.arrays)
+            if file.meta["learned"] != self.watch.monitor.rows:  # there has been an update
+                self.watch.forget_shifts()
             self.reader, self.outputs = TimeReader(**file.meta["reader"]), dict(file.meta["outputs"])
             self.latest, self.ties = float(file.meta["latest"]), int(file.meta["ties"])
         except InputError:

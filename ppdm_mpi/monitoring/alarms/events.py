@@ -3,6 +3,9 @@
 An event opens at the third alarm in 5 rows, or at an alarm while the trend too is rarer than the false-alarm
 rate. It closes after 30 rows without an alarm, or at a restart. It starts at the first alarm of those 5 rows,
 and ends at its last alarm that is more than the trend's echo of earlier rows.
+
+An event whose shift has come to stand is *held* instead of closed, until that shift ends. Other events open
+and close meanwhile.
 """
 
 from __future__ import annotations
@@ -46,6 +49,8 @@ class Event:
     peak_score: float
     alarms: int
     causes: list[Cause]  # the worst first
+    standing: bool = False  # its shift lasted long enough to be allowed for
+    open: bool = False  # the rows ended before it did
 
 
 class Rows(NamedTuple):
@@ -77,6 +82,8 @@ class OpenEvent:
     alarms: int = 0
     #: For each variable among the worst of any alarm: its highest blame, with the state, row and anchor.
     worst: dict[int, tuple[float, int, Floats, Floats]] = field(default_factory=dict)
+    shifted: list[int] = field(default_factory=list)  # the variables whose shift stands
+    stood: bool = False
 
 
 def _joined(earlier: Rows, later: Rows) -> Rows:
@@ -86,7 +93,7 @@ def _joined(earlier: Rows, later: Rows) -> Rows:
 class EventFinder:
     """Follows consecutive batches of rows. It keeps the last few, since an event starts before it opens."""
 
-    CARRIED = ("count", "rows", "recent", "open")
+    CARRIED = ("count", "rows", "recent", "open", "held")
 
     def __init__(self, mixture: Mixture, drifts: Flags) -> None:
         self.mixture, self.drifts = mixture, drifts
@@ -94,6 +101,29 @@ class EventFinder:
         self.count = self.rows = 0
         self.recent: Rows | None = None
         self.open: OpenEvent | None = None
+        self.held: list[OpenEvent] = []
+
+    def stand(self, variables: list[int]) -> int:
+        """Say whose shifts stand from the next row on. Returns the latest such event's number, or 0."""
+        if (recent := self.recent) is None:
+            return 0
+        events = [*self.held, *filter(None, [self.open])]
+        new = sorted(set(variables).difference(*(event.shifted for event in events)))
+        for event in events:
+            if event.shifted:
+                event.end = Moment(self.rows - 1, recent.times[-1])
+            event.shifted = [j for j in event.shifted if j in variables]
+        for event in [event for event in self.held if not event.shifted]:
+            self._finish(event)
+        self.held = [event for event in self.held if event.shifted]
+        if new:
+            if self.open is None:  # the shift was too faint to raise alarms
+                self._begin(recent, self.rows - len(recent.X), len(recent.X) - 1)
+            assert self.open is not None
+            self.open.shifted, self.open.stood = [*self.open.shifted, *new], True
+            for j in new:
+                self.open.worst.setdefault(j, (0.0, 0, recent.X[-1], recent.anchors[-1]))
+        return max((event.number for event in (*self.held, self.open) if event and event.shifted), default=0)
 
     def feed(self, batch: Rows) -> Ints:
         """For each row, the number of the event that is open there, or 0."""
@@ -132,9 +162,22 @@ class EventFinder:
         return numbers[kept:]
 
     def close(self) -> None:
-        """Finish the open event, if there is one."""
-        if (event := self.open) is None:
-            return
+        """Finish the open event, if there is one, or hold it while its shift stands."""
+        if self.open and self.open.shifted:
+            self.held.append(self.open)
+        elif self.open:
+            self._finish(self.open)
+        self.open = None
+
+    def close_all(self) -> None:
+        """After the last row."""
+        events = [*self.held, *filter(None, [self.open])]
+        self.stand([j for event in events for j in event.shifted])
+        for event in events:
+            self._finish(event, still_open=True)
+        self.held, self.open = [], None
+
+    def _finish(self, event: OpenEvent, still_open: bool = False) -> None:
         candidates, variable = sorted(event.worst), self.mixture.family.columns.variable
         blamed = [candidates[i] for i in culprits(event.blame[None, candidates])[0]]
         causes = []
@@ -143,10 +186,18 @@ class EventFinder:
             expected = self.mixture.completed(np.where(np.isin(variable, blamed), np.nan, row))
             expected = np.where(self.drifts & ~np.isnan(anchor), anchor, expected)
             causes.append(Cause(j, STATES[state], row[variable == j], expected[variable == j]))
+        moments = (event.start, event.end, event.peak)
         self.finished.append(
-            Event(event.number, event.start, event.end, event.peak, event.peak_score, event.alarms, causes)
+            Event(
+                event.number,
+                *moments,
+                max(event.peak_score, 0.0),
+                event.alarms,
+                causes,
+                event.stood,
+                still_open,
+            )
         )
-        self.open = None
 
     def _begin(self, rows: Rows, first: int, start: int) -> None:
         self.count += 1

@@ -147,6 +147,6 @@ class HeldOut:
         """Both densities, calibrated by the federation's held-out rows and by this site's."""
         calibrations = map(Calibration.from_counts, self.levels, fleet_tails, self.tails)
         return [
-            Monitor(mixture, calibration, self.habits, self.history.longest_interval)
+            Monitor(mixture, calibration, self.habits, self.history.longest_interval, len(self.history.X))
             for mixture, calibration in zip(self.mixtures, calibrations, strict=True)
         ]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from ppdm_mpi.monitoring.alarms.clock import Clock
 from ppdm_mpi.monitoring.alarms.events import Event, EventFinder, Rows
 from ppdm_mpi.monitoring.alarms.habits import Habits
 from ppdm_mpi.monitoring.alarms.health import Health
+from ppdm_mpi.monitoring.alarms.standing import Standing
 from ppdm_mpi.monitoring.atoms.mixture import Mixture, normalise
 from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
@@ -39,6 +40,8 @@ class Scores:
     score: Floats  # about -log p_value: higher is more unusual
     event: Ints  # the number of the event that is open, or 0
     sensors: NDArray[np.int8]  # (n, variables): 1 for a dead sensor, 2 for a stuck one, else 0
+    standing: Flags  # (n, variables): those whose lasting shift is being allowed for
+    active: Ints  # `event`, but 0 where that is open only because its shift stands
 
     @cached_property
     def culprits(self) -> dict[int, list[int]]:
@@ -59,6 +62,7 @@ class Monitor:
     calibration: Calibration
     habits: Habits | None = None  # None in files of format 1
     longest_interval: float = 0.0  # a longer time between two rows is a gap; 0 if there is no such limit
+    rows: int = 0  # that it has learned from
 
     @property
     def ordered(self) -> bool:
@@ -70,6 +74,17 @@ class Monitor:
         return Watch(self, false_alarms).score(X, times)
 
 
+class _Fit(NamedTuple):
+    """What the density makes of n rows."""
+
+    log_density: Floats
+    surprises: Floats  # with drift and standing shifts allowed for
+    regime: Ints
+    blame: Floats
+    steady: Floats  # (n, d): the rows without those shifts
+    standing: Flags  # (variables,)
+
+
 class Watch:
     """Scores one file or stream, a batch at a time. How the rows are cut into batches changes nothing."""
 
@@ -79,9 +94,14 @@ class Watch:
         mixture, habits = monitor.mixture, monitor.habits
         self._tolerant = mixture.widened(habits.room) if habits else mixture
         self._blame = Blame(mixture, habits) if habits and mixture.family.continuous else None
+        self._starts = mixture.family.columns.starts
         self._health = Health(habits) if habits else None
         self._clock, self._steps = Clock(monitor.longest_interval), series.Steps(mixture.family.dimension)
         self._trend, self._recent_blame = series.trend_smoother(), series.Smoother(0.0)
+        self._steady_steps, self._standing = series.Steps(mixture.family.dimension), None
+        if habits and monitor.ordered and mixture.family.continuous:
+            self._standing = Standing(self._tolerant, monitor.calibration, habits, monitor.rows)
+        self._settling = series.Settling()
         self._anchors = series.Anchors(mixture.family.dimension)
         drifts = habits.drift > 0 if habits else np.zeros(mixture.family.dimension, bool)
         self._finder = EventFinder(mixture, drifts)
@@ -89,7 +109,8 @@ class Watch:
     @property
     def parts(self) -> dict[str, Any]:
         """Those that carry something from row to row. Each lists those attributes as CARRIED."""
-        names = ("clock", "steps", "trend", "recent_blame", "anchors", "health", "finder")
+        names: tuple[str, ...] = ("clock", "steps", "trend", "recent_blame", "anchors", "health", "finder")
+        names += ("steady_steps", "standing", "settling")
         return {name: part for name in names if (part := getattr(self, f"_{name}"))}
 
     def score(self, X: Floats, times: Floats | None = None, spelled: Sequence[str] | None = None) -> Scores:
@@ -97,26 +118,47 @@ class Watch:
         restarts, size = self._clock.restarts(len(X), times), max(BATCH_VALUES // X.shape[1], 1)
         names = np.full(len(X), None) if spelled is None else np.array(spelled, object)
         parts = [slice(start, start + size) for start in range(0, len(X), size)]
-        return Scores.joined([self._batch(X[part], restarts[part], names[part]) for part in parts])
+        return Scores.joined([each for p in parts for each in self._batch(X[p], restarts[p], names[p])])
 
     def events(self, last: bool = False) -> list[Event]:
         """The events that have closed since the last call. After the `last` row, an open one closes too."""
         if last:
-            self._finder.close()
+            self._finder.close_all()
         found, self._finder.finished = self._finder.finished, []
         return found
 
-    def _batch(self, X: Floats, restarts: Flags, times: NDArray[np.object_]) -> Scores:
-        monitor, habits = self.monitor, self.monitor.habits
-        tiles = zip(*monitor.mixture.map(self._tile, X), strict=True)
-        log_density, surprises, regime, blame = map(np.concatenate, tiles)
-        if self._tolerant is not monitor.mixture:
+    def forget_shifts(self) -> None:
+        """Allow for no shift any more, since the site has learned a new normal."""
+        if self._standing:
+            self._standing.forget()
+
+    def _batch(self, X: Floats, restarts: Flags, times: NDArray[np.object_]) -> Iterator[Scores]:
+        """The scores of each stretch of rows in which the same shifts stand."""
+        mixture, start = self.monitor.mixture, 0
+        log_density, surprises, regime, blame = map(
+            np.concatenate, zip(*mixture.map(self._tile, X), strict=True)
+        )
+        if self._tolerant is not mixture:
             surprises = self._tolerant.surprises(X)
+        while start < len(X):
+            standing, steady, left = np.zeros(len(self._starts), bool), X, surprises
+            if self._standing:
+                standing = self._standing.offsets[self._starts] != 0
+                steady, left = self._standing.allow(X[start:], surprises[start:])
+            rows, start = slice(start, start + len(steady)), start + len(steady)
+            fit = _Fit(log_density[rows], left, regime[rows], blame[rows], steady, standing)
+            yield self._stretch(X[rows], restarts[rows], times[rows], fit)
+
+    def _stretch(self, X: Floats, restarts: Flags, times: NDArray[np.object_], fit: _Fit) -> Scores:
+        monitor, habits = self.monitor, self.monitor.habits
+        log_density, surprises, regime, blame, steady, standing = fit
         signals, shares = monitor.calibration.levels(surprises)[None], np.ones(1)
         steps, squares = self._steps(X, restarts), None
         if habits and monitor.ordered:
-            squares, shares = series.relative_squares(steps, habits.step), series.SHARES
-            signals = series.signals(signals[0], squares, restarts, self._trend)
+            # Neither allowing for a shift, nor its end, is a jump.
+            least_steps = np.minimum(np.abs(steps), np.abs(self._steady_steps(steady, restarts)))
+            squares, shares = series.relative_squares(least_steps, habits.step), series.SHARES
+            signals = series.signals(self._settling(signals[0], restarts), squares, restarts, self._trend)
         rarities = monitor.calibration.rarities(signals)
         lasting = (rarities[-1] >= -np.log(self.false_alarms)) & monitor.ordered
         rarities += np.log(shares)[:, None]
@@ -127,21 +169,23 @@ class Watch:
         p_value = np.exp(-np.maximum(rarity, 0.0))
         alarm = p_value <= self.false_alarms
 
-        anchors = self._anchors(X, alarm, restarts)
-        own = shown = self._blame(X, squares, anchors) if self._blame else blame
+        anchors = self._anchors(steady, alarm, restarts)
+        own = shown = self._blame(steady, squares, anchors) if self._blame else blame
         if monitor.ordered:  # the trend can alarm on a row that is sound itself
             shown = np.maximum(own, self._recent_blame(own, restarts))
         least = BROKEN * (broken[:, None] & (sensors > 0))
         own, shown = np.maximum(own, least), np.maximum(shown, least)
         echo = (signals[0] < signals[-1] / 2) & ~broken
-        event = self._finder.feed(
+        held = self._finder.stand(np.flatnonzero(standing).tolist())
+        active = self._finder.feed(
             Rows(X, anchors, restarts, alarm, lasting, echo, score, own, sensors, times)
         )
-        return Scores(log_density, regime, p_value, alarm, shown, score, event, sensors)
+        event, stands = np.where(active > 0, active, held), np.tile(standing, (len(X), 1))
+        return Scores(log_density, regime, p_value, alarm, shown, score, event, sensors, stands, active)
 
     def _sensors(self, X: Floats, steps: Floats, restarts: Flags) -> tuple[NDArray[np.int8], Flags]:
         """Each variable's state, and the rows that alarm for it. With no order, one sensor is too few."""
-        starts = self.monitor.mixture.family.columns.starts
+        starts = self._starts
         if self._health is None:
             return np.zeros((len(X), len(starts)), np.int8), np.zeros(len(X), bool)
         states, none_alive = self._health.check(X, steps, restarts)

@@ -24,6 +24,8 @@ WEIGHTS = np.arange(WINDOW, 0, -1) / (WINDOW * (WINDOW + 1) / 2)
 LARGEST_STEP = 25.0  # in the trend, so that normal changes of regime do not raise its threshold
 CALM_ROWS = 30  # without an alarm, after which an event closes and drift is taken as normal again
 USUAL = 1.0  # the mean of a level, and of a step; it stands in for what is not known
+SEVERE_ROWS, SETTLING_ROWS = 25, 200  # for which a fault must keep a level, and then counts
+LEFT_BEHIND, MOST_FORGIVEN = 0.01, 10.0  # as a share of that level, and in all
 FARTHEST = 1e100  # usual steps; the square of a longer one could overflow
 
 
@@ -63,6 +65,37 @@ class Smoother:
             total += terms
         self.recent, self.age = padded[1 - WINDOW :].copy(), ages[-1]
         return total
+
+
+class Settling:
+    """Levels less what a severe fault leaves behind, in consecutive batches.
+
+    A machine that has been far from normal for a while comes most of the way back at once, and then settles
+    slowly, as it cools. So for some time a small share of the fault's level is forgiven.
+    """
+
+    CARRIED = ("levels", "sustained")
+
+    def __init__(self) -> None:
+        self.levels, self.sustained = np.zeros(SEVERE_ROWS), np.zeros(SETTLING_ROWS)
+
+    def __call__(self, levels: Floats, restarts: Flags) -> Floats:
+        found = []
+        for number, part in enumerate(np.split(levels, np.flatnonzero(restarts))):
+            if number:
+                self.levels, self.sustained = np.zeros(SEVERE_ROWS), np.zeros(SETTLING_ROWS)
+            found.append(self._stretch(part))
+        return np.concatenate(found)
+
+    def _stretch(self, levels: Floats) -> Floats:
+        from scipy.ndimage import maximum_filter1d, minimum_filter1d  # slow to import
+
+        padded = np.append(self.levels, levels)
+        lowest = minimum_filter1d(padded, SEVERE_ROWS, origin=(SEVERE_ROWS - 1) // 2)[SEVERE_ROWS:]
+        sustained = np.append(self.sustained, lowest)
+        worst = maximum_filter1d(sustained, SETTLING_ROWS, origin=(SETTLING_ROWS - 1) // 2)[SETTLING_ROWS:]
+        self.levels, self.sustained = padded[-SEVERE_ROWS:].copy(), sustained[-SETTLING_ROWS:].copy()
+        return np.maximum(levels - np.minimum(LEFT_BEHIND * worst, MOST_FORGIVEN), np.minimum(levels, USUAL))
 
 
 class Anchors:

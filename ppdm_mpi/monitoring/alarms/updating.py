@@ -65,4 +65,7 @@ def updated(
     held = HeldOut.of(last, history, habits, rng)
     old_tails = old_rows * np.exp(-np.array([monitor.calibration.rarity for monitor in monitors]))
     calibrations = map(Calibration.from_counts, held.levels, fleet_tails + held.tails, old_tails + held.tails)
-    return [Monitor(*pair, habits, interval) for pair in zip(held.mixtures, calibrations, strict=True)]
+    return [
+        Monitor(*pair, habits, interval, rows + len(X))
+        for pair in zip(held.mixtures, calibrations, strict=True)
+    ]
