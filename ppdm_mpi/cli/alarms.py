@@ -12,15 +12,14 @@ from ppdm_mpi.cli.options import Command, json_option, with_flags
 from ppdm_mpi.cli.output import emit, percent
 from ppdm_mpi.cli.regimes import site_figures, some
 from ppdm_mpi.federation.terms import Terms
+from ppdm_mpi.monitoring.stored import site_number
 from ppdm_mpi.report.formats import table
 
 MOST_NAMED = 5
 
 
 def _site_and_file(command: Command) -> Command:
-    site = click.option(
-        "--site", type=click.IntRange(0), required=True, metavar="I", help="Whose rows they are."
-    )
+    site = click.option("--site", required=True, metavar="NAME|I", help="Whose rows they are.")
     return click.argument("folder", metavar="DIR")(click.argument("file")(site(command)))
 
 
@@ -53,7 +52,7 @@ _threads_option = click.option(
 @click.option("--quiet", is_flag=True, help="Print no summary.")
 @timed_reading_options
 @json_option
-def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: Any) -> None:
+def score(site: str, output: str | None, quiet: bool, as_json: bool, **choices: Any) -> None:
     """Give each row of FILE its density, regime, alarm and blame.
 
     Columns that are not features, such as times and identifiers, pass through. With - for FILE, rows come
@@ -64,7 +63,7 @@ def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: 
     scored = api.score_file(site=site, output=output, **choices)
     counted = {name: dict(getattr(scored, name).most_common()) for name in ("blamed", "dead", "stuck")}
     result = {
-        **site_figures(site, scored.profile),
+        **site_figures(site_number(choices["folder"], site), scored.profile),
         "rows": scored.rows,
         "skipped_rows": scored.skipped,
         "alarms": scored.alarms,
@@ -100,7 +99,7 @@ def score(site: int, output: str | None, quiet: bool, as_json: bool, **choices: 
 @click.option("--quiet", is_flag=True, hidden=True, expose_value=False)
 @timed_reading_options
 @json_option
-def evaluate(site: int, as_json: bool, **choices: Any) -> None:
+def evaluate(site: str, as_json: bool, **choices: Any) -> None:
     """Compare a site's alarms on FILE with its labels.
 
     Each row counts for itself: catching one row of a fault does not count as catching the others.
@@ -125,7 +124,11 @@ def evaluate(site: int, as_json: bool, **choices: Any) -> None:
         f"{some(found['false_episodes'], 'false episode')}.\n"
         f"Events catch {found['faults_caught']:,}{delay}, with {some(found['false_events'], 'false event')}."
     )
-    emit({"site": site, "setting": choices["false_alarms"], **found}, text, as_json)
+    emit(
+        {"site": site_number(choices["folder"], site), "setting": choices["false_alarms"], **found},
+        text,
+        as_json,
+    )
 
 
 @click.command()
@@ -134,7 +137,7 @@ def evaluate(site: int, as_json: bool, **choices: Any) -> None:
 @click.option("--quiet", is_flag=True, help="Print no summary.")
 @timed_reading_options
 @json_option
-def update(site: int, quiet: bool, as_json: bool, **choices: Any) -> None:
+def update(site: str, quiet: bool, as_json: bool, **choices: Any) -> None:
     """Adapt a site to its new normal rows in FILE.
 
     Only that site's private file changes. The old rows are not needed, and nothing is sent.
@@ -145,5 +148,5 @@ def update(site: int, quiet: bool, as_json: bool, **choices: Any) -> None:
         f"{percent(done.alarms_before / done.rows)} had raised an alarm. It scores with its adapted atoms."
     )
     if as_json or not quiet:
-        result = {**site_figures(site, done.profile), "rows": done.rows, "alarms_before": done.alarms_before}
-        emit(result, text, as_json)
+        own = site_figures(site_number(choices["folder"], site), done.profile)
+        emit({**own, "rows": done.rows, "alarms_before": done.alarms_before}, text, as_json)

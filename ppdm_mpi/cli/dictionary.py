@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict
 from typing import Any
 
@@ -22,6 +23,7 @@ from ppdm_mpi.cli.regimes import (
 )
 from ppdm_mpi.federation.terms import Terms
 from ppdm_mpi.monitoring.protocol import DictionarySettings
+from ppdm_mpi.monitoring.stored import site_number
 from ppdm_mpi.options import Number
 from ppdm_mpi.report.formats import table
 
@@ -75,13 +77,13 @@ def fit(output: str, sources: Any, run: Any, as_json: bool, **settings: Any) -> 
         # A verdict is its site's own, and is never sent to rank 0.
         for site, profile in list(fitted.profiles.items())[:MOST_SITES_SHOWN]:
             if profile.comparison:
-                click.echo(f"site {site}: {profile.comparison}\n", nl=False, err=True)
+                click.echo(f"site {profile.name or site}: {profile.comparison}\n", nl=False, err=True)
 
 
 @dictionary.command()
 @click.argument("folder", metavar="DIR")
 @click.argument("file")
-@click.option("--site", type=click.IntRange(0), metavar="I", help="Its number (default: the next free one).")
+@click.option("--site", metavar="NAME|I", help="Its name or number (default: the next free number).")
 @click.option("--overwrite", is_flag=True, help="Replace the private file that this site already has.")
 @with_flags(DictionarySettings, "adapt", "compare")
 @with_flags(Terms, "seed")
@@ -96,24 +98,25 @@ def join(as_json: bool, **choices: Any) -> None:
     joined = api.join_site(**choices)
     ((site, profile),) = joined.profiles.items()
     assert joined.stored
-    done = f"Wrote its private file. Score its rows with --site {site}."
+    done = f"Wrote its private file. Score its rows with --site {shlex.quote(profile.name or str(site))}."
     emit(site_figures(site, profile), f"{site_text(joined.stored, site, profile)}\n\n{done}", as_json)
 
 
 @dictionary.command()
 @click.argument("folder", metavar="DIR")
-@click.option("--site", type=click.IntRange(0), metavar="I", help="Also show this site's private part.")
+@click.option("--site", metavar="NAME|I", help="Also show this site's private part.")
 @json_option
-def show(folder: str, site: int | None, as_json: bool) -> None:
+def show(folder: str, site: str | None, as_json: bool) -> None:
     """Describe a dictionary's regimes, and one site's weights."""
     if site is None:
         stored = api.load_dictionary(folder)
         emit(fit_figures(stored, {}), f"{atoms_text(stored)}\n\n{statement(stored.disclosure)}", as_json)
     else:
-        stored, profile = api.load_profile(folder, site)
-        result = fit_figures(stored, {site: profile})
+        number = site_number(folder, site)
+        stored, profile = api.load_profile(folder, number)
+        result = fit_figures(stored, {number: profile})
         result["local"][0]["weights"] = profile.monitor.mixture.weights
-        emit(result, f"{atoms_text(stored)}\n\n{site_text(stored, site, profile)}", as_json)
+        emit(result, f"{atoms_text(stored)}\n\n{site_text(stored, number, profile)}", as_json)
 
 
 @dictionary.command()

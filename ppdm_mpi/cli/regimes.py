@@ -42,7 +42,13 @@ def fit_figures(stored: StoredDictionary, profiles: dict[int, Profile]) -> dict[
 def site_figures(site: int, profile: Profile) -> dict[str, Any]:
     found = profile.comparison
     comparison = found and {**asdict(found), "verdict": found.verdict}
-    return {"site": site, "training_rows": profile.rows, "adapt": profile.adapt, "comparison": comparison}
+    return {
+        "site": site,
+        "name": profile.name,
+        "training_rows": profile.rows,
+        "adapt": profile.adapt,
+        "comparison": comparison,
+    }
 
 
 def atoms_text(stored: StoredDictionary) -> str:
@@ -73,7 +79,7 @@ def verdicts_text(profiles: dict[int, Profile]) -> str:
             shared, adapted = profile.comparisons
             densities = (shared.together, adapted.together, shared.alone)
             figures = [*(f"{density:.2f}" for density in densities), profile.comparison.verdict]
-        lines.append([site, f"{profile.rows:,}", *figures])
+        lines.append([profile.name or site, f"{profile.rows:,}", *figures])
     if not any(profile.comparisons for profile in profiles.values()):
         return "No site here was compared with going alone."
     more = "\n`ppdm dictionary show DIR --site I` has the others." if len(lines) < len(profiles) else ""
@@ -88,7 +94,7 @@ def verdicts_text(profiles: dict[int, Profile]) -> str:
 
 def site_text(stored: StoredDictionary, site: int, profile: Profile) -> str:
     weights = table(["regime", "weight"], enumerate(map(percent, profile.monitor.mixture.weights)))
-    lines = [f"Site {site} has {some(profile.rows, 'row')}. Its private weights:", weights]
+    lines = [f"Site {profile.name or site} has {some(profile.rows, 'row')}. Its private weights:", weights]
     for atoms, comparison in zip(("shared", "adapted"), profile.comparisons, strict=False):
         lines.append(f"With {atoms} atoms, {comparison}.")
     if drifting := _drifting(stored, profile):

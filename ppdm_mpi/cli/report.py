@@ -26,13 +26,16 @@ from ppdm_mpi.cli.output import emit
 @click.option(
     "--site",
     "sites",
-    type=click.IntRange(0),
     multiple=True,
-    metavar="I",
+    metavar="NAME|I",
     help="For a dictionary, also show this site's private weights and gain. Repeatable.",
 )
 @click.option("--all-sites", is_flag=True, help="The same for every site whose private file is in DIR.")
-@click.option("--data", metavar="FILE", help="With one --site, show the scores of its new rows over time.")
+@click.option(
+    "--data",
+    metavar="FILE",
+    help="Show the scores of a site's new rows, or with {site} in FILE, the fleet's.",
+)
 @false_alarms_option
 @timed_reading_options
 @click.option("--quiet", is_flag=True, help="Do not say what was written.")
@@ -41,7 +44,7 @@ def report(
     path: str,
     output: str,
     results: Sequence[str],
-    sites: Sequence[int],
+    sites: Sequence[str],
     all_sites: bool,
     quiet: bool,
     as_json: bool,

@@ -83,7 +83,8 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         async def program(fed: Federation) -> tuple[StoredDictionary, Profile]:
             own = place.rows_of(table, fed.site.index)
             dictionary, schema, times, profile = await fit(fed, own, columns, settings, place.simulated)
-            return StoredDictionary(dictionary, schema, times=times), profile
+            stored = StoredDictionary(dictionary, schema, times=times, names=fed.site.names or ())
+            return stored, replace(profile, name=fed.site.name)
 
         if (outcome := self._run(place, program)) is None:
             return self
@@ -103,7 +104,7 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
     def join(self, X: Any, site: str | int) -> CollaborativeDictionary:
         """Fit a further site's weights to its normal rows X. The atoms stay, and nothing is sent."""
         (rows, times), shared = self._normal_rows(X), self._stored.dictionary
-        if site in self._held:
+        if site in self._held or any(own.name == site for _, own in self._held.values() if own.name):
             raise InputError(f"there already is a site {site!r}")
         taken = [number for number, _ in self._held.values()]
         number = max([shared.sites - 1, *taken]) + 1
@@ -245,6 +246,10 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
     def _adopt(self, stored: StoredDictionary, held: dict[Any, tuple[int, Profile]]) -> None:
         """`held` gives, by its label, each site's number in a folder and its private part."""
         shared, schema = stored.dictionary, stored.schema
+        held = {
+            site: (i, replace(own, name=site) if isinstance(site, str) else own)
+            for site, (i, own) in held.items()
+        }
         self._stored, self._held = stored, held
         self.features_ = list(schema.features)
         self.variables_ = [column.name for column in schema.columns]
@@ -294,9 +299,7 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
         check_is_fitted(self)
         if np.ndim(site) or (site is None and len(self._held) != 1):
             raise InputError(_NO_SITE)
-        site = next(iter(self._held)) if site is None else site
-        self._profile(site)
-        return site
+        return next(iter(self._held)) if site is None else self._label(site)
 
     def _watch(self, site: Any, false_alarms: float) -> Watch:
         return Watch(self._profile(self._one_site(site)).monitor, false_alarms)
@@ -318,11 +321,18 @@ class CollaborativeDictionary(DensityMixin, FederatedEstimator):
             names, parts = deal_rows(site, rows, 0)
             yield from zip(parts, map(self._profile, names.tolist()), strict=True)
 
+    def _label(self, site: Any) -> Any:
+        """A site's key in `_held`. One from a folder also answers to its name."""
+        if site in self._held:
+            return site
+        for label, (_, profile) in self._held.items():
+            if profile.name is not None and profile.name == site:
+                return label
+        held = ", ".join(map(repr, list(self._held)[:8])) + (", ..." if len(self._held) > 8 else "")
+        raise InputError(f"there is no site {site!r} here; this estimator holds {held or 'none'}")
+
     def _profile(self, site: Any) -> Profile:
-        if site not in self._held:
-            held = ", ".join(map(repr, list(self._held)[:8])) + (", ..." if len(self._held) > 8 else "")
-            raise InputError(f"there is no site {site!r} here; this estimator holds {held or 'none'}")
-        return self._held[site][1]
+        return self._held[self._label(site)][1]
 
     def _mixture(self, profile: Profile | None) -> Mixture:
         shared = self._stored.dictionary

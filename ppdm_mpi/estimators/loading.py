@@ -30,13 +30,15 @@ _ESTIMATORS: dict[tuple[str, str], type[SupervisedEstimator]] = {
 }
 
 
-def load(path: PathLike, site: int | None = None) -> Any:
+def load(path: PathLike, site: int | str | None = None) -> Any:
     """The estimator in a model file or a dictionary's folder, with the values that were tuned as parameters.
 
     From a folder it takes the private file of `site`, or else of every site whose file can be read.
     """
     if is_dictionary(path):
-        sites = None if site is None else [whole_number("site", site, least=0)]
+        sites = (
+            None if site is None else [site if isinstance(site, str) else whole_number("site", site, least=0)]
+        )
         return CollaborativeDictionary._from_stored(*read_dictionary(path, sites, warn))
     model = load_model(path)
     if site is not None:

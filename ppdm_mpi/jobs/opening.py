@@ -23,13 +23,14 @@ def folder_of(path: PathLike) -> Path:
 
 
 def read_dictionary(
-    path: PathLike, sites: Sequence[int] | None, warn: Callable[[str], None]
+    path: PathLike, sites: Sequence[int | str] | None, warn: Callable[[str], None]
 ) -> tuple[StoredDictionary, dict[int, Profile]]:
     """The shared part, and the private parts of `sites`. None means all whose files this user may read."""
     folder = folder_of(path)
     shared = storage.load_dictionary(folder) if storage.shared_path(folder).exists() else None
     profiles = {}
-    for site in _readable_sites(folder) if sites is None else sorted(set(sites)):
+    given = sorted({storage.site_number(folder, site) for site in sites or ()})
+    for site in storage.readable_sites(folder) if sites is None else given:
         try:
             stored, profile = storage.load_profile(folder, site)
             # A site with a disk of its own has only its private file, which repeats the shared part.
@@ -43,10 +44,3 @@ def read_dictionary(
                 raise
             warn(f"site {site} is left out: {error}")
     return shared or storage.load_dictionary(folder), profiles
-
-
-def _readable_sites(folder: Path) -> list[int]:
-    numbers = (
-        path.stem.removeprefix("site-") for path in folder.glob("site-*.h5") if os.access(path, os.R_OK)
-    )
-    return sorted({int(number) for number in numbers if number.isdecimal()})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,10 @@ from ppdm_mpi.jobs.dictionary.scoring import traced
 from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.jobs.opening import folder_of, is_dictionary, read_dictionary
 from ppdm_mpi.jobs.outputs import Guard
+from ppdm_mpi.jobs.sources import path_for_site
 from ppdm_mpi.monitoring.alarms.monitor import FALSE_ALARMS
 from ppdm_mpi.monitoring.page import dictionary_page
+from ppdm_mpi.monitoring.protocol import Profile
 from ppdm_mpi.options import declared
 from ppdm_mpi.report.figures import Figures
 from ppdm_mpi.report.model_page import model_page
@@ -38,7 +41,7 @@ _CHOSEN = {"sigma": None, "ridge": None, "meta_ridge": None, "basis_size": None,
 def report(
     path: PathLike,
     output: PathLike,
-    sites: Sequence[int] | None = (),
+    sites: Sequence[int | str] | None = (),
     results: Sequence[PathLike] = (),
     *,
     data: PathLike | None = None,
@@ -48,20 +51,33 @@ def report(
     """Write the page. It shows the private parts of a dictionary's `sites`, and None means all.
 
     A page with private parts is readable by its owner only. `results` are files of `evaluate` or `validate`
-    to show with a model, and `path` may be such a file too. `data` holds one site's new rows to score.
+    to show with a model, and `path` may be such a file too. `data` holds new rows to score: one site's, or
+    each site's if {site} stands for its name or number.
     """
-    if data is not None and (sites is None or len(set(sites)) != 1):
-        raise InputError("--data shows a site's new rows, and needs a dictionary and one --site")
+    of_fleet = data is not None and "{site}" in os.fspath(data) and (sites is None or len(sites) > 0)
+    if data is not None and not of_fleet and (sites is None or len(set(sites)) != 1):
+        raise InputError(
+            "--data shows a site's new rows, and needs one --site, or --all-sites and {site} in its name"
+        )
     private, results = False, [results] if isinstance(results, str | os.PathLike) else list(results)
     if is_dictionary(path):
         if results:
             raise InputError("--results applies to a model, and this is a dictionary", file=path)
         folder = folder_of(path)
-        Guard(folder.glob("*.h5"), data).file(output, "report")
         stored, profiles = read_dictionary(folder, sites, without_repeats(print_warning))
-        if data is not None:
-            profiles = {i: traced(stored, own, data, columns, false_alarms) for i, own in profiles.items()}
-        page = dictionary_page(stored, profiles, _name(folder), None if data is None else _name(data))
+        files = {} if data is None else {site: _own_file(data, site, own) for site, own in profiles.items()}
+        Guard(folder.glob("*.h5"), list(files.values())).file(output, "report")
+        problems: dict[int, str] = {}
+        for site, file in files.items():
+            try:
+                profiles[site] = traced(stored, profiles[site], file, columns, false_alarms)
+            except InputError as error:
+                if not of_fleet or len(problems) == len(files) - 1:
+                    raise
+                print_warning(f"site {profiles[site].name or site} is not scored: {error}")
+                profiles[site], problems[site] = replace(profiles[site], trace=None), error.cause
+        scored = None if data is None else _name(data)
+        page = dictionary_page(stored, profiles, _name(folder), scored, problems if of_fleet else None)
         private = bool(profiles)
     else:
         Guard(path, results).file(output, "report")
@@ -76,6 +92,17 @@ def report(
             page = model_page(model, summarise(model), _name(path), shown)
     with replacing(output, private) as temporary:
         temporary.write_text(page, encoding="utf-8")
+
+
+def _own_file(pattern: PathLike, site: int, profile: Profile) -> str:
+    """With the site's name for {site}, or its number if only that file is there."""
+    numbered = path_for_site(os.fspath(pattern), site)
+    if profile.name is None or os.sep in profile.name or profile.name == "..":
+        return numbered
+    named = os.fspath(pattern).replace("{site}", profile.name)
+    # Where names are numbers too, the file with this site's number may be another's.
+    by_number = not profile.name.isdecimal() and not os.path.exists(named) and os.path.exists(numbered)
+    return numbered if by_number else named
 
 
 def _read_results(path: PathLike, model: Model | None) -> Figures:

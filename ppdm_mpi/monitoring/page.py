@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.monitoring.fleet import machines
 from ppdm_mpi.monitoring.protocol import Profile
 from ppdm_mpi.monitoring.stored import StoredDictionary
 from ppdm_mpi.monitoring.timeline import timeline
@@ -23,10 +24,22 @@ MOST_TIMELINES = 12
 
 
 def dictionary_page(
-    stored: StoredDictionary, profiles: Mapping[int, Profile], name: str, scored: str | None = None
+    stored: StoredDictionary,
+    profiles: Mapping[int, Profile],
+    name: str,
+    scored: str | None = None,
+    problems: Mapping[int, str] | None = None,
 ) -> str:
-    """`profiles` are the private parts to show, if any. `scored` names the file that their traces show."""
-    traces = [(site, profile.trace) for site, profile in profiles.items() if profile.trace][:MOST_TIMELINES]
+    """`profiles` are the private parts to show, if any. `scored` names the file that their traces show.
+
+    With `problems`, which say why some sites' rows could not be scored, the page opens with the fleet.
+    """
+    labels = {site: profile.name or str(site) for site, profile in profiles.items()}
+    traces = {labels[site]: profile.trace for site, profile in profiles.items() if profile.trace}
+    fleet = []
+    if problems is not None:
+        fleet = machines(traces, {labels[site]: text for site, text in problems.items()}, stored.schema)
+        traces = {machine.name: machine.trace for machine in fleet if machine.trace}
     shared = stored.dictionary
     rows, shares = shared.family.columns.rows, shared.counts / shared.counts.sum()
     objective = shared.history[:, 1] / rows
@@ -44,10 +57,13 @@ def dictionary_page(
         objective=charts.curve(objective, "EM step", "Objective, nats a row", 1e-3),
         last_gain=float(objective[-1] - objective[-2]) if len(objective) > 1 else None,
         growth=charts.curve(shared.history[:, 0], "EM step", "Atoms", 5),
-        timelines={site: timeline(trace, stored.schema) for site, trace in traces},
+        timelines={
+            site: timeline(trace, stored.schema) for site, trace in list(traces.items())[:MOST_TIMELINES]
+        },
+        fleet=fleet,
         scored=scored,
         **_atoms(stored),
-        **_sites(profiles),
+        **_sites({labels[site]: profile for site, profile in profiles.items()}),
     )
 
 
@@ -77,7 +93,7 @@ def _atoms(stored: StoredDictionary) -> dict[str, Any]:
     }
 
 
-def _sites(profiles: Mapping[int, Profile]) -> dict[str, Any]:
+def _sites(profiles: Mapping[str, Profile]) -> dict[str, Any]:
     compared = {site: profile.comparison for site, profile in profiles.items() if profile.comparison}
     results = [charts.Result(site, found.alone, found.together) for site, found in compared.items()]
     weights = None

@@ -11,6 +11,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.monitoring.alarms.calibration import LEVELS, Calibration, Levels
@@ -47,6 +50,7 @@ class StoredDictionary:
     seconds: dict[str, float] = field(default_factory=dict)  # by phase, at site 0's rank
     disclosure: list[str] = field(default_factory=list)
     times: tuple[str, ...] = ()  # the column of times, or those of a date and a clock
+    names: tuple[str, ...] = ()  # of the sites that took part, if they had any
 
     @property
     def time(self) -> str | tuple[str, ...] | None:
@@ -93,7 +97,7 @@ def write_private(path: PathLike, stored: StoredDictionary, site: int, profile: 
     meta, arrays = _shared_contents(stored)
     comparisons = list(map(asdict, profile.comparisons))
     meta["site"] = {"index": site, "rows": profile.rows, "adapt": profile.adapt, "comparisons": comparisons}
-    meta["site"]["longest_interval"] = profile.monitor.longest_interval
+    meta["site"] |= {"longest_interval": profile.monitor.longest_interval, "name": profile.name}
     if habits := profile.monitor.habits:
         arrays.update((f"site/habits/{name}", np.atleast_1d(value)) for name, value in vars(habits).items())
     if trace := profile.trace:
@@ -122,9 +126,41 @@ def load_mixture(folder: PathLike) -> PooledMixture:
     )
 
 
-def load_profile(folder: PathLike, site: int) -> tuple[StoredDictionary, Profile]:
+def readable_sites(folder: PathLike) -> list[int]:
+    """The sites whose private files this user may read."""
+    paths = (path for path in Path(folder).glob("site-*.h5") if os.access(path, os.R_OK))
+    numbers = (path.stem.removeprefix("site-") for path in paths)
+    return sorted({int(number) for number in numbers if number.isdecimal()})
+
+
+def find_site(folder: PathLike, site: int | str) -> int | None:
+    """A site's number. Text is a name if some site has it, and else a number."""
+    if not isinstance(site, str):
+        return site
+    with suppress(InputError):
+        if site in (names := load_dictionary(folder).names):
+            return names.index(site)
+        if site.isdecimal():  # a site that joins gets no number for a name
+            return int(site)
+    for number in readable_sites(folder):
+        with suppress(InputError):
+            if load_profile(folder, number)[1].name == site:
+                return number
+    return int(site) if site.isdecimal() else None
+
+
+def site_number(folder: PathLike, site: int | str) -> int:
+    if (number := find_site(existing_folder(folder), site)) is None:
+        names = load_dictionary(folder).names if shared_path(folder).exists() else ()
+        known = f"the fit's sites are {listing(names)}" if names else "give its number, or fit with --names"
+        raise InputError(f"no site here is called {quote(str(site))}; {known}", file=folder)
+    return number
+
+
+def load_profile(folder: PathLike, site: int | str) -> tuple[StoredDictionary, Profile]:
     """One site's private file, which must belong to the folder's shared file if there is one."""
-    path = private_path(existing_folder(folder), site)
+    site = site_number(folder, site)
+    path = private_path(folder, site)
     if not path.exists():
         raise InputError(
             f"there is no private file for site {site}. Only its own rank writes it; a site that took no "
@@ -161,6 +197,7 @@ def _shared_contents(stored: StoredDictionary) -> tuple[dict[str, Any], dict[str
         "complete": columns.complete,
         "strict_constants": columns.strict_constants,
         "time": stored.time,
+        "names": stored.names,
         "schema": stored.schema.to_json(),
         "seconds": stored.seconds,
         "disclosure": stored.disclosure,
@@ -201,7 +238,8 @@ def _read_shared(file: FileContents) -> StoredDictionary:
             raise ValueError("it has no history")
         dictionary = Dictionary(family, atoms, counts, int(meta["sites"]), history, tail.astype(np.int64))
         seconds = {str(phase): float(spent) for phase, spent in meta["seconds"].items()}
-        return StoredDictionary(dictionary, schema, seconds, list(map(str, meta["disclosure"])), times)
+        disclosure, names = list(map(str, meta["disclosure"])), tuple(map(str, meta.get("names", ())))
+        return StoredDictionary(dictionary, schema, seconds, disclosure, times, names)
     except InputError as error:
         raise InputError(error.cause, file=file.path) from None
     except _MALFORMED as error:
@@ -252,7 +290,7 @@ def _read_private(file: FileContents, shared: Dictionary) -> Profile:
     if len(comparisons) not in (0, len(monitors)):
         raise ValueError("a comparison is absent")
     trace = _read_trace(file, shared.family.columns) if "trace" in own else None
-    return Profile(monitors, comparisons, int(own["rows"]), bool(own["adapt"]), trace)
+    return Profile(monitors, comparisons, int(own["rows"]), bool(own["adapt"]), trace, own.get("name"))
 
 
 def _read_habits(file: FileContents, dimension: int) -> Habits | None:

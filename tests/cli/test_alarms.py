@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import select
 import shutil
 import subprocess
@@ -155,6 +156,51 @@ def test_the_report_shows_scores_events_and_blame(ppdm, tmp_path):
     ppdm("report", "model", "-o", page)
     assert "over time" not in page.read_text()
     assert "one --site" in ppdm("report", "model", "--data", "new.csv", "-o", page, check=False).stderr
+
+
+def test_sites_go_by_their_names_and_the_fleet_is_on_one_page(ppdm):
+    ppdm(
+        *[
+            "dictionary",
+            "fit",
+            "0.csv",
+            "1.csv",
+            "2.csv",
+            "--time",
+            "time",
+            "--drop",
+            "fault",
+            "--atoms",
+            "1",
+            "-o",
+            "named",
+        ],
+        "--names",
+        "2,a&b,east",
+    )
+    assert "--site west" in ppdm("dictionary", "join", "named", "0.csv", "--site", "west").stdout
+    for site, number in (("2", 0), ("a&b", 1), ("1", 1), ("east", 2), ("west", 3)):
+        found = ppdm(
+            "dictionary", "score", "named", "new.csv", "--site", site, "-o", "out.csv", "--json"
+        ).json
+        assert found["site"] == number
+    assert (load("named").monitor(NEW, "east").score == load("named", "east").monitor(NEW).score).all()
+    failed = ppdm("dictionary", "show", "named", "--site", "north", check=False)
+    assert failed.returncode == 2 and "'east'" in failed.stderr
+
+    NEW[:60].to_csv("new-east.csv", index=False)
+    NEW[:130].to_csv("new-a&b.csv", index=False)
+    shifted(plant(900, start=400), slice(50, None), heat=9).to_csv("new-3.csv", index=False)
+    done = ppdm("report", "named", "--all-sites", "--data", "new-{site}.csv", "-o", "fleet.html")
+    page = Path("fleet.html").read_text()
+    rows = re.findall(r"<bdi>(.*?)</bdi></td><td>(?:<strong>)?([a-z ]+).*?<td.*?>(.*?)</td>", page, re.DOTALL)
+    assert [row[:2] for row in rows] == [
+        ("a&amp;b", "in alarm"),
+        ("2", "no rows"),
+        ("west", "lasting shift"),
+        ("east", "calm"),
+    ]
+    assert rows[0][2] == NEW.time[100] and "heat high" in page and "site 2 is not scored" in done.stderr
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ def test_the_pooled_mixture_has_the_pooled_moments(tmp_path):
 
 def test_private_files_are_the_owner_s_and_the_shared_one_holds_nothing_of_a_site(tmp_path):
     _, result = fitted(tmp_path)
-    shared = read_file(tmp_path / "dictionary.h5", "dictionary", 2)
+    shared = read_file(tmp_path / "dictionary.h5", "dictionary", storage.VERSION)
     numbers = np.concatenate([array.ravel() for array in shared.arrays.values()])
     for site, profile in result.profiles.items():
         assert storage.private_path(tmp_path, site).stat().st_mode & 0o777 == 0o600
@@ -65,7 +65,7 @@ def test_files_of_other_fits_and_sites_are_refused(tmp_path):
 def test_a_file_with_any_part_absent_or_impossible_is_called_damaged(tmp_path):
     fitted(tmp_path, ordered=True)
     path = tmp_path / "site-000.h5"
-    good = read_file(path, "dictionary-site", 2)
+    good = read_file(path, "dictionary-site", storage.VERSION)
     cases = [
         ({**good.meta, key: None}, good.arrays)
         for key in set(good.meta) - {"complete", "strict_constants", "time"}
@@ -77,6 +77,6 @@ def test_a_file_with_any_part_absent_or_impossible_is_called_damaged(tmp_path):
     cases += [(good.meta, {**good.arrays, key: -good.arrays[key]}) for key in negated]
     cases.append((good.meta, {**good.arrays, "history": np.zeros((0, 2))}))
     for meta, arrays in cases:
-        write_file(path, "dictionary-site", 2, meta, arrays)
+        write_file(path, "dictionary-site", storage.VERSION, meta, arrays)
         with pytest.raises(InputError, match=r"site-000.h5: .*damaged"):
             storage.load_profile(tmp_path, 0)

@@ -24,7 +24,7 @@ from ppdm_mpi.storage.atomic import PathLike
 def evaluate_alarms(
     folder: PathLike,
     file: PathLike,
-    site: int,
+    site: int | str,
     label: str | int | None = None,
     columns: ColumnOptions | None = None,
     *,
@@ -40,12 +40,10 @@ def evaluate_alarms(
     watch, parts, times = Watch(profile.monitor, false_alarms), [], []
     with use_threads(threads):
         for batch in readings(file, stored, columns):
-            labels = [
-                fault_labels(table, _label_place(table, stored.schema, label)) for table in batch.tables
-            ]
+            marks = [fault_labels(table, _label_place(table, stored.schema, label)) for table in batch.tables]
             series = batch.series
             scores = watch.score(series.X, series.times)
-            parts.append((series.alike(np.concatenate(labels)), scores.score, scores.alarm, scores.active))
+            parts.append((series.alike(np.concatenate(marks)), scores.score, scores.alarm, scores.active))
             times += [] if series.times is None else [series.times]
     labels, score, alarm, event = map(np.concatenate, zip(*parts, strict=True))
     if np.isnan(labels).all():

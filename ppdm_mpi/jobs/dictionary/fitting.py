@@ -52,7 +52,8 @@ def fit_dictionary(
             fed, _own_rows(sources, fed, settings), sources.columns, settings, sources.simulated
         )
         site.enter("writing")
-        stored = StoredDictionary(dictionary, schema, times=times)
+        stored = StoredDictionary(dictionary, schema, times=times, names=site.names or ())
+        profile = replace(profile, name=site.name)
         Path(folder).mkdir(parents=True, exist_ok=True)
         storage.write_private(staged.enter_context(replacing(private, True)), stored, site.index, profile)
         if writes_shared:
@@ -83,7 +84,7 @@ def _own_rows(sources: Sources, fed: Federation, settings: DictionarySettings) -
 def join_site(
     folder: PathLike,
     file: PathLike,
-    site: int | None = None,
+    site: int | str | None = None,
     columns: ColumnOptions | None = None,
     *,
     adapt: bool | None = None,
@@ -94,9 +95,13 @@ def join_site(
 ) -> Fitted:
     """Fit a site's weights to an existing dictionary, and write its private file. Nothing is sent.
 
-    Without `site`, it takes the first number that neither the fit nor the folder has used.
+    Without `site`, or with a new name, it takes the first number that the fit and the folder leave free.
     """
     stored = storage.load_dictionary(storage.existing_folder(folder))
+    name = site if isinstance(site, str) and not site.isdecimal() else None
+    if name is not None and not (0 < len(name) <= 64 and name.isprintable()):
+        raise InputError("a site's name has 1 to 64 printable characters")
+    site = None if site is None else storage.find_site(folder, site)
     if site is None:
         site = next(i for i in count(stored.dictionary.sites) if not storage.private_path(folder, i).exists())
     path = storage.private_path(folder, site)
@@ -116,6 +121,7 @@ def join_site(
     except PpdmError as error:
         error.site = site  # it was site 0 only in its federation of one
         raise
+    profile = replace(profile, name=stored.names[site] if site < len(stored.names) else name)
     storage.write_private(path, stored, site, profile)
     return Fitted(stored, {site: profile})
 
@@ -128,9 +134,10 @@ class Updated:
 
 
 def update_site(
-    folder: PathLike, file: PathLike, site: int, columns: ColumnOptions | None = None, *, seed: int = 0
+    folder: PathLike, file: PathLike, site: int | str, columns: ColumnOptions | None = None, *, seed: int = 0
 ) -> Updated:
     """Adapt a site's private file to its new normal rows, without the old ones. Nothing is sent."""
+    site = storage.site_number(folder, site)
     stored, profile = storage.load_profile(folder, site)
     path = storage.private_path(folder, site)
     Guard(file, columns).in_folder(path, storage.PRIVATE_KIND)

@@ -80,11 +80,17 @@ def readings(
         whole = not mostly_rises(times)
     else:
         again = _batches(file, stored, columns, (), TimeReader(reader.dates), ignore)
-        whole = len(first) == 1 or _goes_back(again)
+        whole = len(first) == 1 or not _rises(again)
     if whole:
         yield _sorted([*first, *batches])
-    else:
-        yield from chain(first, batches)
+        return
+    last, warned = np.nan, False
+    for batch in chain(first, batches):
+        back, last = _goes_back(batch, last)
+        if back and not warned:
+            warned = True
+            print_warning(f"{os.fspath(file)}: the time goes back. A stream cannot be sorted, and a file can")
+        yield batch
 
 
 def normal_rows(
@@ -136,14 +142,18 @@ def _batches(
         raise InputError("no row has a time or a value", file=file)
 
 
-def _goes_back(batches: Iterator[Readings]) -> bool:
-    last = np.nan
-    for batch in batches:
-        if (times := batch.series.times) is not None and len(times := times[~np.isnan(times)]):
-            if (elapsed(times, last) < 0).any():
-                return True
-            last = times[-1]
-    return False
+def _goes_back(batch: Readings, last: float) -> tuple[bool, float]:
+    """Whether a time in the batch lies before the one above it, and its last time."""
+    if (times := batch.series.times) is None or not len(times := times[~np.isnan(times)]):
+        return False, last
+    return bool((elapsed(times, last) < 0).any()), times[-1]
+
+
+def _rises(batches: Iterator[Readings]) -> bool:
+    back, last = False, np.nan
+    while not back and (batch := next(batches, None)):
+        back, last = _goes_back(batch, last)
+    return not back
 
 
 def _sorted(batches: Sequence[Readings]) -> Readings:

@@ -66,14 +66,14 @@ class Scored:
                     f"{quote(names[j])} has a lasting shift, which is allowed for from row {row:,} on. Its "
                     "event stays open until the level returns, or `ppdm dictionary update` accepts it"
                 )
-        self.standing = [names[j] for j in np.flatnonzero(scores.standing[-1])]
+        self.standing = [names[j] for j in np.flatnonzero(scores.standing[-1]).tolist()]
         return news
 
 
 def score_file(
     folder: PathLike,
     file: PathLike,
-    site: int,
+    site: int | str,
     output: PathLike | None = None,
     columns: ColumnOptions | None = None,
     *,
@@ -92,6 +92,7 @@ def score_file(
     SIGTERM. `state` is a file from which a later call goes on, adding to the same outputs.
     """
     check_rate(false_alarms)
+    site = storage.site_number(folder, site)
     stored, profile = load_site(folder, site, adapt)
     names, live = [column.name for column in stored.schema.columns], is_stream(file)
     guard, watch = Guard(file, columns, Path(folder).glob("*.h5")), Watch(profile.monitor, false_alarms)
@@ -136,7 +137,7 @@ def score_file(
     return scored
 
 
-def load_site(folder: PathLike, site: int, adapt: bool | None) -> tuple[StoredDictionary, Profile]:
+def load_site(folder: PathLike, site: int | str, adapt: bool | None) -> tuple[StoredDictionary, Profile]:
     """A site's private file. `adapt` overrides the fit's choice of atoms."""
     stored, profile = storage.load_profile(folder, site)
     return stored, profile if adapt is None else replace(profile, adapt=adapt)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -119,8 +120,10 @@ def result_columns(scores: Scores, names: Sequence[str], all_blame: bool, over_t
 def _standing(standing: Flags, names: Sequence[str]) -> list[str]:
     """Each row's variables. They seldom change from one row to the next."""
     starts = np.flatnonzero(np.append(True, (standing[1:] != standing[:-1]).any(axis=1)))
-    texts = np.array(["; ".join(names[j] for j in np.flatnonzero(standing[row])) for row in starts], object)
-    return np.repeat(texts, np.diff(starts, append=len(standing))).tolist()
+    texts = ["; ".join(compress(names, standing[row])) for row in starts]
+    return [
+        texts[i] for i in np.repeat(np.arange(len(starts)), np.diff(starts, append=len(standing))).tolist()
+    ]
 
 
 def _blame(scores: Scores, names: Sequence[str]) -> list[str]:

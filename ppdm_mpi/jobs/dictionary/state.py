@@ -29,7 +29,7 @@ class State:
         self.outputs: dict[str, tuple[str, int]] = {}
         self.latest, self.ties = -np.inf, 0  # the latest time that was scored, and the rows that had it
         self.skipped = 0
-        self._catching_up = False
+        self._catching_up, self._ties_left = False, 0
         if path is not None and os.path.exists(path) and os.path.getsize(path):
             self._load(path)
             self.reader.dates = dates or self.reader.dates

@@ -24,7 +24,7 @@ class Trace:
     width: int = 1  # the rows behind each point
     scores: Floats = field(default_factory=lambda: np.empty(0))  # the highest of each point's rows
     times: list[str] = field(default_factory=list)  # of each point's first row, if the rows have any
-    events: list[Event] = field(default_factory=list)  # those with the most alarms, in order
+    events: list[Event] = field(default_factory=list)  # the open ones, the latest, and those with most alarms
     event_count: int = 0
 
     @classmethod
@@ -49,6 +49,8 @@ class Trace:
         self.alarms += int(scores.alarm.sum())
 
     def add_events(self, events: Sequence[Event]) -> None:
-        longest = sorted([*self.events, *events], key=lambda event: -event.alarms)[:MOST_EVENTS]
+        found = [*self.events, *events]
+        latest = max((event.number for event in found), default=0)
+        longest = sorted(found, key=lambda e: (not e.open, e.number != latest, -e.alarms))[:MOST_EVENTS]
         self.events = sorted(longest, key=lambda event: event.number)
         self.event_count += len(events)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,8 @@ class DictionarySettings(Options):
     def time_columns(self) -> tuple[str | int, ...]:
         if self.time is None:
             return ()
-        return tuple(self.time) if isinstance(self.time, list | tuple) else (self.time,)  # type: ignore[arg-type]
+        given: Any = self.time
+        return tuple(given) if isinstance(given, list | tuple) else (given,)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -145,6 +147,7 @@ class Profile:
     rows: int
     adapt: bool  # which entry is in use
     trace: Trace | None = None  # in time order: the scores of the rows that the site last learned from
+    name: str | None = None  # as given to --names
 
     @property
     def monitor(self) -> Monitor:
