@@ -1,4 +1,4 @@
-"""Builds the fused kernel. Where that fails, installation goes on and the kernel's NumPy twin is used."""
+"""Builds the fused kernel and the trees' loops. Where that fails, their NumPy twins are used."""
 
 from setuptools import Extension, setup
 
@@ -17,4 +17,13 @@ fused = Extension(
     optional=True,
 )
 
-setup(ext_modules=[fused])
+trees = Extension(
+    "ppdm_mpi.methods.trees._loops",
+    sources=["ppdm_mpi/methods/trees/_loops.c"],
+    libraries=["m"],
+    extra_compile_args=[*EXACT, "-fno-associative-math", "-g0"],
+    extra_link_args=EXACT,
+    optional=True,
+)
+
+setup(ext_modules=[fused, trees])

@@ -36,7 +36,7 @@ make_environment() {
 }
 
 stamp=.venv/ppdm-installed
-metadata=$({ pwd && cat setup.cfg setup.py ppdm_mpi/methods/kernel/networks/*.[ch]; } | cksum)
+metadata=$({ pwd && cat setup.cfg setup.py ppdm_mpi/methods/kernel/networks/*.[ch] ppdm_mpi/methods/trees/*.c; } | cksum)
 missing=
 for extra in mpich "$@"; do
     grep -qsxF "$extra $metadata" "$stamp" || missing=${missing:+$missing,}$extra

@@ -10,5 +10,7 @@ from .estimators.messages import PpdmWarning as PpdmWarning
 from .estimators.regressors import CommitteeRegressor as CommitteeRegressor
 from .estimators.regressors import PooledRidgeRegressor as PooledRidgeRegressor
 from .estimators.sums import masked_sum as masked_sum
+from .estimators.trees import TreesClassifier as TreesClassifier
+from .estimators.trees import TreesRegressor as TreesRegressor
 
 __version__: str

@@ -34,6 +34,7 @@ METHODS: Registry[Method] = Registry(
     committee="ppdm_mpi.methods.kernel.method:COMMITTEE",
     pooled="ppdm_mpi.methods.kernel.method:POOLED",
     linear="ppdm_mpi.methods.linear.method:LINEAR",
+    trees="ppdm_mpi.methods.trees.method:TREES",
     private="ppdm_mpi.methods.private.method:PRIVATE",
 )
 OUTCOMES: Registry[Outcome] = Registry(

@@ -12,6 +12,7 @@ from ppdm_mpi.estimators.messages import warn
 from ppdm_mpi.estimators.regressors import CommitteeRegressor, PooledRidgeRegressor
 from ppdm_mpi.estimators.running import whole_number
 from ppdm_mpi.estimators.supervised import SupervisedEstimator
+from ppdm_mpi.estimators.trees import TreesClassifier, TreesRegressor
 from ppdm_mpi.jobs.opening import is_dictionary, read_dictionary
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.study.model import load_model
@@ -26,6 +27,8 @@ _ESTIMATORS: dict[tuple[str, str], type[SupervisedEstimator]] = {
         PooledRidgeRegressor,
         LinearClassifier,
         LinearRegressor,
+        TreesClassifier,
+        TreesRegressor,
     )
 }
 

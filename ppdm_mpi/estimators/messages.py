@@ -17,6 +17,8 @@ _PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]
 
 #: Flags that are no declared option, or whose counterpart in Python is not a parameter.
 _PHRASES = {
+    "--method committee, --method pooled or --method linear": "a Committee, PooledRidge or Linear estimator",
+    "--method trees": "the trees",
     "--method pooled": "PooledRidgeClassifier",
     "--label": "y",
 }

@@ -26,8 +26,9 @@ class Settings(Decision, Guarantee):
 
     method: str = option(
         cast(str, None),
-        "A committee of the sites' own models (modules); kernel ridge on their summed statistics; or "
-        "logistic or linear regression, with coefficients and standard errors (default: committee)",
+        "A committee of the sites' own models (modules); kernel ridge on their summed statistics; "
+        "logistic or linear regression, with coefficients and standard errors; or boosted trees "
+        "(default: committee)",
         METHODS,
         parameter=False,
     )
@@ -52,7 +53,13 @@ class Settings(Decision, Guarantee):
         **_COMMITTEE,
     )
     sigma: float | None = option(None, "The kernel's width (default: tuned)", _SCALE, "S", **_KERNELS)
-    ridge: float | None = option(None, "The penalty γ (default: tuned, and none for linear)", _SCALE, "GAMMA")
+    ridge: float | None = option(
+        None,
+        "The penalty γ (default: tuned, and none for linear)",
+        _SCALE,
+        "GAMMA",
+        only_for=("committee", "pooled", "linear", "private"),
+    )
     meta_ridge: float | None = option(
         None, "The meta network's λ (default: tuned)", _SCALE, "LAMBDA", **_COMMITTEE
     )

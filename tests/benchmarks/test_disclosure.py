@@ -5,10 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from benchmarks.disclosure import column_channels, lone_rows, studies, training
+from benchmarks.disclosure import column_channels, lone_rows, studies, training, trees
 from benchmarks.disclosure.findings import judged
 from benchmarks.disclosure.watching import Seen, run_options, watching, written
 from ppdm_mpi import api
+from ppdm_mpi.methods.trees import boosting
 
 
 @cache
@@ -49,6 +50,13 @@ def test_under_the_limits_no_channel_gives_a_row_and_the_mean_auc_is_low():
     rows = measured(True).values()
     assert [row for row in rows if row["recovered"]] == []
     assert np.mean([row["auc"] for row in rows if row["auc"] is not None]) <= 0.62
+
+
+def test_the_trees_sums_show_their_members_only_without_the_limits(monkeypatch):
+    monkeypatch.setattr(boosting, "MOST_ROUNDS", 8)
+    (unlimited,), (limited,) = trees.measure(False, True), trees.measure(True, True)
+    assert unlimited["auc"] > 0.8
+    assert limited["auc"] <= 0.67 and limited["recovered"] == 0
 
 
 def test_the_histograms_of_stats_hide_their_members_and_still_give_quartiles():

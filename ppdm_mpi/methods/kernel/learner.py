@@ -35,6 +35,7 @@ from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.scaling import Scaler
 from ppdm_mpi.outcomes.assessment import ASSESSED
 from ppdm_mpi.outcomes.targets import Number
+from ppdm_mpi.study.calibration import fit_temperature
 from ppdm_mpi.study.fitting import rates_each_site
 from ppdm_mpi.study.folds import has_copies
 from ppdm_mpi.study.method import Learner, LeftOut, Task
@@ -155,7 +156,7 @@ class KernelLearner(Learner):
         # A Gaussian model is calibrated as it is tuned, by leave-one-out, unless there are groups.
         as_tuned = problem.settings.kernel == "gaussian" and not self.task.folds.grouped
         basis = (rows.y[rows.sample], self._fit.left_out) if as_tuned else (y, outputs)
-        inverse_temperature, _ = await calibration.fit_temperature(self.fed, rows.target, *basis)
+        inverse_temperature, _ = await fit_temperature(self.fed, rows.target, *basis)
         return replace(predictor, inverse_temperature=inverse_temperature), outputs
 
     async def recorded(self, trained: Trained) -> Trained:

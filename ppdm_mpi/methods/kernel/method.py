@@ -9,13 +9,13 @@ from typing import Any
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.kernel import calibration
 from ppdm_mpi.methods.kernel.committee import fitting
 from ppdm_mpi.methods.kernel.learner import VOTING_ERRORS, KernelLearner, prepare_tuner
 from ppdm_mpi.methods.kernel.pooled import solvers
 from ppdm_mpi.methods.kernel.predictor import KernelPredictor
 from ppdm_mpi.methods.kernel.tuning import gaussian, laplace, scoring, wide
 from ppdm_mpi.options import declared
+from ppdm_mpi.study import calibration
 from ppdm_mpi.study.census import Census
 from ppdm_mpi.study.method import Learner, Method, Task
 from ppdm_mpi.study.model import Model

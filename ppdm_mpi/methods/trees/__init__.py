@@ -1,0 +1,1 @@
+"""Boosted trees that are grown from masked sums."""

@@ -1,0 +1,70 @@
+import functools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from ppdm_mpi.methods.trees import loops
+from ppdm_mpi.methods.trees.loops import NumPyLoops, trial
+
+pytestmark = pytest.mark.skipif(not loops.compiled, reason="the trees' loops were not compiled")
+
+
+@pytest.mark.parametrize(("rows", "terms"), [(0, 3), (1, 2), (17, 3), (1100, 2), (600, 13)])
+def test_the_twins_give_the_same_bits(rows, terms):
+    for found, expected in zip(
+        trial(loops.compiled, rows, terms), trial(NumPyLoops, rows, terms), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected)
+
+
+def arguments():
+    """Valid ones for each loop."""
+    given = {}
+
+    def note(name, *arrays):
+        given[name] = [np.copy(each) if np.ndim(each) else each for each in arrays]
+        return getattr(NumPyLoops, name)(*arrays)
+
+    names = ("cell_sums", "route", "add_leaves")
+    trial(SimpleNamespace(**{name: functools.partial(note, name) for name in names}), 20, 3)
+    return given
+
+
+@pytest.mark.parametrize("index", [-1, 2**31 - 1])
+@pytest.mark.parametrize(
+    ("name", "array", "place"),
+    [
+        ("cell_sums", 2, 0),
+        ("cell_sums", 3, 0),
+        ("cell_sums", 4, 0),
+        ("route", 1, (..., 0)),
+        ("route", 2, 0),
+        ("route", 3, 0),
+        ("add_leaves", 1, 0),
+        ("add_leaves", 2, (0, 0)),
+        ("add_leaves", 2, (0, 2)),
+    ],
+)
+def test_an_index_out_of_range_is_refused(name, array, place, index):
+    given = arguments()[name]
+    given[array][place] = index
+    with pytest.raises(ValueError, match="do not fit"):
+        getattr(loops.compiled, name)(*given)
+
+
+def test_wrong_types_and_missing_axes_are_refused():
+    for name, given in arguments().items():
+        for k in (k for k, each in enumerate(given) if np.ndim(each)):
+            for wrong in (given[k].astype(np.float32), given[k][None]):
+                with pytest.raises(ValueError, match="do not fit"):
+                    getattr(loops.compiled, name)(*given[:k], wrong, *given[k + 1 :])
+
+
+def test_wrong_loops_give_way_to_numpy_with_a_word(monkeypatch, capsys):
+    monkeypatch.setenv("PPDM_FUSED", "1")
+    assert loops.loops() is loops.compiled
+    monkeypatch.setattr(loops, "_is_right", functools.cache(loops._is_right.__wrapped__))
+    monkeypatch.setattr(loops.compiled, "add_leaves", lambda *arrays: None)
+    assert [loops.loops(), loops.loops()] == [NumPyLoops] * 2
+    assert capsys.readouterr().err.count("miscompiled") == 1
