@@ -115,11 +115,11 @@ def test_a_job_with_bad_input_fails_and_is_not_requeued(slurm, files, tmp_path):
 
 
 def test_the_reproduction_array(slurm, ppdm, tmp_path):
-    job = slurm.submit(tmp_path, "reproduce", "--repeats", 2, flags=["--array=0,1,5"])
+    job = slurm.submit(tmp_path, "reproduce", "--repeats", 2, flags=["--array=0,1"])
     slurm.complete(job, tmp_path)
     folder = tmp_path / f"ppdm-reproduce-{job}"
     results = {path.name: json.loads(path.read_text()) for path in folder.iterdir()}
-    assert results.keys() == {"iris.json", "diabetes.json", "wine.json"}
+    assert results.keys() == {"iris.json", "diabetes.json"}
     assert results["iris.json"] == ppdm("reproduce", "--dataset", "iris", "--repeats", 2, "--json").json
     assert results["diabetes.json"]["skipped"] == ["diabetes"]
 

@@ -132,6 +132,7 @@ def test_published_files_are_read_as_expected_and_train(tmp_path, ppdm, shared_d
     for name, right in json.loads((shared_data / "raw/expected.json").read_text()).items():
         arguments = [shared_data / "raw" / name, "--sites", 3, "--label", right["label"], "--json"]
         arguments += [f"--drop={column}" for column in right["not_features"]]
+        arguments.append("--allow-row-sharing")  # or rare classes would sit out
         found = ppdm("stats", *arguments).json
         columns = found["columns"]
         assert (found["rows"], len(columns)) == (right["rows"], right["features"]), name

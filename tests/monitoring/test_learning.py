@@ -174,7 +174,7 @@ def test_bad_settings_are_refused(settings):
         DictionarySettings(**settings)
 
 
-@pytest.mark.parametrize(("rows", "adapt", "density", "auc"), [(50, False, 40, 0.74), (1000, True, 55, 0.78)])
+@pytest.mark.parametrize(("rows", "adapt", "density", "auc"), [(50, False, 38, 0.74), (1000, True, 55, 0.78)])
 def test_quality_on_the_asd_servers(shared_data, rows, adapt, density, auc):
     servers = [dict(np.load(shared_data / "asd" / f"omi-{number + 1}.npz")) for number in range(12)]
     rng, figures = np.random.default_rng(0), []

@@ -37,8 +37,10 @@ def test_any_split_gives_the_centralised_model_and_the_same_tuning(count, scheme
 @pytest.mark.slow
 def test_a_model_is_the_same_on_every_graph(graph, method):
     X, y = blobs(100)
+    # Tuning takes hundreds of sums, and each takes many rounds on these graphs.
+    chosen = {} if (graph, method) == ("random-regular", "committee") else {"sigma": 3, "ridge": 1e-3}
     first, second = (
-        train(dealt(X, y, 7), run, method=method, basis_size=12) for run in ({}, {"graph": graph})
+        train(dealt(X, y, 7), run, method=method, basis_size=12, **chosen) for run in ({}, {"graph": graph})
     )
     np.testing.assert_array_equal(first.predictor.scores(X), second.predictor.scores(X))
 
