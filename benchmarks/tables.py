@@ -22,7 +22,13 @@ TABLES = {
     "classify": ("adult", "electricity", "hotel", "hpc", "magic", "mammography", "phoneme", "satellite"),
     "regress": ("abalone", "bikeshare", "concrete", "whitewine"),
 }
-METHODS = ("pooled", "committee")
+#: Each entry's flags.
+METHODS = {
+    "committee": ("--method", "committee"),
+    "committee, no limits": ("--method", "committee", "--allow-row-sharing"),
+    "pooled": ("--method", "pooled"),
+    "trees": ("--method", "trees"),
+}
 #: Not tuned, as our defaults are not.
 BOOSTING: dict[str, Any] = {"n_estimators": 300, "learning_rate": 0.05, "reg_lambda": 1, "verbose": -1}
 
@@ -46,8 +52,8 @@ def contest(name: str, task: str) -> dict[str, Any]:
     found: dict[str, Any] = {"lightgbm": _boosted(training, test, task)}
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "model.h5"
-        for method in METHODS:
-            flags = ("--sites", 6, "--scheme", "paper", "--task", task, "--method", method)
+        for method, own_flags in METHODS.items():
+            flags = ("--sites", 6, "--scheme", "paper", "--task", task, *own_flags)
             printed = _ppdm("train", training, *flags, "-o", model)
             tested = _ppdm("evaluate", model, test)
             error = 1 - tested["r2" if task == "regress" else "accuracy"]
