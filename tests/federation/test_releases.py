@@ -80,7 +80,7 @@ def test_every_message_belongs_to_a_release_that_was_planned_and_is_stated(ppdm,
 
 def test_a_committee_of_many_small_sites_is_accounted_for(ppdm, files, tmp_path):
     words = ("train", files[0], "--sites", 33, "--scheme", "iid", "--basis-size", 8, "-o", tmp_path / "OUT")
-    found = ppdm(*words, "--sigma", 3, "--ridge", 1e-3, "--ledger", tmp_path / "ledger", "--json").json
+    found = ppdm(*words, "--ledger", tmp_path / "ledger", "--json").json
     assert "normal equations" in assert_accounted_for(tmp_path / "ledger", found["disclosure"])
 
 

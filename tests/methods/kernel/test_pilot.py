@@ -64,7 +64,6 @@ def test_coin_flips_get_about_half_wrong_though_one_site_has_most_rows(few_sites
 def test_ranks_and_a_resumed_run_give_the_model_of_one_process(ppdm, tmp_path):
     X, y = curved(400)
     words = ["train", write_csv(tmp_path / "rows.csv", X, y), "--sites", 34, "--basis-size", 20]
-    words += ["--sigma", 3, "--ridge", 1e-3]
     ppdm(*words, "-o", tmp_path / "one.h5")
     one = load_model(tmp_path / "one.h5")
     for name in ("ranks.h5", "resumed.h5"):
