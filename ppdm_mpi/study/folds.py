@@ -116,23 +116,22 @@ async def _assign_folds(fed: Federation, keys: Words, data: SiteData, fold_count
     isolable = await limits.isolable_rows(fed, own, totals)
     # A small class is counted with the largest. Its folds in many dealings would spell out its rows' keys.
     merged = np.where(totals[codes] < fed.min_rows, totals.argmax(), codes)
-    dealings, scarce, dealt_by = dealings_for(isolable), isolable < 2 * ROWS_PER_DEALING, keys
+    scarce, dealt_by = isolable < 2 * ROWS_PER_DEALING, keys
     may_be_secret = fold_counts and scarce.any() and not grouped and ROWS not in data.accepted
     if may_be_secret and not await has_copies(fed, keys, totals.sum()):
         secret = limits.secret_generator("folds", np.sort(keys)).integers(2**64, dtype=np.uint64)
         dealt_by = np.where(scarce[codes], keys ^ secret, keys)
 
     def dealt(dealing: int, count: int) -> Ints:
-        return (hashing.scrambled(dealt_by, fed.seed * DEALINGS + dealing) % np.uint64(count)).astype(
-            np.int64
-        )
+        shuffled = hashing.scrambled(dealt_by, fed.seed * DEALINGS + dealing)
+        return (shuffled % np.uint64(count)).astype(np.int64)
 
     async def sizes(dealings: Sequence[int], count: int, labels: Ints) -> Ints:
         cells = [np.bincount(dealt(k, count) * classes + labels, minlength=count * classes) for k in dealings]
         return (await fed.sum_counts(FOLD_SIZES, cells)).reshape(-1, count, classes)
 
     for count in fold_counts:
-        counts = await sizes(range(dealings), count, merged)
+        counts = await sizes(range(dealings_for(isolable)), count, merged)
         shares = counts[0].sum(axis=0)
         unevenness = (np.square(count * counts - shares) / np.maximum(shares, 1)).sum(axis=(1, 2))
         usable = counts.sum(axis=2).min(axis=1) >= max(fed.min_rows, 2)
