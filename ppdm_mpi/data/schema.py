@@ -85,6 +85,11 @@ class Schema:
     column_missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     #: What was doubtful about the training data. They name columns, but no site and no site's figures.
     warnings: tuple[str, ...] = ()
+    #: For survival: the column of times, and the label's values, of which the last is the event.
+    time: str | None = None
+    events: Vocabulary = field(default_factory=Vocabulary)
+    #: For counts: the feature to which they are proportional.
+    exposure: str | None = None
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -225,6 +230,9 @@ class Schema:
             "numeric": self.numeric,
             "group": self.group,
             "warnings": list(self.warnings),
+            "time": self.time,
+            "events": self.events.levels and self.events.to_json(),
+            "exposure": self.exposure,
             "column_missing": {name: list(codes) for name, codes in self.column_missing.items()},
         }
         return {
@@ -265,7 +273,12 @@ class Schema:
             codes = {name: strings(given) for name, given in value.get("column_missing", {}).items()}
             everywhere = strings(value["missing"])
             kept = strings(value.get("warnings", []))
-            return cls(columns, layout, label, labels, everywhere, kind, values, numeric, group, codes, kept)
+            time, exposure = value.get("time"), value.get("exposure")
+            if time not in (None, *layout.names) or exposure not in (None, *used):
+                raise ValueError("its time or exposure is none of its columns")
+            events = Vocabulary.from_json(value["events"]) if time else Vocabulary()
+            read = cls(columns, layout, label, labels, everywhere, kind, values, numeric, group, codes, kept)
+            return replace(read, time=time, events=events, exposure=exposure)
         except (KeyError, AttributeError, TypeError, ValueError, OverflowError) as error:
             cause = f"{error} is absent" if isinstance(error, KeyError) else str(error)
             raise InputError(f"the column schema is damaged: {cause}") from None
@@ -331,6 +344,9 @@ class SiteData:
     ties: Mapping[str, int] = field(default_factory=dict)
     #: The columns that the user takes as they stand.
     accepted: Collection[str] = ()
+    #: (n,): the columns of --time and --weights, if they were named.
+    times: Floats | None = None
+    weights: Floats | None = None
 
     @classmethod
     def of_arrays(cls, X: Floats, y: NDArray[Any], classes: int, groups: Hashes | None = None) -> SiteData:
