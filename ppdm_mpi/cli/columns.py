@@ -18,7 +18,16 @@ _site_flag = partial(Flag, section="Sites")
 
 _COLUMN_FLAGS = flags(ColumnOptions, "label", "drop", "categorical", "schema", "group")
 _READING_FLAGS = flags(
-    ColumnOptions, "accept", "missing", "header", "delimiter", "decimal", "encoding", "skip_lines", "table"
+    ColumnOptions,
+    "where",
+    "accept",
+    "missing",
+    "header",
+    "delimiter",
+    "decimal",
+    "encoding",
+    "skip_lines",
+    "table",
 )
 _DATES_FLAG = flags(ColumnOptions, "dates")
 _TASK_FLAG = flags(ColumnOptions, "task")

@@ -11,6 +11,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+from ppdm_mpi.data.conditions import Condition, parse
 from ppdm_mpi.data.declared import Declared, read_declared
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.options import Choice, Options, Switch, Text, Unchecked, Whole, option
@@ -56,6 +57,9 @@ class ColumnOptions(Options):
         Unchecked(),
         "COL",
         repeatable=True,
+    )
+    where: Sequence[str] = option(
+        (), "Keep only the rows that pass, such as 'age >= 18'", Unchecked(), "FILTER", repeatable=True
     )
     #: From Python, also a dictionary of such a file's contents.
     schema: str | os.PathLike[str] | Mapping[str, Any] | None = option(
@@ -112,6 +116,14 @@ class ColumnOptions(Options):
         """What the schema file says."""
         return read_declared(self.schema)
 
+    @cached_property
+    def filters(self) -> list[list[list[Condition]]]:
+        return [parse(text) for text in self.where]
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [each for alternatives in self.filters for together in alternatives for each in together]
+
     def shared(self) -> dict[str, Any]:
         """What all sites must have been told alike about the columns. Reading flags may differ."""
         declared = self.declared
@@ -123,6 +135,7 @@ class ColumnOptions(Options):
             "group": self.group,
             "drop": sorted(map(str, self.drop)),
             "accept": sorted(map(str, self.accept)),
+            "--where": sorted(self.filters),
             # An estimator adds the positions of a DataFrame's categories, which may differ between sites.
             "categorical": sorted(name for name in self.categorical if isinstance(name, str)),
             "digest of the schema file": hashlib.sha256(repr(listed).encode()).hexdigest()[:12],
@@ -130,10 +143,12 @@ class ColumnOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("drop", "categorical", "accept", "missing"):
+        for name in ("drop", "categorical", "accept", "missing", "where"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str | int | float) else tuple(value))
         object.__setattr__(self, "missing", tuple(map(str, self.missing)))
+        object.__setattr__(self, "where", tuple(map(str, self.where)))
+        self.filters  # noqa: B018 - refuses one that cannot be read
         if self.delimiter is not None:
             delimiter = _DELIMITERS.get(self.delimiter, self.delimiter)
             if (

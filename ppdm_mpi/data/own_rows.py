@@ -10,6 +10,7 @@ import numpy as np
 
 from ppdm_mpi.data import labels, missing
 from ppdm_mpi.data.cells import quote
+from ppdm_mpi.data.filters import filter_rows
 from ppdm_mpi.data.groups import Hashes, group_hashes
 from ppdm_mpi.data.matching import ColumnPlan, by_position, locate
 from ppdm_mpi.data.numeric import Warn
@@ -73,14 +74,16 @@ def own_rows(
         table, {places[n]: c for n, c in readings.missing.items() if n in places}
     )
     codes |= {name: (*codes.get(name, ()), *more) for name, more in readings.missing.items()}
+    # A value that the sites have agreed to read as missing passes no filter.
+    table, passed = filter_rows(table, options)
     rows, numbers, groups = np.arange(len(table)), None, None
     if label is not None and label in places and options.numeric_label:
         table, rows = labels.with_number(table, places[label], warn)
         numbers = labels.label_numbers(table, places[label], lambda text: warn(str(table.error(text))))
     elif label is not None and label in places:
         table, rows = labels.with_class(table, places[label], options.declared.classes, warn)
-    if not len(table):
+    if not len(table) and not options.where:
         raise table.error(f"no row has a value for the label {quote(label)}" if label else "no rows")
     if plan.group is not None and plan.group in places:
         groups = group_hashes(table, places[plan.group], warn)
-    return OwnRows(table, rows, places, codes, numbers, groups)
+    return OwnRows(table, passed[rows], places, codes, numbers, groups)

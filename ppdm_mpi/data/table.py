@@ -58,6 +58,8 @@ class Table:
     delimiter: str | None = None
     #: By position, what each code is called, for the columns whose words are the value labels of codes.
     value_labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
+    #: Once `--where` is applied: for each column that it searched for a word, the rows that each value had.
+    before_filter: Mapping[str, Mapping[str, int]] | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -136,7 +138,9 @@ class Table:
     def without_cells(self) -> Table:
         """A table of no columns, whose `error` still names the place of each row."""
         places: dict[str, Any] = {"lines": self.lines, "first_row": self.first_row, "origins": self.origins}
-        return Table(Header(()), np.empty((len(self), 0)), file=self.file, **places)
+        return Table(
+            Header(()), np.empty((len(self), 0)), file=self.file, before_filter=self.before_filter, **places
+        )
 
     def spanning(self, names: Iterable[str]) -> Table:
         """This table, with a column of zeros for each of `names` that a sparse file leaves out."""

@@ -56,6 +56,7 @@ class FederatedEstimator(BaseEstimator):
     categorical: ColumnNames = ()
     accept: ColumnNames = ()
     missing: str | float | Sequence[str | float] = ()
+    where: str | Sequence[str] = ()
     schema: PathLike | Mapping[str, Any] | None = None
     group: str | int | None = None
     verbose: bool = False
@@ -102,6 +103,7 @@ class FederatedEstimator(BaseEstimator):
             drop=columns(self.drop),
             categorical=[*columns(self.categorical), *declared_categories(X)],
             accept=columns(self.accept),
+            where=_listed(self.where),
             schema=self.schema,
             group=next(iter(columns(self.group)), None),
             missing=list(map(str, _listed(self.missing))),

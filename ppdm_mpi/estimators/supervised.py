@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from ppdm_mpi.data.codes import spelling
+from ppdm_mpi.data.filters import filtered
 from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.unfamiliar import Tally
@@ -70,11 +71,12 @@ class SupervisedEstimator(FederatedEstimator):
             header, (table, label_type) = table.header, self._labelled(table, y)
             place = self._place(len(table), sites, comm)
             columns = self._column_options(X, labelled=True)
+            reading = replace(columns, guess_nothing=settings.epsilon is not None)
 
         async def program(fed: Federation) -> tuple[Schema, Trained]:
             return await train(
                 fed,
-                place.rows_of(table, fed.site.index),
+                filtered(place.rows_of(table, fed.site.index), reading, may_be_empty=True),
                 columns,
                 settings,
                 one_source=place.simulated,
@@ -85,7 +87,7 @@ class SupervisedEstimator(FederatedEstimator):
 
         if (outcome := self._run(place, program)) is None:
             return self
-        self._adopt(model_of(outcome, place.options))
+        self._adopt(model_of(outcome, place.options, columns.where))
         self._remember_columns(header)
         self.sites_ = place.names
         return self

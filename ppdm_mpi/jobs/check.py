@@ -225,6 +225,7 @@ async def _check_private(
     fed: Federation, sources: Sources, settings: Settings, labelled: bool, report: Report, warn: Warn
 ) -> None:
     """Refuse what `train --epsilon` would, and tell this site's user what that run would lose in silence."""
+    sources = replace(sources, columns=replace(sources.columns, where=()))
     columns = reading_options(sources.columns)
     check_schema(columns, labelled)
     if isinstance(method := METHODS[settings.method], NoisyMethod):

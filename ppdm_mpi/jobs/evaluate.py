@@ -7,12 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ppdm_mpi.data.labels import labelled_rows
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.jobs.sources import Sources, read_site
+from ppdm_mpi.jobs.sources import Sources, filtered_for, read_site
 from ppdm_mpi.jobs.train import dictionary_gaussians
 from ppdm_mpi.monitoring.stored import shared_path
 from ppdm_mpi.options import changed
@@ -48,7 +50,9 @@ def evaluate(
         asked = measuring.over(model.trained.settings, model.schema.classes)
         data, cells = _read_rows(sources, fed, model.schema, by)
         identity = fed.site.shared("model identity", lambda: stored.model_digest(model))
-        found = await evaluate_program(fed, model, data, asked, per_site, cells, sources.simulated)
+        found = await evaluate_program(
+            fed, model, data, asked, per_site, cells, sources.simulated, sources.columns
+        )
         return found | {"model": identity}
 
     return _measure(program, sources, options, output, [model_path])
@@ -90,7 +94,11 @@ def _read_rows(
     """The site's labelled rows in a model's encoding, and their cells in the column `by`."""
     site, columns = fed.site, sources.columns
     table = read_site(sources, site, fed.seed, [*schema.coded, *[str(schema.label)] * (not schema.numeric)])
+    table = filtered_for(schema, table, columns)
     cells = None if by is None else Cells.of(table, schema, columns, by)
+    if not len(table):
+        none = np.arange(0)
+        return SiteData(schema, np.empty((0, len(schema.features))), none, None, table, none), cells
     # Several labels, none of them known, are another spelling. One may be this site's own class.
     tolerated = None if sources.simulated else int(site.count > 1)
     data = labelled_rows(table, schema, columns, site.warn, impute=False, unknown_tolerated=tolerated)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ppdm_mpi.data.drafting import NOT_PRIVATE, as_json, draft
+from ppdm_mpi.data.filters import filtered
 from ppdm_mpi.data.numeric import Warn
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import read_table
@@ -26,7 +27,7 @@ def draft_schema(
     columns = columns or ColumnOptions()
     if output is not None:
         Guard(file, columns).file(output, "schema")
-    table = read_table(file, columns)
+    table = filtered(read_table(file, columns), columns)
     for note in table.notes:
         warn(f"{table.file}: {note}")
     contents = draft(table, columns, labelled, bounds, warn)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ppdm_mpi.data.dealing import deal
+from ppdm_mpi.data.filters import filter_rows, filtered, leaves_nothing
 from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.matching import find_column, locate, no_such_column
 from ppdm_mpi.data.numeric import Warn
@@ -112,7 +113,7 @@ def read_site(sources: Sources, site: Site, seed: int = 0, coded: Sequence[str] 
     table = read_table(path, sources.columns, coded)
     for note in _notes(table, sources):
         site.warn(f"{path}: {note}")
-    return table
+    return filtered(table, sources.columns, may_be_empty=site.count > 1)
 
 
 async def load_site(
@@ -173,13 +174,24 @@ def stream_encoded(
             places += sorted(set(range(len(header.names))) - {found.get(name) for name in features})
         return places
 
+    rows = 0
     for table in read_batches(file, options or ColumnOptions(), passing, schema.coded, live=True):
         for note in table.notes:
             warn_once(note)
+        if options and len(table):
+            table = filtered_for(schema, filtered(table, options, may_be_empty=True), options)
         if not len(table):
             continue
+        rows += len(table)
         kept = {table.header.names[j]: table.text(j) for j in passing(table.header)}
         yield Batch(schema.encode(mend(table), warn_once, impute=impute, options=options), kept, table)
+    if options and options.where and not rows:
+        raise InputError(leaves_nothing(options), file=file)
+
+
+def filtered_for(schema: Schema, table: Table, options: ColumnOptions) -> Table:
+    """A filtered table, less the rows that passed only by a value which the model reads as missing."""
+    return table.take(filter_rows(schema.align(table)[0], options)[1]) if options.where else table
 
 
 def _notes(table: Table, sources: Sources) -> Sequence[str]:
@@ -188,7 +200,7 @@ def _notes(table: Table, sources: Sources) -> Sequence[str]:
 
 
 def _split_file(sources: Sources, seed: int, coded: Sequence[str]) -> tuple[Table, list[Ints]]:
-    table = read_table(sources.path(0), sources.columns, coded)
+    table = filtered(read_table(sources.path(0), sources.columns, coded), sources.columns)
     return table, deal(table, sources.columns, sources.count, sources.scheme, seed)[0]
 
 

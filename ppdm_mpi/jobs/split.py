@@ -12,6 +12,7 @@ import numpy as np
 
 from ppdm_mpi.data.cells import listing
 from ppdm_mpi.data.dealing import deal
+from ppdm_mpi.data.filters import filter_rows, leaves_nothing
 from ppdm_mpi.data.header import name_in_file
 from ppdm_mpi.data.numeric import Warn, check_formulas
 from ppdm_mpi.data.options import ColumnOptions
@@ -112,7 +113,10 @@ def _read(file: PathLike, options: ColumnOptions) -> tuple[Table, list[str]]:
     if not lines:
         for rows in row_batches(*table.numbers.shape):
             lines += _lines(table.take(np.arange(*rows.indices(len(table)))))
-    return table, lines
+    table, kept = filter_rows(table, options)
+    if not len(table):
+        raise table.error(leaves_nothing(options))
+    return table, [lines[row] for row in kept.tolist()]
 
 
 def _lines(table: Table) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -61,19 +62,21 @@ def train(
             # Written before the run ends, so that on a shared disk site 0's fuller file replaces it.
             disclosure = statement(site.ledger.entries[site.index])
             so_far = RunResult({site.index: result}, {}, disclosure, names=site.names)
-            save_model(output, model_of(so_far, options))
+            save_model(output, model_of(so_far, options, sources.columns.where))
         return result
 
     outcome = run_sites(sources, program, options)
     if not outcome.leads:
         return None
-    model = model_of(outcome, options)
+    model = model_of(outcome, options, sources.columns.where)
     if output is not None:
         save_model(output, model)
     return model
 
 
-def model_of(outcome: RunResult[tuple[Schema, Trained]], options: RunOptions) -> Model:
+def model_of(
+    outcome: RunResult[tuple[Schema, Trained]], options: RunOptions, where: Sequence[str] = ()
+) -> Model:
     """The model as this rank's first site holds it."""
     schema, trained = outcome.results[min(outcome.results)]
     run = {
@@ -81,6 +84,8 @@ def model_of(outcome: RunResult[tuple[Schema, Trained]], options: RunOptions) ->
     }
     if outcome.names:
         run["site_names"] = list(outcome.names)
+    if where:
+        run["where"] = list(where)
     # Timings show about how many rows a site has, so a private model keeps none.
     seconds = outcome.seconds if trained.settings.epsilon is None else {}
     return Model(schema, trained, seconds, outcome.disclosure, run, shared=outcome.shared)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from ppdm_mpi.data.filters import filtered
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import read_table
 from ppdm_mpi.data.table import Table
@@ -74,7 +75,7 @@ def _own_rows(sources: Sources, fed: Federation, settings: DictionarySettings) -
     """A site's table. One file in time order is split into stretches of time, whatever the scheme."""
     if not (settings.ordered and sources.simulated):
         return read_site(sources, fed.site, fed.seed)
-    table = fed.site.once(lambda: read_table(sources.path(0), sources.columns))
+    table = fed.site.once(lambda: filtered(read_table(sources.path(0), sources.columns), sources.columns))
     for note in table.notes:
         fed.site.announce(f"{table.file}: {note}")
     parts = fed.site.once(lambda: stretches(table, sources.columns, settings, sources.count))

@@ -40,7 +40,7 @@ from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.scaling import Moments
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.study.agreement import small_groups, vocabularies
+from ppdm_mpi.study.agreement import filters, small_groups, vocabularies
 from ppdm_mpi.study.agreement.kinds import KINDS, agree_on_kinds
 from ppdm_mpi.study.agreement.vocabularies import Candidate, Values, agree_on_values
 from ppdm_mpi.study.checks import readings
@@ -52,6 +52,7 @@ RELEASES = (
     OWN_COLUMNS,
     AGREED_COLUMNS,
     readings.VOTES,
+    filters.FILTERS,
     KINDS,
     *limits.RELEASES,
     *vocabularies.RELEASES,
@@ -139,17 +140,27 @@ class Negotiation:
         self.sound = False
         self._report(error)
 
-    async def run(self, table: Table | None, consume: bool = True) -> Agreed | None:
-        """The outcome, or None if any site has reported a problem. An unreadable `table` is None."""
+    async def read(self, table: Table | None) -> tuple[ColumnPlan, OwnRows, Readings] | None:
+        """The first steps, which settle the site's rows and how they are read, and sum none of them."""
         plan = await self._agree_on_columns(table)
         if plan is None:
             return None
         label = plan.label if self.labelled else None
-        target = label if self.options.numeric_label else None
         own = self._own_rows(table, plan, label, Readings())
         read = await readings.agree_on_readings(self.fed, own, plan, self.options, self.labelled)
         if own.places and (read.missing or read.by_code):
             own = self._own_rows(table, plan, label, read)
+        if self.options.where and not await self.fed.any(filters.FILTERS, not self.sound):
+            await filters.check_filters(self.fed, own.table, self.options)
+        return plan, own, read
+
+    async def run(self, table: Table | None, consume: bool = True) -> Agreed | None:
+        """The outcome, or None if any site has reported a problem. An unreadable `table` is None."""
+        if (found := await self.read(table)) is None:
+            return None
+        plan, own, read = found
+        label = plan.label if self.labelled else None
+        target = label if self.options.numeric_label else None
         table, warn = own.table, self._warn_of(own.table)
         kinds = await agree_on_kinds(
             self.fed, own, plan, self.options, self.labelled, self.sound, self.report, warn

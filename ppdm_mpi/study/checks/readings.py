@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppdm_mpi.data.cells import listing, number_text, quote
-from ppdm_mpi.data.matching import ColumnPlan
+from ppdm_mpi.data.matching import ColumnPlan, find_column
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.own_rows import OwnRows, Readings
 from ppdm_mpi.data.suspects import FEWEST_ROWS, sample_of
@@ -44,7 +44,8 @@ async def agree_on_readings(
 ) -> Readings:
     """Without a label, codes and zeros are left to the dictionary, which has its own way with them."""
     found, label = Readings(), [plan.label] if labelled and plan.label else []
-    names = [name for name in (*plan.features, *label) if name not in plan.accepted]
+    tested = filter(None, (find_column(plan.layout, each.column) for each in options.conditions))
+    names = [name for name in dict.fromkeys([*plan.features, *label, *tested]) if name not in plan.accepted]
     await _match_value_labels(fed, own, names, found)
     if labelled:
         names = [name for name in names if plan.kinds.get(name) != "category"]

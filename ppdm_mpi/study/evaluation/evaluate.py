@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.consent import consent
@@ -15,6 +16,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.outcomes.outcome import Outcome
 from ppdm_mpi.outcomes.predictions import Figures, Predictions
+from ppdm_mpi.study.agreement.filters import FILTERS, check_filters
 from ppdm_mpi.study.evaluation import evaluating
 from ppdm_mpi.study.evaluation.options import Measuring
 from ppdm_mpi.study.evaluation.sketch import alike, sketch
@@ -36,6 +38,7 @@ async def evaluate(
     per_site: bool,
     by: Cells | None = None,
     one_source: bool = False,
+    columns: ColumnOptions | None = None,
 ) -> Figures:
     """The figures, as JSON values.
 
@@ -46,7 +49,11 @@ async def evaluate(
     classes, committee = schema.classes, bool(predictor.modules and schema.classes)
     positive = measuring.positive_among(classes)
     releases = [*evaluating.releases(settings.outcome, measuring, per_site), *[MODULE_HITS] * committee]
-    await consent(fed, Plan("evaluate", releases, {"per_site": per_site, **asdict(measuring)}), len(y))
+    columns = columns or ColumnOptions()
+    alike_at_all = {"per_site": per_site, "--where": sorted(columns.filters), **asdict(measuring)}
+    await consent(fed, Plan("evaluate", [*releases, FILTERS], alike_at_all), len(y))
+    if data.origin is not None:
+        await check_filters(fed, data.origin, columns)
     identity = fed.site.once(lambda: sketch(schema.to_json(), predictor.stored()[1].values()))
     if not alike(await fed.broadcast(IDENTITY, identity), identity):
         raise FederationError(f"site {fed.site.index} has another model than site 0")

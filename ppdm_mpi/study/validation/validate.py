@@ -169,7 +169,7 @@ async def _train_without(
             schema, outcome = await train(
                 Subset(fed, members, ("fold", fold), ceiling),
                 table,
-                study.columns,
+                replace(study.columns, where=()),
                 study.fold_settings,
                 one_source=study.one_source,
                 mixture_for=study.mixture_for,
