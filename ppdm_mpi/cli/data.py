@@ -1,21 +1,17 @@
-"""`ppdm split`, `ppdm check` and `ppdm stats`."""
+"""`ppdm split` and `ppdm check`."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ppdm_mpi import api
-from ppdm_mpi.cli.columns import SCHEME, column_options, source_options, source_options_with_task
+from ppdm_mpi.cli.columns import SCHEME, column_options, source_options
 from ppdm_mpi.cli.options import Numeric, Sectioned, bundle, flags, json_option, run_options
 from ppdm_mpi.cli.output import emit, printable, statement
-from ppdm_mpi.cli.private import private_stats_text
 from ppdm_mpi.errors import site_label
-from ppdm_mpi.federation.budget import Guarantee
 from ppdm_mpi.options import Number
-from ppdm_mpi.report.formats import table
 from ppdm_mpi.study.settings import Settings
 
 if TYPE_CHECKING:
@@ -65,57 +61,6 @@ def split(
     text += f" to {paths[sites - 1]}" * (sites > 1) + f"\nHeld out {test:,} rows: {paths[-1]}" * (test > 0)
     if as_json or not quiet:
         emit({"sites": sites, "rows": sum(dealt), "test_rows": test, "files": files}, text, as_json)
-
-
-@click.command(cls=Sectioned)
-@source_options_with_task
-@no_label_option
-@bundle("guarantee", Guarantee, flags(Guarantee))
-@run_options
-@json_option
-def stats(sources: Sources, no_label: bool, guarantee: Guarantee, run: RunOptions, as_json: bool) -> None:
-    """Count, average and tabulate all sites' rows.
-
-    Only totals are learned. A mean of fewer than --min-rows values is withheld, as is a quantile with fewer
-    values beyond it, and a rare category counts as the commonest. Quantiles come from summed histograms, and
-    are approximate.
-    """
-    if (found := api.stats(sources, run, not no_label, guarantee)) is not None:
-        values = asdict(found)
-        text = private_stats_text(values) if guarantee.epsilon else _stats_text(values)
-        emit(values, text, as_json)
-
-
-def _stats_text(found: dict[str, Any]) -> str:
-    parts = [f"{_count(found['rows'], 'row')} at {_count(found['sites'], 'site')}"]
-    if found["classes"]:
-        parts.append(
-            table([str(found["label"]), "rows"], [(c, f"{n:,}") for c, n in found["classes"].items()])
-        )
-    numeric = [
-        [
-            name,
-            f"{c['count']:,}",
-            f"{c['missing']:,}",
-            *("withheld" if c[key] is None else f"{c[key]:.10g}" for key in ("mean", "std")),
-            *(None if value is None else f"{value:.10g}" for value in c["quantiles"].values()),
-        ]
-        for name, c in found["columns"].items()
-        if "mean" in c
-    ]
-    if numeric:
-        shares = next(c["quantiles"] for c in found["columns"].values() if "mean" in c)
-        titles = ["column", "count", "missing", "mean", "std", *(f"{float(share):.0%}" for share in shares)]
-        parts.append(table(titles, numeric))
-    for name, column in found["columns"].items():
-        if "categories" in column:
-            rows = [(level, f"{n:,}") for level, n in column["categories"].items()]
-            if rare := column["count"] - sum(column["categories"].values()):
-                rows.append(("(rare categories)", f"{rare:,}"))
-            if column["missing"]:
-                rows.append(("(missing)", f"{column['missing']:,}"))
-            parts.append(table([name, "rows"], rows))
-    return "\n\n".join([*parts, statement(found["disclosure"])])
 
 
 @click.command(cls=Sectioned)

@@ -21,7 +21,7 @@ COMMANDS: dict[str, str] = {
     "split": "data",
     "schema": "schema",
     "check": "data",
-    "stats": "data",
+    "stats": "stats",
     "train": "train",
     "predict": "predict",
     "evaluate": "evaluate",

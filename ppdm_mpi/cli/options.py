@@ -27,6 +27,8 @@ EVERYDAY = (
     "group",
     "missing",
     "positive",
+    "where",
+    "by",
     "epsilon",
     "quiet",
 )

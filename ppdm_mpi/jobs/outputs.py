@@ -145,6 +145,11 @@ def writing_text(output: PathLike | None, kind: str) -> Iterator[TextIO]:
         mark_text(temporary, output, kind)
 
 
+def write_page(path: PathLike, page: str, private: bool = False) -> None:
+    with replacing(path, private) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
 def _matching(path: PathLike) -> list[str]:
     """The files of all sites that a name with {site} may stand for."""
     name = os.fspath(path)

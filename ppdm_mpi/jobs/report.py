@@ -16,7 +16,7 @@ from ppdm_mpi.jobs.console import print_warning, without_repeats
 from ppdm_mpi.jobs.dictionary.scoring import traced
 from ppdm_mpi.jobs.inspect import summarise
 from ppdm_mpi.jobs.opening import folder_of, is_dictionary, read_dictionary
-from ppdm_mpi.jobs.outputs import Guard
+from ppdm_mpi.jobs.outputs import Guard, write_page
 from ppdm_mpi.jobs.sources import path_for_site
 from ppdm_mpi.monitoring.alarms.monitor import FALSE_ALARMS
 from ppdm_mpi.monitoring.page import dictionary_page
@@ -25,7 +25,7 @@ from ppdm_mpi.options import declared
 from ppdm_mpi.report.figures import Figures
 from ppdm_mpi.report.model_page import model_page
 from ppdm_mpi.report.results import results_page
-from ppdm_mpi.storage.atomic import PathLike, replacing
+from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.ownership import written_kind
 from ppdm_mpi.study.evaluation.stored import KIND as RESULTS
 from ppdm_mpi.study.evaluation.stored import load_results, model_digest
@@ -90,8 +90,7 @@ def report(
             page = results_page(shown, _name(path))
         else:
             page = model_page(model, summarise(model), _name(path), shown)
-    with replacing(output, private) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    write_page(output, page, private)
 
 
 def _own_file(pattern: PathLike, site: int, profile: Profile) -> str:

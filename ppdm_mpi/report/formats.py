@@ -26,6 +26,14 @@ def signed(value: float | None, digits: int = 1) -> str:
     return _minus(f"{value:+,.{digits}f}") if round(value, digits) else f"{0:.{digits}f}"
 
 
+def fixed(value: float | None, digits: int) -> str:
+    return DASH if value is None else _minus(f"{round(value, digits) + 0.0:,.{digits}f}")
+
+
+def p_value(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else fixed(p, 3)
+
+
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{1000 * seconds:.0f} ms" if seconds >= 0.0005 else "<1 ms"

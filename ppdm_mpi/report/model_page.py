@@ -13,7 +13,7 @@ from ppdm_mpi.report import charts
 from ppdm_mpi.report.figures import Figures
 from ppdm_mpi.report.formats import percent, signed
 from ppdm_mpi.report.page import render
-from ppdm_mpi.report.results import confusion_map, shown
+from ppdm_mpi.report.results import confusion_map, results_sections
 from ppdm_mpi.study.model import Model
 
 MOST_CONFUSIONS = 8
@@ -44,7 +44,9 @@ def model_page(model: Model, summary: Mapping[str, Any], name: str, results: Seq
         sites=trained.sites,
         rows=summary["rows"],
         disclosure=model.disclosure,
-        results=list(map(shown, results)),
+        site_names=summary.get("site_names"),
+        where=summary.get("where", ()),
+        results=results_sections(results).strip(),
         outcome=outcome,
         headlines=outcome.headlines(summary) if assessment else [],
         sections=method.report_sections(model, summary),

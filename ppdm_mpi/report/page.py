@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 import jinja2
@@ -14,10 +15,17 @@ from ppdm_mpi.report.charts import bars
 
 def render(package: str | None, template: str, seconds: Mapping[str, float], **values: Any) -> str:
     """A whole page."""
-    phases = bars(seconds.items(), formats.duration)
-    return fill(
-        package, template, version=__version__, phases=phases, seconds=sum(seconds.values()), **values
-    )
+    today = date.today()
+    frame = {"version": __version__, "date": f"{today.day} {today:%B %Y}", "site_names": None, "where": ()}
+    timing = {"phases": bars(seconds.items(), formats.duration), "seconds": sum(seconds.values())}
+    return fill(package, template, **frame | timing | values)
+
+
+def render_findings(title: str, body: str, found: Mapping[str, Any], name: str = "") -> str:
+    """A page around sections that are filled already. `found` tells of the sites and their rows."""
+    about = {key: found.get(key) for key in ("sites", "site_names", "rows")}
+    where = found.get("where", ())
+    return render(__package__, "findings.html", {}, title=title, body=body, name=name, where=where, **about)
 
 
 def fill(package: str | None, template: str, **values: Any) -> str:

@@ -22,7 +22,7 @@ from ppdm_mpi.report.figures import (
 )
 from ppdm_mpi.report.formats import percent
 from ppdm_mpi.report.heatmap import MOST_CELLS, HeatMap, heat_map
-from ppdm_mpi.report.page import render
+from ppdm_mpi.report.page import fill, render_findings
 
 #: Of more classes than this, the commonest are drawn.
 MOST_LINES = 6
@@ -47,16 +47,11 @@ class Shown:
 
 def results_page(results: Sequence[Figures], name: str) -> str:
     """A page of results alone. `name` is what it calls their file."""
-    first = results[0]
-    return render(
-        __package__,
-        "results-page.html",
-        {},
-        name=name,
-        sites=first["sites"],
-        rows=first["rows"],
-        results=list(map(shown, results)),
-    )
+    return render_findings("Results", results_sections(results), results[0], name)
+
+
+def results_sections(results: Sequence[Figures]) -> str:
+    return fill(__package__, "results.html", results=list(map(shown, results)))
 
 
 def shown(found: Figures) -> Shown:

@@ -1,4 +1,4 @@
-"""Quantiles of the federation's columns, read off their summed histograms."""
+"""Quantiles of the federation's columns: read off their summed histograms, or else exact."""
 
 from __future__ import annotations
 
@@ -7,13 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.arrays import Floats, Words
 from ppdm_mpi.numerics.scaling import Moments
 from ppdm_mpi.study.describing.histogram import Histogram
 from ppdm_mpi.study.describing.histograms import HISTOGRAMS, column_histograms
 
 RELEASES = (HISTOGRAMS,)
+ORDER = Release(
+    "exact quantiles", "All sites learned each column's exact quantiles, and the values near them."
+)
+
+#: A round of the exact search settles so many bits of a value.
+_BITS = 4
+_SIGN = np.uint64(1 << 63)
 
 
 async def column_quantiles(fed: Federation, X: Floats, moments: Moments, shares: Sequence[float]) -> Floats:
@@ -22,6 +30,33 @@ async def column_quantiles(fed: Federation, X: Floats, moments: Moments, shares:
     found = np.where(moments.std == 0, moments.mean, np.nan)[:, None].repeat(len(shares), axis=1)
     for j, histogram in (await column_histograms(fed, X, varying, moments, rows, shares)).items():
         found[j] = [_quantile(histogram, share) if histogram.resolves(share) else np.nan for share in shares]
+    return _unless_thin(fed, found, moments, shares)
+
+
+async def exact_quantiles(fed: Federation, X: Floats, moments: Moments, shares: Sequence[float]) -> Floats:
+    """The same as NumPy's on the pooled rows. It finds single rows' values, so it is beyond the limits."""
+    places = np.outer(np.maximum(moments.count - 1, 0), shares)
+    ranks = np.hstack([np.floor(places), np.ceil(places)])
+    wanted = ~np.isnan(np.tile(_unless_thin(fed, places, moments, shares), 2))
+    columns = [np.sort(_keys(column[~np.isnan(column)])) for column in X.T]
+    found = np.zeros(ranks.shape, np.uint64)
+    for shift in range(64 - _BITS, -1, -_BITS) if columns else ():
+        edges = found[..., None] + (np.arange(1, 1 << _BITS, dtype=np.uint64) << np.uint64(shift))
+        below = np.array([keys.searchsorted(own) for keys, own in zip(columns, edges, strict=True)])
+        totals = await fed.sum_counts(ORDER, below * wanted[..., None])
+        found += (totals <= ranks[..., None]).sum(axis=2).astype(np.uint64) << np.uint64(shift)
+    values = np.where(found >= _SIGN, found ^ _SIGN, ~found).view(np.float64)
+    low, high = np.hsplit(np.where(wanted, values, np.nan), 2)
+    return np.asarray(low + (high - low) * (places % 1))
+
+
+def _keys(values: Floats) -> Words:
+    """Whole numbers in the same order."""
+    bits = (values + 0.0).view(np.uint64)
+    return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
+
+
+def _unless_thin(fed: Federation, found: Floats, moments: Moments, shares: Sequence[float]) -> Floats:
     beyond = np.outer(moments.count, np.minimum(shares, np.subtract(1, shares)))
     return np.where(beyond >= fed.min_rows - 1e-9, found, np.nan)
 
