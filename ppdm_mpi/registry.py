@@ -40,4 +40,6 @@ METHODS: Registry[Method] = Registry(
 OUTCOMES: Registry[Outcome] = Registry(
     classify="ppdm_mpi.outcomes.classes.outcome:CLASSES",
     regress="ppdm_mpi.outcomes.number.outcome:NUMBER",
+    count="ppdm_mpi.outcomes.number.count:COUNT",
+    survival="ppdm_mpi.outcomes.survival.outcome:SURVIVAL",
 )

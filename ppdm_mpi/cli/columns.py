@@ -30,7 +30,8 @@ _READING_FLAGS = flags(
     "table",
 )
 _DATES_FLAG = flags(ColumnOptions, "dates")
-_TASK_FLAG = flags(ColumnOptions, "task")
+_TIME_FLAG = flags(ColumnOptions, "time")
+_TASK_FLAGS = flags(ColumnOptions, "task", "time", "positive")
 _SITE_FLAGS: list[click.Parameter] = [
     click.Argument(["files"], nargs=-1, required=True),
     _site_flag(
@@ -54,10 +55,10 @@ def _sources(files: Sequence[str], sites: int | None, site: int | None, scheme: 
 
 
 #: Adds the argument FILES too, and passes `sources`.
-source_options = bundle("sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_READING_FLAGS])
+source_options = bundle("sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_TIME_FLAG, *_READING_FLAGS])
 #: The same with `--task`, for a command that has no settings of a model to take it from.
 source_options_with_task = bundle(
-    "sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_TASK_FLAG, *_READING_FLAGS]
+    "sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_TASK_FLAGS, *_READING_FLAGS]
 )
 #: Passes `columns`, for one file that is read with a model's encoding.
 reading_options = bundle("columns", ColumnOptions, _READING_FLAGS)
@@ -67,7 +68,7 @@ timed_source_options = bundle(
 )
 timed_reading_options = bundle("columns", ColumnOptions, [*_READING_FLAGS, *_DATES_FLAG])
 #: Passes `columns`, for one file that no model describes yet.
-column_options = bundle("columns", ColumnOptions, [*_COLUMN_FLAGS, *_TASK_FLAG, *_READING_FLAGS])
+column_options = bundle("columns", ColumnOptions, [*_COLUMN_FLAGS, *_TASK_FLAGS, *_READING_FLAGS])
 
 
 def fixed_by_the_model(command: Command) -> Command:
@@ -77,6 +78,6 @@ def fixed_by_the_model(command: Command) -> Command:
         if values:
             click.echo(f"Warning: --{flag.name} is not needed, since the model fixes its columns", err=True)
 
-    for name in ("--label", "--drop", "--categorical", "--group"):
+    for name in ("--label", "--time", "--drop", "--categorical", "--group"):
         command = click.option(name, multiple=True, hidden=True, expose_value=False, callback=remark)(command)
     return command

@@ -21,6 +21,8 @@ Command = Callable[..., Any]
 EVERYDAY = (
     "label",
     "task",
+    "time",
+    "formula",
     "method",
     "drop",
     "categorical",

@@ -19,6 +19,13 @@ from ppdm_mpi.report.figures import decision_text
 @click.argument("file")
 @click.option("-o", "--output", metavar="OUT.csv", help="Write here (default: standard output).")
 @click.option("--keep", metavar="COL", multiple=True, help="Copy a column, such as an ID. Repeatable.")
+@click.option(
+    "--at",
+    type=float,
+    metavar="TIME",
+    multiple=True,
+    help="Also predict survival up to this time. Repeatable.",
+)
 @with_flags(Decision)
 @reading_options
 @fixed_by_the_model
@@ -30,6 +37,7 @@ def predict(
     file: str,
     output: str | None,
     keep: Sequence[str],
+    at: Sequence[float],
     threshold: float | None,
     positive: str | None,
     columns: Any,
@@ -37,7 +45,7 @@ def predict(
     quiet: bool,
     as_json: bool,
 ) -> None:
-    """Predict the class or the number of each row of a file.
+    """Predict the class, the number or the risk of each row of a file.
 
     A classifier also gives a score and a probability for each class. The last column, `unfamiliar`, is 1
     for a row that lies far outside the training data or has no values. This needs no MPI.
@@ -48,7 +56,7 @@ def predict(
     if as_json and output is None:
         raise click.UsageError("--json needs -o, since the predictions would share standard output with it")
     asked = Decision(threshold=threshold, positive=positive)
-    tally, decided = write_predictions(model, file, output, columns, keep, threads, asked)
+    tally, decided = write_predictions(model, file, output, columns, keep, threads, asked, at=at)
     if output is not None and (as_json or not quiet):
         counts = {"unfamiliar": tally.unfamiliar, "unfamiliar_columns": dict(tally.columns.most_common())}
         marked = f", {tally.unfamiliar:,} of them marked as unfamiliar" if tally.unfamiliar else ""

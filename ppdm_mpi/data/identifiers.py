@@ -56,7 +56,8 @@ def tying_columns(table: Table, plan: ColumnPlan, places: Mapping[str, int]) -> 
     features, label = set(plan.features), places[plan.label]
     for name, j in places.items():
         personal = _PERSON_NAME.fullmatch(name)
-        named = personal or ID_NAME.fullmatch(name)
+        # An index that repeats is a measurement, like the body mass index or the age at an index date.
+        named = personal or (ID_NAME.fullmatch(name) and not name.casefold().endswith("index"))
         if j == label or not (named or (name in features and not fractions[j])):
             continue
         codes = _codes(table, j)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from ppdm_mpi.data.cells import LABEL_NAMES, clean, fold, listing, quote
 from ppdm_mpi.data.declared import Declared
+from ppdm_mpi.data.formula import SITE, parse
 from ppdm_mpi.data.header import Header, name_in_file
-from ppdm_mpi.data.options import ROWS, ColumnOptions
+from ppdm_mpi.data.options import EXPOSURE, ROWS, TIME, ColumnOptions
 from ppdm_mpi.errors import InputError
 
 SHIFTED = "LIBSVM indices seem to count from another start (0 or 1)"
@@ -31,11 +32,22 @@ class ColumnPlan:
     group: str | None = None
     #: The columns that are taken as they stand, and perhaps ROWS.
     accepted: list[str] = field(default_factory=list)
+    #: The columns of `ColumnOptions.amounts`. Only the exposure is also a feature, since new rows need it.
+    amounts: dict[str, str] = field(default_factory=dict)
+    #: Whether a formula gives each site coefficients of its own.
+    by_site: bool = False
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The flag of each column that is neither the label nor an ordinary feature."""
+        return {
+            name: flag for flag, name in {**self.amounts, "--group": self.group}.items() if name is not None
+        }
 
     @property
     def needed(self) -> list[str]:
         """The columns besides the label that every training file must have."""
-        return self.features if self.group is None else [*self.features, self.group]
+        return list(dict.fromkeys([*self.features, *self.roles]))
 
 
 def match_names(names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
@@ -167,6 +179,9 @@ def plan_columns(
     dropped = {name for c in options.drop if resolve("--drop", c) for name in find_columns(reference, c)}
     if options.group is not None:
         plan.group = resolve("--group", options.group)
+    plan.amounts = {flag: name for flag, c in options.amounts.items() if (name := resolve(flag, c))}
+    if (TIME in options.amounts) != options.outcome.timed:
+        plan.problems.append("--task survival and --time COL, the column of follow-up times, need each other")
     plan.accepted = [name for c in options.accept if (name := ROWS if c == ROWS else resolve("--accept", c))]
     first = next(iter(holders))
     shifted = [
@@ -177,13 +192,13 @@ def plan_columns(
             f"{SHIFTED} at {site_list(shifted)} than at {site_list(holders[first])}; number them alike, "
             f"or use --accept {quote(reference.names[0])}"
         )
-    kept = [name for name in plan.layout.names if name not in dropped and name != plan.group]
+    kept = [name for name in plan.layout.names if name not in dropped and name not in plan.roles]
     given = declared.label if options.label is None else options.label
     if given is not None:
         plan.label = resolve("--label", given)
         if plan.label is not None and plan.label not in kept:
             why = "is dropped" if plan.label in dropped else "holds row names"
-            why = "is the --group" if plan.label == plan.group else why
+            why = f"is the {plan.roles[plan.label]}" if plan.label in plan.roles else why
             plan.problems.append(f"the label, column {quote(plan.label)}, {why}; choose another with --label")
             plan.label = None
     elif kept and (labelled or (reference.has_target and kept[-1] == reference.names[-1])):
@@ -198,7 +213,11 @@ def plan_columns(
     for column in options.categorical:
         if (name := resolve("--categorical", column)) in plan.features:
             plan.kinds[str(name)] = "category"
-    used = {*plan.features, plan.label, plan.group}
+    all_named = _follow_formula(plan, options) or bool(declared.columns)
+    if EXPOSURE in plan.amounts:
+        plan.features.append(plan.amounts[EXPOSURE])
+        plan.kinds[plan.amounts[EXPOSURE]] = "number"
+    used = {*plan.needed, plan.label}
     for name, namesakes in reference.namesakes.items():
         if used.intersection(namesakes) and len(set(namesakes) - dropped) > 1:
             plan.problems.append(repeated_name(name, len(namesakes)))
@@ -207,8 +226,35 @@ def plan_columns(
             "no column is left as a feature"
             + ("; if the file has several, name their separator with --delimiter" if len(kept) == 1 else "")
         )
-    _compare(plan, holders, options, declared, guessed=given is None and labelled)
+    _compare(plan, holders, options, all_named, guessed=given is None and labelled)
     return plan
+
+
+def _follow_formula(plan: ColumnPlan, options: ColumnOptions) -> bool:
+    """Keep only the features of any formula. True if it names them all, and so has no dot."""
+    if options.formula is None:
+        return False
+    formula = parse(options.formula, tuple(plan.features))
+    found = {name: plan.features[j] for name, j in match_names(plan.features, formula.columns).items()}
+    for name in formula.columns:
+        known = match_names(plan.layout.names, [name])
+        if name in found or name == SITE:
+            continue
+        elif not known:
+            plan.problems.append(no_such_column("--formula", name, plan.layout))
+        elif plan.layout.names[known[name]] != plan.amounts.get(EXPOSURE):
+            plan.problems.append(f"--formula: column {quote(name)} is left out, or has another role")
+    if not (found or plan.problems or EXPOSURE in plan.amounts):
+        plan.problems.append("--formula must name a column of the files right of the ~")
+    plan.features = [name for name in plan.features if name in found.values()]
+    plan.kinds |= {found[name]: "category" for name in (*formula.categories, SITE) if name in found}
+    if SITE in found:
+        plan.accepted.append(found[SITE])
+    else:  # a survival model has a baseline for each site anyway
+        plan.by_site = any(
+            f.is_site for term in formula.terms if len(term) > options.outcome.timed for f in term
+        )
+    return formula == parse(options.formula)
 
 
 def _last_column(holders: Mapping[Header, Sequence[int]], kept: Sequence[str]) -> str:
@@ -224,10 +270,13 @@ def _compare(
     plan: ColumnPlan,
     holders: Mapping[Header, Sequence[int]],
     options: ColumnOptions,
-    declared: Declared,
+    all_named: bool,
     guessed: bool,
 ) -> None:
-    """Note the columns that only some sites have, and choices that depend on which site comes first."""
+    """Note the columns that only some sites have, and choices that depend on which site comes first.
+
+    If the user has `all_named` the features, a site may have further columns.
+    """
     lacking: dict[str, list[int]] = {}
     extra: dict[str, list[int]] = {}
     other_last: list[int] = []
@@ -237,14 +286,14 @@ def _compare(
         if header.sparse and plan.layout.sparse:
             header = header.spanning(plan.layout.names)
         found = locate(header, plan.layout, plan.label, plan.features)
-        for name in (*plan.features, plan.label, plan.group):
+        for name in (*plan.needed, plan.label):
             if name is not None and name not in found:
                 lacking.setdefault(name, []).extend(sites)
         known = {header.names[j] for j in found.values()}
         for column in options.drop:  # a position counts in the reference file alone
             if not (str(column).lstrip("-").isdecimal() and find_column(plan.layout, column)):
                 known.update(find_columns(header, column))
-        for name in () if declared.columns else header.content:
+        for name in () if all_named else header.content:
             if name not in known:
                 extra.setdefault(name, []).extend(sites)
         used = [found[name] for name in plan.features if name in found]
@@ -256,12 +305,8 @@ def _compare(
             groups.setdefault(tuple(sorted(sites)), []).append(name)
         for where, names in groups.items():
             subject = f"column {listing(names)} is" if len(names) == 1 else f"columns {listing(names)} are"
-            roles = {plan.label: "it is the label", plan.group: "it is the --group"}
-            remedy = (
-                roles[names[0]]
-                if len(names) == 1 and names[0] in roles
-                else "correct the header, or use --drop"
-            )
+            role = {**plan.roles, str(plan.label): "label"}.get(names[0]) if len(names) == 1 else None
+            remedy = f"it is the {role}" if role else "correct the header, or use --drop"
             plan.problems.append(f"{subject} {verb} {site_list(where)}; {remedy}")
     if other_last:
         plan.warnings.append(

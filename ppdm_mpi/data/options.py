@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ppdm_mpi.data.conditions import Condition, parse
 from ppdm_mpi.data.declared import Declared, read_declared
@@ -17,12 +17,16 @@ from ppdm_mpi.errors import InputError
 from ppdm_mpi.options import Choice, Options, Switch, Text, Unchecked, Whole, option
 from ppdm_mpi.registry import OUTCOMES
 
+if TYPE_CHECKING:
+    from ppdm_mpi.outcomes.outcome import Outcome
+
 _MOST_SKIPPED = 10**12
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " "}
 _DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
 #: What `--accept` calls the rows themselves.
 ROWS = "rows"
+TIME, WEIGHTS, EXPOSURE = "--time", "--weights", "--exposure"
 
 #: The heading, in `--help`, of the flags that say how a file is written.
 READING = "Reading files"
@@ -99,7 +103,18 @@ class ColumnOptions(Options):
     group: str | int | None = option(
         None, "The column that ties rows together, such as one patient's; never a feature", Unchecked(), "COL"
     )
-    task: str = option("classify", "Whether the label is a class or a number", OUTCOMES)
+    task: str = option("classify", "Whether the label is a class, a number, a count or an event", OUTCOMES)
+    time: str | int | None = option(
+        None, "For --task survival, the column of times to the event or to censoring", Unchecked(), "COL"
+    )
+    positive: str | None = option(
+        None, "For --task survival, the label's value for the event (default: the later)", Text(), "VALUE"
+    )
+    #: The settings of training that bear on the columns and rows. See `Settings.reading`.
+    formula: str | None = None
+    weights: str | int | None = None
+    exposure: str | int | None = None
+    complete_cases: bool = False
     #: Keep rows of empty cells, which are otherwise left out. In a sensor's log they mean something.
     keep_empty_rows: bool = False
     #: Leave out a line that cannot be parsed, with a note. One such must not end a sensor's stream.
@@ -108,8 +123,18 @@ class ColumnOptions(Options):
     guess_nothing: bool = False
 
     @property
+    def outcome(self) -> Outcome:
+        return OUTCOMES[self.task]
+
+    @property
     def numeric_label(self) -> bool:
-        return OUTCOMES[self.task].numeric
+        return self.outcome.numeric
+
+    @property
+    def amounts(self) -> dict[str, str | int]:
+        """The columns without whose number a row cannot be used, by their flags."""
+        given = {TIME: self.time, WEIGHTS: self.weights, EXPOSURE: self.exposure}
+        return {flag: column for flag, column in given.items() if column is not None}
 
     @cached_property
     def declared(self) -> Declared:
@@ -133,6 +158,7 @@ class ColumnOptions(Options):
         return {
             "label": self.label,
             "group": self.group,
+            **({"time": self.time, "positive": self.positive} if self.time is not None else {}),
             "drop": sorted(map(str, self.drop)),
             "accept": sorted(map(str, self.accept)),
             "--where": sorted(self.filters),

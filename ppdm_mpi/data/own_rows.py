@@ -12,13 +12,14 @@ from ppdm_mpi.data import labels, missing
 from ppdm_mpi.data.cells import quote
 from ppdm_mpi.data.filters import filter_rows
 from ppdm_mpi.data.groups import Hashes, group_hashes
-from ppdm_mpi.data.matching import ColumnPlan, by_position, locate
+from ppdm_mpi.data.matching import ColumnPlan, by_position, locate, match_names
 from ppdm_mpi.data.numeric import Warn
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.value_labels import as_declared, with_codes
+from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import InputError
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 
 @dataclass
@@ -47,6 +48,10 @@ class OwnRows(NamedTuple):
     #: The label, if it is a number.
     numbers: Floats | None = None
     groups: Hashes | None = None
+    #: Each row's time, weight and exposure, by their flags.
+    amounts: Mapping[str, Floats] = {}
+    #: The rows that --complete-cases has left out.
+    incomplete: int = 0
 
 
 def no_rows(plan: ColumnPlan) -> OwnRows:
@@ -76,14 +81,29 @@ def own_rows(
     codes |= {name: (*codes.get(name, ()), *more) for name, more in readings.missing.items()}
     # A value that the sites have agreed to read as missing passes no filter.
     table, passed = filter_rows(table, options)
-    rows, numbers, groups = np.arange(len(table)), None, None
+    rows, numbers, groups, incomplete = np.arange(len(table)), None, None, 0
     if label is not None and label in places and options.numeric_label:
         table, rows = labels.with_number(table, places[label], warn)
-        numbers = labels.label_numbers(table, places[label], lambda text: warn(str(table.error(text))))
     elif label is not None and label in places:
         table, rows = labels.with_class(table, places[label], options.declared.classes, warn)
     if not len(table) and not options.where:
         raise table.error(f"no row has a value for the label {quote(label)}" if label else "no rows")
+    if options.complete_cases and (gaps := _incomplete(table, plan, places, options)).any():
+        table, rows, incomplete = table.take(np.flatnonzero(~gaps)), rows[~gaps], int(gaps.sum())
+    needed = {flag: places[name] for flag, name in plan.amounts.items() if name in places}
+    table, kept, amounts = labels.with_amounts(table, needed, warn)
+    if label is not None and label in places and options.numeric_label:
+        numbers = labels.label_numbers(table, places[label], lambda text: warn(str(table.error(text))))
     if plan.group is not None and plan.group in places:
         groups = group_hashes(table, places[plan.group], warn)
-    return OwnRows(table, passed[rows], places, codes, numbers, groups)
+    return OwnRows(table, passed[rows[kept]], places, codes, numbers, groups, amounts, incomplete)
+
+
+def _incomplete(table: Table, plan: ColumnPlan, places: Mapping[str, int], options: ColumnOptions) -> Flags:
+    declared = options.declared.columns
+    listed = {plan.features[j]: declared[name] for name, j in match_names(plan.features, declared).items()}
+    gaps = np.zeros(len(table), bool)
+    for name in places.keys() & plan.features:
+        levels = known if isinstance(known := listed.get(name), Vocabulary) else None
+        gaps |= labels.has_gaps(table, places[name], plan.kinds.get(name) == "category", levels)
+    return gaps

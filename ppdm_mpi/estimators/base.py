@@ -92,11 +92,13 @@ class FederatedEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_features_in_")
 
-    def _column_options(self, X: Any, labelled: bool) -> ColumnOptions:
+    def _column_options(self, X: Any, labelled: bool, appended: int = 0) -> ColumnOptions:
+        """`appended` counts the columns between those of X and the label."""
+
         def columns(given: Any) -> list[str | int]:
             # The label is appended to X, and must not shift a position that counts from the end.
             found = [c if isinstance(c, str) else _position(c) for c in _listed(given)]
-            return [c - labelled if isinstance(c, int) and c < 0 else c for c in found]
+            return [c - labelled - appended if isinstance(c, int) and c < 0 else c for c in found]
 
         options = ColumnOptions(
             label=-1 if labelled else None,

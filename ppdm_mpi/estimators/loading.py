@@ -12,6 +12,7 @@ from ppdm_mpi.estimators.messages import warn
 from ppdm_mpi.estimators.regressors import CommitteeRegressor, PooledRidgeRegressor
 from ppdm_mpi.estimators.running import whole_number
 from ppdm_mpi.estimators.supervised import SupervisedEstimator
+from ppdm_mpi.estimators.survival import CoxRegressor
 from ppdm_mpi.estimators.trees import TreesClassifier, TreesRegressor
 from ppdm_mpi.jobs.opening import is_dictionary, read_dictionary
 from ppdm_mpi.storage.atomic import PathLike
@@ -27,6 +28,7 @@ _ESTIMATORS: dict[tuple[str, str], type[SupervisedEstimator]] = {
         PooledRidgeRegressor,
         LinearClassifier,
         LinearRegressor,
+        CoxRegressor,
         TreesClassifier,
         TreesRegressor,
     )
@@ -49,4 +51,4 @@ def load(path: PathLike, site: int | str | None = None) -> Any:
     settings = model.trained.settings
     # The private method is what the pooled estimators use when they are given `epsilon`.
     method = "pooled" if settings.method == "private" else settings.method
-    return _ESTIMATORS[settings.task, method]._from_model(model)
+    return _ESTIMATORS["regress" if settings.outcome.numeric else settings.task, method]._from_model(model)

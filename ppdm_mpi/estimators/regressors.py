@@ -27,7 +27,8 @@ class FederatedRegressor(RegressorMixin, SupervisedEstimator):
 
     def predict(self, X: Any) -> Floats:
         """The predicted number for each row, (n,), in the units of y."""
-        return self._scores(X)[:, 0]
+        scores, settings = self._scores(X), self._model.trained.settings
+        return settings.outcome.predict(scores, np.asarray, (), settings)[0]
 
     def _labelled(self, table: Table, y: Any) -> tuple[Table, None]:
         numbers = _numbers(y)

@@ -41,8 +41,11 @@ from ppdm_mpi.study.training import train
 Self = TypeVar("Self", bound="SupervisedEstimator")
 Class = TypeVar("Class", bound="type[SupervisedEstimator]")
 
-#: The options that mean nothing without classes.
-_FOR_CLASSES = ("class_weight", "divisor", "threshold", "positive")
+#: The options that only the estimators of some tasks have. A regressor's task may also be "count".
+_FOR_TASKS = dict.fromkeys(("class_weight", "divisor", "threshold"), ("classify",)) | {
+    "positive": ("classify", "survival"),
+    "exposure": ("regress",),
+}
 
 
 class SupervisedEstimator(FederatedEstimator):
@@ -66,7 +69,7 @@ class SupervisedEstimator(FederatedEstimator):
             if self._method == "committee" and getattr(self, "epsilon", None) is not None:
                 pooled = type(self).__name__.replace("Committee", "PooledRidge")
                 raise InputError(f"a committee cannot be used with epsilon: {COMMITTEE}. Use {pooled}")
-            settings = Settings(method=self._method, task=self._task, **given)
+            settings = Settings(method=self._method, task=getattr(self, "task", self._task), **given)
             table = table_of(X, fewest=2 if comm is None else 1)
             header, (table, label_type) = table.header, self._labelled(table, y)
             place = self._place(len(table), sites, comm)
@@ -145,7 +148,7 @@ def with_method(method: str) -> Callable[[Class], Class]:
 
     def decorate(estimator: Class) -> Class:
         def applies(option: Option) -> bool:
-            for_task = estimator._task == "classify" or option.name not in _FOR_CLASSES
+            for_task = estimator._task in _FOR_TASKS.get(option.name, [estimator._task])
             return for_task and method in (option.only_for or [method])
 
         estimator._method = method

@@ -98,7 +98,7 @@ def check(
     Every rank must call this. `output` is where training would write its model; nothing is written.
     """
     run, chosen = run or RunOptions(), settings or Settings(task=sources.columns.task)
-    sources = replace(sources, columns=replace(sources.columns, task=chosen.task))
+    sources = replace(sources, columns=chosen.reading(sources.columns))
     private = chosen.epsilon is not None
     checked = Checked()
     found: list[InputError] = []
@@ -139,6 +139,10 @@ def check(
         usable = private or (agreed is not None and _is_trainable(fed, agreed, chosen, labelled, report))
         if agreed and usable:
             await suspicions.vet(fed, agreed.data, sources.columns, report, doubts.append)
+            try:
+                chosen.outcome.labelled(agreed.data, sources.columns.positive)
+            except InputError as error:
+                report(error)
         found.extend(own)
         suspect[site.index] = [f"{site_label(site.index, site.name)}: {text}" for text in doubts]
         # No site passes this sum before all have entered it, so `held` is then complete.
@@ -210,11 +214,11 @@ def _is_trainable(
     try:
         if not schema.columns:
             raise no_features(fed)
-        if labelled and not schema.numeric and len(schema.classes) < 2:
+        if labelled and not (schema.numeric or schema.time) and len(schema.classes) < 2:
             raise FederationError("all rows at all sites have one class, and a classifier needs at least two")
         METHODS[settings.method].check(settings, fed.terms.allow_row_sharing, has_basis=False)
         METHODS[settings.method].check_features(len(schema.features))
-        settings.positive_among(schema.classes)
+        settings.of_model.positive_among(schema.classes)
     except InputError as error:
         report(FederationError(error.cause))
         return False

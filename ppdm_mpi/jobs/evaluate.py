@@ -48,7 +48,8 @@ def evaluate(
     async def program(fed: Federation) -> dict[str, Any]:
         model = fed.site.shared("model", lambda: load_model(model_path))
         asked = measuring.over(model.trained.settings, model.schema.classes)
-        data, cells = _read_rows(sources, fed, model.schema, by)
+        columns = replace(sources.columns, complete_cases=model.trained.settings.complete_cases)
+        data, cells = _read_rows(replace(sources, columns=columns), fed, model.schema, by)
         identity = fed.site.shared("model identity", lambda: stored.model_digest(model))
         found = await evaluate_program(
             fed, model, data, asked, per_site, cells, sources.simulated, sources.columns
@@ -72,12 +73,12 @@ def validate(
 ) -> dict[str, Any] | None:
     """Like `evaluate`, with each row predicted by a model that was trained without its fold."""
     settings = replace(settings or Settings(), **changed(Decision(threshold=threshold, positive=positive)))
-    sources = replace(sources, columns=replace(sources.columns, task=settings.task))
+    sources = replace(sources, columns=settings.reading(sources.columns))
     study = Study(
         sources.columns,
         settings,
         Folding(folds),
-        Measuring(by, threshold=settings.threshold, positive=settings.positive),
+        Measuring(by, threshold=settings.threshold, positive=settings.of_model.positive),
         sources.simulated,
         None if basis is None else partial(dictionary_gaussians, basis),
     )
@@ -92,8 +93,8 @@ def _read_rows(
     sources: Sources, fed: Federation, schema: Schema, by: str | None
 ) -> tuple[SiteData, Cells | None]:
     """The site's labelled rows in a model's encoding, and their cells in the column `by`."""
-    site, columns = fed.site, sources.columns
-    table = read_site(sources, site, fed.seed, [*schema.coded, *[str(schema.label)] * (not schema.numeric)])
+    site, columns, coded = fed.site, sources.columns, bool(schema.classes or schema.time)
+    table = read_site(sources, site, fed.seed, [*schema.coded, *[str(schema.label)] * coded])
     table = filtered_for(schema, table, columns)
     cells = None if by is None else Cells.of(table, schema, columns, by)
     if not len(table):

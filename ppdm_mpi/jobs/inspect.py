@@ -29,6 +29,7 @@ def summarise(model: Model) -> dict[str, Any]:
         "features": list(model.schema.features),
         **settings,
         **trained.settings.named(classes),
+        **trained.settings.outcome.summary(model.schema),
         **model.run,
         **model.marks,
         "sums": trained.sum_form,

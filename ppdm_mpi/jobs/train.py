@@ -39,7 +39,7 @@ def train(
     """
     chosen, options = settings or Settings(), options or RunOptions()
     METHODS[chosen.method].check(chosen, options.allow_row_sharing, basis is not None)
-    sources = replace(sources, columns=replace(sources.columns, task=chosen.task))
+    sources = replace(sources, columns=chosen.reading(sources.columns))
     if chosen.epsilon is not None:
         sources = replace(sources, columns=reading_options(sources.columns))
 

@@ -55,7 +55,7 @@ class Decision(Options):
             return sorted_order(classes)[1]
         if self.positive in classes:
             return classes.index(self.positive)
-        alike = [_meaning(name) == _meaning(self.positive) for name in classes]
+        alike = [meaning(name) == meaning(self.positive) for name in classes]
         if sum(alike) != 1:
             raise FederationError(
                 f"--positive must be {classes[0]!r} or {classes[1]!r}, not {self.positive!r}"
@@ -89,7 +89,7 @@ class Decision(Options):
         return np.where(probabilities[:, positive] >= self.threshold, positive, 1 - positive)
 
 
-def _meaning(name: str) -> str | float:
+def meaning(name: str) -> str | float:
     """Equal for the spellings of one class, such as Yes and yes, or 1, 1.0 and True."""
     try:
         return float(name)

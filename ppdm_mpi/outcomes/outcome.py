@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats, Ints
@@ -22,6 +23,10 @@ Calibration = Callable[[Floats], Floats]
 class Outcome(ABC):
     #: Whether the label's column holds numbers. If not, the sites agree on its classes.
     numeric: bool
+    #: Whether each row also has a time. The label then says what happened at it, and is not predicted itself.
+    timed = False
+    #: The methods that can fit it, of which the first is the default. None if all can.
+    methods: Sequence[str] | None = None
     #: What a model of it is called, and the rate by which sites are compared.
     noun: str
     rate: str
@@ -34,6 +39,20 @@ class Outcome(ABC):
     @abstractmethod
     def describe(self, classes: Sequence[str]) -> str:
         """What is predicted, such as "3 classes"."""
+
+    def objection(
+        self, label: str, values: Sequence[str], rare: Sequence[str], event: str | None
+    ) -> str | None:
+        """What is wrong with the agreed `values` of the label, beside this site's `rare` ones."""
+        return None
+
+    def labelled(self, data: SiteData, event: str | None) -> SiteData:
+        """The agreed rows with the labels that a method fits. `event` is the value of --positive."""
+        return data
+
+    def summary(self, schema: Schema) -> Figures:
+        """Its own JSON values in a model's summary."""
+        return {}
 
     @abstractmethod
     async def target(self, fed: Federation, y: Labels, counts: Ints) -> Target:

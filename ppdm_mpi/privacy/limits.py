@@ -109,12 +109,14 @@ async def vote_on_groups(fed: Federation, own_rows: ArrayLike, fewest: int | Non
     return Groups(kept, whole, whole | kept & enough_here)
 
 
-async def none_or_enough(fed: Federation, own_rows: ArrayLike) -> NDArray[np.bool_]:
+async def none_or_enough(
+    fed: Federation, own_rows: ArrayLike, fewest: int | None = None
+) -> NDArray[np.bool_]:
     """Whether each group may be summed with all its rows. All sites get the same."""
     own_rows = np.asarray(own_rows)
     if not fed.limited:
         return np.ones(own_rows.shape, bool)
-    return ~await fed.any(SMALL_GROUPS, (own_rows > 0) & ~(await vote_on_groups(fed, own_rows)).own)
+    return ~await fed.any(SMALL_GROUPS, (own_rows > 0) & ~(await vote_on_groups(fed, own_rows, fewest)).own)
 
 
 def count_unusual(X: Floats, columns: Ints, enough: int) -> Ints:

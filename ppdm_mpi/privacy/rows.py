@@ -98,6 +98,10 @@ def check_schema(options: ColumnOptions, labelled: bool = True) -> None:
             f"the missing code {listing(padded)} cannot be used with --epsilon: whether it also stands for "
             "the number without its zeros depends on the other rows. Give it without them"
         )
+    if options.time is not None or options.outcome.timed:
+        raise FederationError(
+            "--task survival cannot be used with --epsilon, which has no noisy sums of times"
+        )
     if options.group is not None:
         raise FederationError(
             "--group cannot be used with --epsilon: the guarantee is for one row, and a person with several "

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
 from ppdm_mpi.numerics.calibration import probabilities
+from ppdm_mpi.outcomes.survival.baseline import Baseline
 
 
 class Predictor(ABC):
@@ -20,6 +21,8 @@ class Predictor(ABC):
     kind: ClassVar[str]
     #: Each site's module, in a committee that kept them.
     modules: tuple[Any, ...] = ()
+    #: What turns a survival model's risks into probabilities.
+    baseline: Baseline | None = None
 
     @property
     def reads_gaps(self) -> bool:

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
+from ppdm_mpi.data.cells import fold, quote
+from ppdm_mpi.data.formula import parse
+from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.budget import Guarantee
-from ppdm_mpi.options import Choice, Number, Switch, Whole, changed, declared, option
+from ppdm_mpi.options import Choice, Number, Switch, Text, Whole, changed, declared, option
 from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.outcomes.outcome import Outcome
-from ppdm_mpi.privacy.refusals import method_of
+from ppdm_mpi.privacy.refusals import method_of, refusal
 from ppdm_mpi.registry import METHODS, OUTCOMES
 
 _SCALE = Number(1e-31, 1e31)
 _COMMITTEE: dict[str, Any] = {"section": "Committee", "only_for": ("committee",)}
 _KERNELS: dict[str, Any] = {"only_for": ("committee", "pooled")}
+_LINEAR: dict[str, Any] = {"section": "Adjusted models", "only_for": ("linear",)}
+#: The settings that bear on the reading of the files, and so are `ColumnOptions` too.
+_OF_READING = ("formula", "complete_cases", "weights", "exposure", "positive")
+
+
+class _Column:
+    def checked(self, value: Any) -> str | int:
+        if isinstance(value, bool) or not (isinstance(value, str) or (isinstance(value, int) and value >= 0)):
+            raise ValueError("a column's name, or its position from 0")
+        return value
 
 
 @dataclass(frozen=True)
@@ -32,7 +45,22 @@ class Settings(Decision, Guarantee):
         METHODS,
         parameter=False,
     )
-    task: str = option("classify", "Predict a class, or a number", OUTCOMES, parameter=False)
+    task: str = option(
+        "classify", "Predict a class, a number, a count, or the time to an event", OUTCOMES, parameter=False
+    )
+    formula: str | None = option(
+        None, "The model's terms, such as 'y ~ age * sex + log(chol) + site'", Text(), "FORMULA", **_LINEAR
+    )
+    complete_cases: bool = option(
+        False, "Leave out the rows in which a feature is missing", Switch(), **_LINEAR
+    )
+    weights: str | int | None = option(None, "The column of the rows' weights", _Column(), "COL", **_LINEAR)
+    exposure: str | int | None = option(
+        None, "For --task count, the column of time or size behind each count", _Column(), "COL", **_LINEAR
+    )
+    robust: bool = option(
+        False, "Robust standard errors, as for sampling weights or scattered counts", Switch(), **_LINEAR
+    )
     kernel: str | None = option(
         None,
         "laplace learns the columns' scales, a metric and an additive part; gaussian is the paper's, on "
@@ -121,8 +149,36 @@ class Settings(Decision, Guarantee):
     def mixed(self) -> bool:
         return self.precision == "mixed"
 
+    @property
+    def of_model(self) -> Settings:
+        """Without the event of a survival model, which has no classes. Its schema records that."""
+        return replace(self, positive=None) if self.outcome.timed else self
+
+    def reading(self, columns: ColumnOptions) -> ColumnOptions:
+        """The `columns` with the task, and with all else that these settings say of them."""
+        given = {name: value for name, value in changed(self).items() if name in _OF_READING}
+        formula = self.formula and parse(self.formula)
+        for name, stated in {"label": formula.label, "time": formula.time}.items() if formula else ():
+            # A position is that of an estimator's y, whatever the formula calls it.
+            if stated and isinstance(named := getattr(columns, name), str) and fold(named) != fold(stated):
+                raise FederationError(f"--{name} is {quote(named)}, but --formula has {quote(stated)}")
+            given[name] = stated if getattr(columns, name) is None else getattr(columns, name)
+        return replace(columns, task=self.task, **given)
+
+    def _implied_method(self) -> str | None:
+        """That of the task, or of a flag that only `linear` takes. It refuses one that cannot fit."""
+        able = self.outcome.methods
+        if able and self.epsilon is not None:
+            raise refusal(f"--task {self.task}", "the private method fits only classes and numbers")
+        if able and self.method not in (None, *able):
+            others = " or ".join(f"--method {name}" for name in able)
+            raise FederationError(f"--method {self.method} cannot fit --task {self.task}. Use {others}")
+        adjusted = any(declared(self)[name].only_for == ("linear",) for name in changed(self))
+        return self.method or (able[0] if able else "linear" if adjusted and self.epsilon is None else None)
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "method", self._implied_method())
         object.__setattr__(self, "method", method_of(self))
         for name in changed(self):
             declaration = declared(type(self))[name]
@@ -130,7 +186,9 @@ class Settings(Decision, Guarantee):
                 raise FederationError(f"{declaration.flag_name} does not apply to --method {self.method}")
         if self.kernel == "laplace" and self.scaling != "standard":
             raise FederationError("--scaling does not apply to --kernel laplace, which learns the scales")
-        if self.outcome.numeric:
+        if self.exposure is not None and self.task != "count":
+            raise FederationError("--exposure needs --task count")
+        if self.outcome.numeric or (self.outcome.timed and self.threshold is not None):
             self.positive_among(())
         if self.outcome.numeric and (self.class_weight or self.combiner in ("per-class", "vote")):
             flag = "--class-weight" if self.class_weight else f"--combiner {self.combiner}"

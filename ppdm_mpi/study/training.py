@@ -51,7 +51,7 @@ async def train(
     labels. Site 0 calls `mixture_for`, if given, for the Gaussians to draw the landmarks from. With
     `everywhere`, all sites get the model, and not only site 0. `check_data` looks for suspect data first.
     """
-    method, columns = METHODS[settings.method], replace(columns, task=settings.task)
+    method, columns = METHODS[settings.method], settings.reading(columns)
     method.check(settings, fed.terms.allow_row_sharing, mixture_for is not None)
     if isinstance(method, NoisyMethod):
         schema, trained = await _train_with_noise(fed, table, columns, settings, method, label_type)
@@ -59,7 +59,7 @@ async def train(
 
     settings = replace(settings, **fed.checkpoint.implied(settings))
     await consent(fed, training_plan(settings, columns, label_type is not None), len(table))
-    width = len(table.header.names) - len(columns.drop) - 1
+    width = 1 if settings.formula else len(table.header.names) - len(columns.drop) - 1
     method.check_features(width)
     await method.check_width(fed, settings, len(table), width)
     fed.site.enter("agreeing on columns")
@@ -78,9 +78,12 @@ async def train(
         schema = await label_types.agree_on_label_type(
             fed, schema, label_type, bool(columns.declared.classes)
         )
+    settings = settings.of_model
     settings.positive_among(schema.classes)
     if check_data:
         schema = replace(schema, warnings=await suspicions.vet(fed, data, columns))
+    data = settings.outcome.labelled(replace(data, schema=schema), columns.positive)
+    schema = data.schema
 
     async def fit(among: Federation) -> Trained:
         mixture = mixture_for(schema) if mixture_for and among.site.index == 0 else None

@@ -1,1 +1,1 @@
-"""`--method linear`: logistic, multinomial and linear regression by Newton steps on sums."""
+"""`--method linear`: logistic, linear, Poisson and Cox regression by Newton steps on sums."""

@@ -1,27 +1,26 @@
-"""Logistic, multinomial and linear regression: the sums over rows that a Newton step needs.
+"""The sums over one site's rows that a Newton step needs. Each family of models is a subclass.
 
-The design Z (n, p) begins with a column of ones. With C classes, the coefficients B (p, C - 1) give the
-log-odds of each later class against class 0. With P = softmax([0, ZB]) and one-hot Y,
+The design Z (n, p) begins with a column of ones. The coefficients B (p, K) give K scores ZB to each row. A
+family gives each row's loss, and its first and second derivatives r and c in the scores. With the weights w,
 
-    loss = -Σ log P[y],    gradient_k = Zᵀ(P_k - Y_k),    Hessian_kl = Zᵀ diag(P_k·(δ_kl - P_l)) Z.
+    gradient_k = Zᵀ(w·r_k),    Hessian_kl = Zᵀ diag(w·c_kl) Z.
 
-For a number, B is (p, 1) and the loss is ½·Σ (ZB - y)², whose minimum is one Newton step away.
-Vectors over all coefficients run class by class.
+Vectors over all coefficients run score by score.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, xlogy
 
 from ppdm_mpi.numerics import lapack, symmetric
-from ppdm_mpi.numerics.arrays import Floats, Ints
-
-#: A column is collinear if the earlier ones leave less than this share of its variance unexplained.
-COLLINEAR = 1e-10
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
+from ppdm_mpi.outcomes.number.count import expected
+from ppdm_mpi.outcomes.targets import Labels
 
 _TILE_VALUES = 1 << 18
 
@@ -42,22 +41,47 @@ class Derivatives(NamedTuple):
 
 @dataclass(frozen=True)
 class Likelihood:
-    """One site's rows: the design, and class codes, or with `classes` = 0 a standardised number."""
+    """Least squares, on a standardised number."""
+
+    #: Its name in a model file.
+    family: ClassVar[str] = "normal"
+    #: What columns do whose coefficients grow without end. None if the loss is quadratic.
+    separation: ClassVar[str | None] = None
+    #: Whether rows are compared only with others of their site. The design then has no column of ones.
+    stratified: ClassVar[bool] = False
 
     design: Floats
-    y: Floats | Ints
-    classes: int
+    y: Labels
+    weights: Floats
+    #: (n, 1): what is added to the scores.
+    offsets: Floats
+    outputs: int = 1
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.design.shape[1], max(self.classes - 1, 1)
+        return self.design.shape[1], self.outputs
+
+    @property
+    def kinds(self) -> Ints:
+        """For each row, a code from 0 to `outputs`. The gradient tells rows of different codes apart."""
+        return np.zeros(len(self.y), np.int64)
+
+    @property
+    def events(self) -> float:
+        """The weighted events, in a family whose rows weigh exp(score) in the sums. Otherwise 0."""
+        return 0.0
+
+    @staticmethod
+    def informative(y: Labels) -> Flags:
+        """The rows that have a part in the sums."""
+        return np.ones(len(y), bool)
 
     def of_rows(self, rows: np.ndarray | slice) -> Likelihood:
-        return Likelihood(self.design[rows], self.y[rows], self.classes)
+        parts = {name: getattr(self, name)[rows] for name in ("design", "y", "weights", "offsets")}
+        return replace(self, **parts)
 
     def scores(self, B: Floats) -> Floats:
-        """The log-odds against class 0 (n, C), or the predicted number (n, 1)."""
-        return self.design @ (np.insert(B, 0, 0.0, axis=1) if self.classes else B)
+        return self.design @ B + self.offsets
 
     def derivatives(self, B: Floats, factors: Floats | None = None) -> Derivatives:
         """With `factors`, each row's part of the Hessian is multiplied by its own."""
@@ -66,55 +90,74 @@ class Likelihood:
         step = max(256, _TILE_VALUES // p)
         for start in range(0, len(self.y), step):
             part = self.of_rows(slice(start, start + step))
-            Z, (part_loss, fitted, residuals) = part.design, part._fit(B)
-            scaled = Z.T if factors is None else Z.T * factors[start : start + step]
-            loss += part_loss
-            gradient += residuals.T @ Z
-            for k, j in zip(*np.triu_indices(outputs), strict=True):
-                weights = fitted[:, k] * ((k == j) - fitted[:, j]) if self.classes else 1.0
-                hessian[k, :, j] += (scaled * weights) @ Z
+            Z, w, (losses, fitted, residuals) = part.design, part.weights, part._fit(B)
+            scales = w if factors is None else w * factors[start : start + step]
+            loss += float(w @ losses)
+            gradient += (residuals.T * w) @ Z
+            for k, j in combinations_with_replacement(range(outputs), 2):
+                hessian[k, :, j] += (Z.T * (scales * self._curvature(fitted, k, j))) @ Z
         upper = np.triu(hessian.reshape(outputs * p, -1))
         return Derivatives(loss, gradient.ravel(), upper + np.triu(upper, 1).T)
 
-    def group_scatter(self, B: Floats, groups: np.ndarray) -> Floats:
-        """Σ g·gᵀ over each group's gradient g: the middle of the cluster-robust covariance."""
-        names, member = np.unique(groups, return_inverse=True)
-        gradients = np.zeros((len(names), self.shape[1], self.shape[0]))
+    def gradients(self, B: Floats, parts: Ints, count: int) -> Floats:
+        """(count, coefficients): the gradient of the rows with each code in `parts`."""
+        found = np.zeros((count, self.outputs, len(B)))
         for k, residuals in enumerate(self._fit(B)[2].T):
-            np.add.at(gradients[:, k], member, self.design * residuals[:, None])
-        flat = gradients.reshape(len(names), B.size)
-        return flat.T @ flat
+            np.add.at(found[:, k], parts, self.design * (self.weights * residuals)[:, None])
+        return found.reshape(count, B.size)
 
-    def _fit(self, B: Floats) -> tuple[float, Floats, Floats]:
-        """The loss, and for each output the fitted values and the residuals."""
+    def _fit(self, B: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each row's loss, and for each output its fitted value and its residual."""
         scores = self.scores(B)
-        if not self.classes:
-            residuals = scores - self.y[:, None]
-            return float(np.square(residuals).sum() / 2), scores, residuals
-        logs, own = log_softmax(scores, axis=1), self.y[:, None] == np.arange(self.classes)
-        fitted = np.exp(logs[:, 1:])
-        return -float(logs[own].sum()), fitted, fitted - own[:, 1:]
+        residuals = scores - self.y[:, None]
+        return np.square(residuals[:, 0]) / 2, scores, residuals
+
+    def _curvature(self, fitted: Floats, k: int, j: int) -> Floats | float:
+        return 1.0
 
 
-def penalty_matrix(ridge: float, terms: int, classes: int) -> Floats:
-    """R in the penalty ½·βᵀRβ, which spares the intercepts.
+class Logistic(Likelihood):
+    """y holds class codes, and the scores are the log-odds of each later class against class 0."""
 
-    With over two classes, the classes' coefficients are penalised about their mean, so that the choice of
-    the reference class does not change the model.
-    """
-    between = np.eye(classes - 1) - 1 / classes if classes > 2 else np.ones((1, 1))
-    return np.kron(between, ridge * np.diag(np.arange(terms) > 0))
+    family = "logistic"
+    separation = "can tell the class of some or all rows without error"
+
+    @property
+    def kinds(self) -> Ints:
+        return self.y
+
+    def _fit(self, B: Floats) -> tuple[Floats, Floats, Floats]:
+        logs = log_softmax(np.insert(self.scores(B), 0, 0.0, axis=1), axis=1)
+        fitted, own = np.exp(logs[:, 1:]), self.y[:, None] == np.arange(1 + self.outputs)
+        return -logs[own], fitted, fitted - own[:, 1:]
+
+    def _curvature(self, fitted: Floats, k: int, j: int) -> Floats:
+        return fitted[:, k] * ((k == j) - fitted[:, j])
 
 
-def first_dependence(gram: Floats) -> tuple[int, list[int]] | None:
-    """The first column that is a linear combination of earlier ones, and those columns. `gram` is ZᵀZ."""
-    lengths = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
-    cosines = gram / np.outer(lengths, lengths)
-    L = np.zeros_like(cosines)
-    for j in range(len(L)):
-        column = cosines[j:, j] - L[j:, :j] @ L[j, :j]
-        if column[0] < COLLINEAR:
-            parts = np.abs(np.linalg.solve(L[:j, :j].T, L[j, :j]))
-            return j, np.flatnonzero(parts > 1e-4).tolist()
-        L[j:, j] = column / np.sqrt(column[0])
-    return None
+class Poisson(Likelihood):
+    """The score is the logarithm of the expected count, and the loss is half the deviance."""
+
+    family = "poisson"
+    separation = "can tell without error that some rows have a count of zero"
+
+    @property
+    def kinds(self) -> Ints:
+        return (self.y > 0).astype(np.int64)
+
+    @property
+    def events(self) -> float:
+        return float(self.weights @ self.y)
+
+    def pearson(self, B: Floats) -> float:
+        """The sum of the squared residuals, each over the variance that the model gives it."""
+        _, fitted, residuals = self._fit(B)
+        return float(self.weights @ (np.square(residuals) / fitted.clip(1e-100))[:, 0])
+
+    def _fit(self, B: Floats) -> tuple[Floats, Floats, Floats]:
+        scores, y = self.scores(B), self.y
+        fitted = expected(scores)
+        return fitted[:, 0] - y + xlogy(y, y) - y * scores[:, 0], fitted, fitted - y[:, None]
+
+    def _curvature(self, fitted: Floats, k: int, j: int) -> Floats:
+        return fitted[:, 0]

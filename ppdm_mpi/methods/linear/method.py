@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from ppdm_mpi.data.formula import SITE
 from ppdm_mpi.federation.releases import Release
-from ppdm_mpi.methods.linear import fitting, report
+from ppdm_mpi.methods.linear import cox, expansion, fitting, report
 from ppdm_mpi.methods.linear.predictor import LinearModel
+from ppdm_mpi.outcomes.survival import baseline
+from ppdm_mpi.study.describing import quantiles
 from ppdm_mpi.study.method import Learner, Method, Task
 from ppdm_mpi.study.model import Model
 from ppdm_mpi.study.settings import Settings
@@ -18,10 +22,13 @@ class Linear(Method):
     resumable = False
 
     def releases(self, settings: Settings) -> tuple[Release, ...]:
-        return fitting.RELEASES
+        of_formula = [*quantiles.RELEASES] * bool(settings.formula)
+        if re.search(rf"\b{SITE}\b", settings.formula or ""):
+            of_formula += [expansion.SITE_ROWS, expansion.SITE_SUMS]
+        return (*fitting.RELEASES, *of_formula, *[cox.TRENDS, *baseline.RELEASES] * settings.outcome.timed)
 
     async def prepare(self, task: Task) -> Learner:
-        return fitting.LinearLearner(task)
+        return await fitting.prepare(task)
 
     def check_features(self, count: int) -> None:
         fitting.refuse_too_many(count)
@@ -34,7 +41,8 @@ class Linear(Method):
         return model.predictor.summary(model.schema.features, model.schema.classes)
 
     def facts(self, summary: Mapping[str, Any]) -> dict[str, str]:
-        return {"ridge": f"{summary['ridge']:.3g}"} if summary["ridge"] else {}
+        named = {name: str(summary[name]) for name in ("formula", "weights", "exposure") if summary[name]}
+        return named | ({"ridge": f"{summary['ridge']:.3g}"} if summary["ridge"] else {})
 
     def text(self, summary: Mapping[str, Any]) -> list[str]:
         return report.coefficients_text(summary)
@@ -42,7 +50,7 @@ class Linear(Method):
     def report_sections(self, model: Model, summary: Mapping[str, Any]) -> str:
         from ppdm_mpi.report.page import fill  # Jinja is slow to import
 
-        return fill(__package__, "coefficients.html", coefficients=report.coefficient_table(summary))
+        return fill(__package__, "coefficients.html", **report.sections(summary))
 
 
 LINEAR = Linear()

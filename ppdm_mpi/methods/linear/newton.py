@@ -9,6 +9,9 @@ If a single row has two flags, their cell of the Hessian is a function of that r
 would give the row away. So under the limits on detail, each row's part of the Hessian gets a secret factor
 near 1. That changes the path, but not the minimum.
 
+Where rows weigh exp(score), a wild step would leave only the most extreme row in the sums. So there a step
+moves the typical score by at most 1.
+
 The decrement gᵀH⁻¹g shrinks at least 80-fold a step near a minimum. If the classes can be separated there is
 no minimum: the coefficients grow without end, and the decrement shrinks only by a factor of about e a step.
 """
@@ -20,13 +23,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.linear import likelihood
 from ppdm_mpi.methods.linear.likelihood import Derivatives, Likelihood
+from ppdm_mpi.methods.linear.predictor import INTERCEPT
 from ppdm_mpi.numerics import symmetric
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.privacy import limits
@@ -39,6 +43,8 @@ DERIVATIVES = Release("Newton sums", _SENTENCE, detailed=True)
 STEPS = Release("Newton steps", _SENTENCE, "public")
 
 _MOST_STEPS = 100
+#: A column is collinear if the earlier ones leave less than this share of its variance unexplained.
+_COLLINEAR = 1e-10
 _CONVERGED = 1e-16
 #: Below this decrement, slow progress can only mean separation.
 _NEAR = 1e-7
@@ -60,11 +66,8 @@ def penalised(found: Derivatives, penalty: Floats, B: Floats) -> Derivatives:
     return Derivatives(found.loss + float(beta @ pull) / 2, found.gradient + pull, found.hessian + penalty)
 
 
-async def minimise(
-    fed: Federation, own: Likelihood, penalty: Floats, names: Sequence[str], isolable: int
-) -> Floats:
-    """The best coefficients. `names` are those of the design's columns."""
-    search, B = _Search(penalty, names, own.classes), np.zeros(own.shape)
+async def minimise(fed: Federation, own: Likelihood, search: Search, B: Floats, isolable: int) -> Floats:
+    """The best coefficients, starting from B."""
     secret = limits.secret_generator("Hessian", own.design, own.y) if fed.limited else None
     while True:
         factors = secret.uniform(1 - _BLUR, 1 + _BLUR, len(own.y)) if secret else None
@@ -78,11 +81,12 @@ async def minimise(
         B = verdict
 
 
-class _Search:
+class Search:
     """Site 0's memory of the last point that lowered the loss."""
 
-    def __init__(self, penalty: Floats, names: Sequence[str], classes: int) -> None:
-        self.penalty, self.names, self.classes = penalty, names, classes
+    def __init__(self, penalty: Floats, names: Sequence[str], separation: str | None, events: float) -> None:
+        """`names` are those of the design's columns. The rest is as in `Likelihood`, for all sites' rows."""
+        self.penalty, self.names, self.separation, self.events = penalty, names, separation, events
         self.steps, self.loss, self.decrement = 0, math.inf, math.inf
         self.start: Floats = np.zeros(0)
         self.step: Floats = np.zeros(0)
@@ -90,43 +94,61 @@ class _Search:
     def after(self, B: Floats, found: Derivatives) -> Any:
         """The next coefficients to try; or the minimum, as a list; or why there is none."""
         self.steps += 1
-        terms, bare = len(self.names), not self.penalty.any()
-        if (
-            self.steps == 1
-            and bare
-            and (dependent := likelihood.first_dependence(found.hessian[:terms, :terms]))
-        ):
-            return self._collinear(*dependent)
+        terms, bare, quadratic = len(self.names), not self.penalty.any(), self.separation is None
+        if self.steps == 1 and bare and (dependent := dependences(found.hessian[:terms, :terms])):
+            return self._collinear(dependent)
         if self.steps > _MOST_STEPS:
             return f"the fit has not settled after {_MOST_STEPS} Newton steps. Use a larger --ridge"
         loss, gradient, hessian = penalised(found, self.penalty, B)
-        if self.classes and loss > self.loss + 1e-11 * (1 + self.loss):
+        if not quadratic and loss > self.loss + 1e-11 * (1 + abs(self.loss) + self.events):
             self.step = self.step / 2
             return self.start + self.step
         if (direction := symmetric.solve(hessian, -gradient)) is None:
-            return self._separated() if bare else "the penalty is too small to matter. Use a larger --ridge"
+            if bare and not quadratic and self.step.size:
+                return self._separated()
+            return "the columns are nearly collinear. Use --drop, or a larger --ridge"
         decrement = -float(gradient @ direction)
+        if 0 < self.events < decrement:
+            direction *= math.sqrt(self.events / decrement)
         self.start, self.step = B, direction.reshape(-1, terms).T
         # Squared error has a minimum, so there only rounding can stop the progress.
-        if decrement < _CONVERGED or (not self.classes and decrement > self.decrement / 2):
+        if decrement < _CONVERGED or (quadratic and decrement > self.decrement / 2):
             return (self.start + self.step).tolist()
-        if bare and self.classes and self.decrement / 20 < decrement < _NEAR:
+        if bare and not quadratic and self.decrement / 20 < decrement < _NEAR:
             return self._separated()
         self.loss, self.decrement = loss, decrement
         return self.start + self.step
 
-    def _collinear(self, column: int, earlier: list[int]) -> str:
-        others = listing([self.names[j] for j in earlier if j])
+    def _collinear(self, dependent: dict[int, list[int]]) -> str:
+        (column, earlier), *rest = dependent.items()
+        others = listing([self.names[j] for j in earlier if self.names[j] != INTERCEPT])
+        further = f" The same goes for {listing([self.names[j] for j, _ in rest], 20)}." * bool(rest)
         return (
             f"the columns are collinear: {quote(self.names[column])} is a linear function of {others}, so "
-            f"their coefficients cannot be told apart. Leave one out with --drop, or add {_PENALTY}"
+            f"their coefficients cannot be told apart.{further} Leave {'them' if rest else 'one'} out with "
+            f"--drop, or add {_PENALTY}"
         )
 
     def _separated(self) -> str:
-        growth = np.abs(self.step[1:]).max(axis=1)
-        culprits = [self.names[1 + j] for j in np.argsort(-growth) if growth[j] > growth.max() / 10]
+        growth = np.abs(self.step).max(axis=1) * [name != INTERCEPT for name in self.names]
+        culprits = [self.names[j] for j in np.argsort(-growth) if growth[j] > growth.max() / 10]
         return (
-            f"separation: {listing(culprits)} can tell the class of some or all rows without error, so the "
-            f"coefficients grow without end and have no standard errors. Add {_PENALTY}, merge rare "
-            "categories, or --drop a column that gives the label away"
+            f"separation: {listing(culprits)} {self.separation}, so the coefficients grow without end and "
+            f"have no standard errors. Add {_PENALTY}, merge rare categories, or --drop a column that gives "
+            "the label away"
         )
+
+
+def dependences(gram: Floats) -> dict[int, list[int]]:
+    """Each column that is a linear combination of earlier ones, with those columns. `gram` is ZᵀZ."""
+    lengths = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+    cosines = gram / np.outer(lengths, lengths)
+    L, found = np.zeros_like(cosines), {}
+    for j in range(len(L)):
+        column = cosines[j:, j] - L[j:, :j] @ L[j, :j]
+        if column[0] < _COLLINEAR:
+            parts = np.abs(solve_triangular(L[:j, :j], L[j, :j], trans="T", lower=True))
+            found[j], L[j, j] = np.flatnonzero(parts > 1e-4).tolist(), 1.0
+        else:
+            L[j:, j] = column / np.sqrt(column[0])
+    return found

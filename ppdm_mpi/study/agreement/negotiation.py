@@ -28,7 +28,7 @@ from ppdm_mpi.data.cells import counted, listing
 from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.identifiers import tying_columns
 from ppdm_mpi.data.matching import ColumnPlan, plan_columns
-from ppdm_mpi.data.options import ColumnOptions
+from ppdm_mpi.data.options import EXPOSURE, TIME, WEIGHTS, ColumnOptions
 from ppdm_mpi.data.own_rows import OwnRows, Readings, no_rows, own_rows
 from ppdm_mpi.data.schema import Column, Schema, SiteData, indicators
 from ppdm_mpi.data.table import Table
@@ -162,23 +162,31 @@ class Negotiation:
         label = plan.label if self.labelled else None
         target = label if self.options.numeric_label else None
         table, warn = own.table, self._warn_of(own.table)
+        held = own if len(table) else own._replace(places={})  # without rows, no column counts as empty
         kinds = await agree_on_kinds(
-            self.fed, own, plan, self.options, self.labelled, self.sound, self.report, warn
+            self.fed, held, plan, self.options, self.labelled, self.sound, self.report, warn
         )
         self.sound, rows, present, numeric, candidates, lines = kinds
-        for line in (lines := [*read.lines, *lines]):
+        for line in (lines := [*read.lines, *await self._incomplete(own, rows), *lines]):
             self.site.announce(line)
         ties = dict(tying_columns(table, plan, own.places)) if label and plan.group is None else {}
         taking_part = not self.sound or await small_groups.site_takes_part(self.fed, len(table), rows)
         own, candidates = _only(np.full(len(table), taking_part), own, candidates)
         values = await self._agree_on_classes([c for c in candidates if c.is_label], rows)
-        for classes in values.values():
-            if classes.rare:
+        for name, classes in values.items():
+            if cause := self.options.outcome.objection(
+                name, list(classes.counts), classes.rare, self.options.positive
+            ):
+                row = int(classes.rare_rows.argmax()) if classes.rare else None
+                self.report(FederationError(cause) if row is None else own.table.error(cause, row))
+            elif classes.rare:
                 self.site.warn(
                     f"{counted(int(classes.rare_rows.sum()), 'row')} with the label {listing(classes.rare)} "
                     "sit out: other sites hold too few such rows to hide them in a total"
                 )
             own, candidates = _only(~classes.rare_rows, own, candidates)
+        if plan.by_site and not small_groups.may_stand_alone(self.fed, len(own.table)):
+            own, candidates = _only(np.zeros(len(own.table), bool), own, candidates)
         categories = [c for c in candidates if not c.is_label]
         values |= await agree_on_values(self.fed, categories, self.one_source, self.labelled, self.report)
         if not self.sound:
@@ -201,6 +209,8 @@ class Negotiation:
             numeric=target is not None,
             group=plan.group,
             column_missing=own.column_missing,
+            time=plan.amounts.get(TIME),
+            exposure=plan.amounts.get(EXPOSURE),
         )
         X = schema.matrix(table, own.places, warn, consume=consume, training=True)
         y = next((schema.labels.encode(c.cells) for c in candidates if c.is_label), own.numbers)
@@ -219,10 +229,23 @@ class Negotiation:
         schema = replace(schema.with_moments(moments), warnings=tuple(lines) if self.labelled else ())
         origin = table.without_cells()
         data = SiteData(schema, X, y, own.groups, origin, own.rows, moments, ties, plan.accepted)
+        data = replace(data, times=own.amounts.get(TIME), weights=own.amounts.get(WEIGHTS))
         counts = {name: agreed.counts for name, agreed in values.items()}
         present |= {name: sum(counts[name].values()) for name in present if counts.get(name)}
         present |= dict(zip(names, moments.count[numbers].tolist(), strict=True))
         return Agreed(data, rows, moments, {name: min(n, rows) for name, n in present.items()}, counts)
+
+    async def _incomplete(self, own: OwnRows, rows: int) -> list[str]:
+        """A line on the rows that --complete-cases has left out, beside the federation's other `rows`."""
+        if not self.options.complete_cases or not (
+            count := int(await self.fed.sum_counts(KINDS, own.incomplete))
+        ):
+            return []
+        if self.sound and not rows:
+            raise FederationError("--complete-cases leaves no row; use --drop for the columns with most gaps")
+        if own.incomplete and not len(own.table):
+            self.site.warn("--complete-cases leaves no row here")
+        return [f"--complete-cases left out {count:,} of {counted(count + rows, 'row')}, for a missing value"]
 
     async def _agree_on_classes(self, label: list[Candidate], rows: int) -> dict[str, Values]:
         fed = self.fed
@@ -285,6 +308,7 @@ def _only(kept: np.ndarray, own: OwnRows, candidates: list[Candidate]) -> tuple[
     numbers = None if own.numbers is None else own.numbers[rows]
     groups = None if own.groups is None else own.groups[rows]
     own = own._replace(table=own.table.take(rows), rows=own.rows[rows], numbers=numbers, groups=groups)
+    own = own._replace(amounts={flag: values[rows] for flag, values in own.amounts.items()})
     return own, [c._replace(cells=c.cells.only(kept).take(rows)) for c in candidates]
 
 

@@ -44,6 +44,16 @@ async def site_takes_part(fed: Federation, own_rows: int, all_rows: int) -> bool
     return dominates or not alone
 
 
+def may_stand_alone(fed: Federation, rows: int) -> bool:
+    """Whether this site's rows are enough for sums of their own."""
+    if is_small := fed.limited and 0 < rows < limits.fewest_for_figures(fed):
+        fed.site.warn(
+            f"its {counted(rows, 'row')} sit out: the formula's `site` shows each site's own totals, which "
+            f"would give away fewer than {limits.fewest_for_figures(fed)} rows"
+        )
+    return not is_small
+
+
 def join_rare_levels(schema: Schema, X: Floats, values: Mapping[str, Values], warn: Warn) -> None:
     """Give the rows of X whose level is too rare the commonest level of their column."""
     starts = np.cumsum([0, *(len(column.fill) for column in schema.columns)])

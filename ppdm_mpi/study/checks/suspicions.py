@@ -56,6 +56,8 @@ async def vet(
         label = Column(str(data.schema.label), (0.0,), None if data.schema.numeric else data.schema.labels)
         described, keys = [*described, label], keys + scrambled(row_hashes(y))
         parts.append(([label], y))
+    if data.times is not None:
+        keys = keys + scrambled(row_hashes(data.times[:, None]), 1)
     sample = np.hstack([sample_of(values) for _, values in parts])
 
     found = [*own_rows.ties(data), *(() if data.y is None else own_rows.telling_gaps(described, sample))]

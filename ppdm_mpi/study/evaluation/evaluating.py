@@ -51,7 +51,7 @@ async def evaluate_predictions(
 ) -> Figures:
     """The result at every site; only site 0's has `per_site`. `further` is added to this site's figures."""
     site, outcome, totals = fed.site, OUTCOMES[task], Totals.of(fed, own)
-    if outcome.numeric and site.count > 1:
+    if not own.classes and site.count > 1:
         rows = int(await fed.sum_counts(ROWS, len(own)))
         if rows < fed.min_rows:
             raise FederationError(
@@ -74,7 +74,7 @@ async def evaluate_predictions(
             "subgroups": await parts.by_subgroup(fed, outcome, totals, own, by, lone),
         }
     here = await parts.of_this_site(fed, outcome, totals, own) if per_site or within_sites else {}
-    if within_sites:
+    if within_sites and any(each.key.endswith("_within_sites") for each in outcome.measures):
         await _add_within_sites(fed, found, here)
     if per_site:
         here = {"site": site.index} | here | ({} if here["withheld"] else further or {})

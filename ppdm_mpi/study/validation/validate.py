@@ -113,10 +113,12 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
     fed.sites_apart = fed.limited and study.folding.folds == SITES
     fed.site.enter("agreeing on columns")
     data = await negotiation.agree(fed, table, study.columns, impute=False, one_source=study.one_source)
+    study.measuring.positive_among(data.schema.classes)
+    await suspicions.vet(fed, data, study.columns)
+    data = study.settings.outcome.labelled(data, study.columns.positive)
     assert data.y is not None and data.rows is not None
     classes = data.schema.classes
     positive = study.measuring.positive_among(classes)
-    await suspicions.vet(fed, data, study.columns)
     scored = await evaluating.rows_that_count(fed, len(data.y), study.settings.per_site)
     subgroups = None
     if study.measuring.by is not None:

@@ -1,0 +1,1 @@
+"""`--task survival`: the label says whether an event happened, and another column when follow-up ended."""
