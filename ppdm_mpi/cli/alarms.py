@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ppdm_mpi import api
-from ppdm_mpi.cli.columns import timed_reading_options
+from ppdm_mpi.cli.columns import reading_options
 from ppdm_mpi.cli.options import Command, json_option, with_flags
 from ppdm_mpi.cli.output import emit, percent
 from ppdm_mpi.cli.regimes import site_figures, some
@@ -50,7 +50,7 @@ _threads_option = click.option(
 @click.option("--all-blame", is_flag=True, help="Add each variable's blame, in nats, as a column.")
 @_threads_option
 @click.option("--quiet", is_flag=True, help="Print no summary.")
-@timed_reading_options
+@reading_options
 @json_option
 def score(site: str, output: str | None, quiet: bool, as_json: bool, **choices: Any) -> None:
     """Give each row of FILE its density, regime, alarm and blame.
@@ -97,7 +97,7 @@ def score(site: str, output: str | None, quiet: bool, as_json: bool, **choices: 
 @_adapt_option
 @_threads_option
 @click.option("--quiet", is_flag=True, hidden=True, expose_value=False)
-@timed_reading_options
+@reading_options
 @json_option
 def evaluate(site: str, as_json: bool, **choices: Any) -> None:
     """Compare a site's alarms on FILE with its labels.
@@ -135,7 +135,7 @@ def evaluate(site: str, as_json: bool, **choices: Any) -> None:
 @_site_and_file
 @with_flags(Terms, "seed")
 @click.option("--quiet", is_flag=True, help="Print no summary.")
-@timed_reading_options
+@reading_options
 @json_option
 def update(site: str, quiet: bool, as_json: bool, **choices: Any) -> None:
     """Adapt a site to its new normal rows in FILE.

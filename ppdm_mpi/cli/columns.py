@@ -28,8 +28,8 @@ _READING_FLAGS = flags(
     "encoding",
     "skip_lines",
     "table",
+    "dates",
 )
-_DATES_FLAG = flags(ColumnOptions, "dates")
 _TIME_FLAG = flags(ColumnOptions, "time")
 _TASK_FLAGS = flags(ColumnOptions, "task", "time", "positive")
 _SITE_FLAGS: list[click.Parameter] = [
@@ -56,17 +56,14 @@ def _sources(files: Sequence[str], sites: int | None, site: int | None, scheme: 
 
 #: Adds the argument FILES too, and passes `sources`.
 source_options = bundle("sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_TIME_FLAG, *_READING_FLAGS])
-#: The same with `--task`, for a command that has no settings of a model to take it from.
+#: The same without `--time`, which a dictionary declares in its own way.
+dictionary_source_options = bundle("sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_READING_FLAGS])
+#: With `--task`, for a command that has no settings of a model to take it from.
 source_options_with_task = bundle(
     "sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_TASK_FLAGS, *_READING_FLAGS]
 )
 #: Passes `columns`, for one file that is read with a model's encoding.
 reading_options = bundle("columns", ColumnOptions, _READING_FLAGS)
-#: The two with `--dates`, for rows that have times.
-timed_source_options = bundle(
-    "sources", _sources, [*_SITE_FLAGS, *_COLUMN_FLAGS, *_READING_FLAGS, *_DATES_FLAG]
-)
-timed_reading_options = bundle("columns", ColumnOptions, [*_READING_FLAGS, *_DATES_FLAG])
 #: Passes `columns`, for one file that no model describes yet.
 column_options = bundle("columns", ColumnOptions, [*_COLUMN_FLAGS, *_TASK_FLAGS, *_READING_FLAGS])
 

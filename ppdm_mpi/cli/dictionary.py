@@ -10,7 +10,7 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.alarms import evaluate, score, update
-from ppdm_mpi.cli.columns import timed_reading_options, timed_source_options
+from ppdm_mpi.cli.columns import dictionary_source_options, reading_options
 from ppdm_mpi.cli.options import Numeric, Sectioned, json_option, run_options, with_flags
 from ppdm_mpi.cli.output import emit, percent, statement
 from ppdm_mpi.cli.regimes import (
@@ -53,7 +53,7 @@ def dictionary() -> None:
     metavar="RHO",
     help="The sparse family's penalty on precisions (default 2).",
 )
-@timed_source_options
+@dictionary_source_options
 @run_options
 @json_option
 def fit(output: str, sources: Any, run: Any, as_json: bool, **settings: Any) -> None:
@@ -88,7 +88,7 @@ def fit(output: str, sources: Any, run: Any, as_json: bool, **settings: Any) -> 
 @with_flags(DictionarySettings, "adapt", "compare")
 @with_flags(Terms, "seed")
 @click.option("--quiet", is_flag=True, help="Show no progress. Warnings still appear.")
-@timed_reading_options
+@reading_options
 @json_option
 def join(as_json: bool, **choices: Any) -> None:
     """Fit a new site's weights to its normal rows in FILE.

@@ -9,7 +9,7 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.alarms import false_alarms_option
-from ppdm_mpi.cli.columns import timed_reading_options
+from ppdm_mpi.cli.columns import reading_options
 from ppdm_mpi.cli.options import json_option
 from ppdm_mpi.cli.output import emit
 
@@ -37,7 +37,7 @@ from ppdm_mpi.cli.output import emit
     help="Show the scores of a site's new rows, or with {site} in FILE, the fleet's.",
 )
 @false_alarms_option
-@timed_reading_options
+@reading_options
 @click.option("--quiet", is_flag=True, help="Do not say what was written.")
 @json_option
 def report(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from ppdm_mpi.data.cells import TRUTHS, clean, fold, is_number, number_text, read_cell
 
@@ -40,6 +41,7 @@ def padding(word: str) -> str | None:
     return padded[1] if padded else None
 
 
+@lru_cache(1 << 17)  # the agreement asks about each level several times
 def value_key(word: str) -> str:
     """Equal for all spellings of one number, and for words that differ only in case or punctuation.
 

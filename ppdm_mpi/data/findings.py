@@ -6,13 +6,17 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from ppdm_mpi.data import screening
+from ppdm_mpi.data.dates import DateReader, holds_dates
 from ppdm_mpi.data.identifiers import numbers_rows
 from ppdm_mpi.data.numeric import check_formulas, number_words
 from ppdm_mpi.data.schema import ignore
 from ppdm_mpi.data.suspects import FEWEST_ROWS
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.text_cells import TextCells
+from ppdm_mpi.data.times import DAY_FIRST, MONTH_FIRST
 from ppdm_mpi.data.vocabulary import Vocabulary
 
 
@@ -36,6 +40,13 @@ class Finding(IntEnum):
     #: Numbers that plainly are a row number or an identifier, and enough numbers that are not.
     ROW_NUMBERS = 9
     MEASURED = 10
+    #: Dates or times; and how those such as 3/4/2024 are written.
+    DATES = 11
+    DAY_FIRST = 12
+    MONTH_FIRST = 13
+
+
+ORDERS = {Finding.DAY_FIRST: DAY_FIRST, Finding.MONTH_FIRST: MONTH_FIRST}
 
 
 class Examined(NamedTuple):
@@ -48,16 +59,29 @@ class Examined(NamedTuple):
     remarks: Sequence[str] = ()
 
 
-def examine(table: Table, j: int, kind: str | None, listed: Vocabulary | None, labelled: bool) -> Examined:
-    """Check column j. `kind` is "label", "number", "category" or None, and `listed` its declared values."""
+def examine(
+    table: Table,
+    j: int,
+    kind: str | None,
+    listed: Vocabulary | None,
+    labelled: bool,
+    dates: DateReader | None = None,
+) -> Examined:
+    """Check column j. `kind` is "label", "number", "category" or None, and `listed` its declared values.
+
+    With a reader of `dates`, a column may hold those.
+    """
     check_formulas(table, j, ignore)
+    if dates and kind is None and listed is None and holds_dates(table, j):
+        present = int(np.count_nonzero(~np.isnan(dates.read(table, j))))
+        return Examined([Finding.DATES, *(key for key in ORDERS if ORDERS[key] == dates.orders[j])], present)
     try:
         if listed is not None:
             cells: TextCells | None = screening.screen_declared(table, j, listed)
         elif kind == "label":
             cells = screening.screen_label(table, j)
         else:
-            cells = screening.screen_feature(table, j, kind)
+            cells = screening.screen_feature(table, j, kind, labelled)
     except screening.NotAFeature:
         if labelled:
             raise

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppdm_mpi.data.cells import counted, listing, number_text, quote
 from ppdm_mpi.data.codes import value_key
+from ppdm_mpi.data.dates import DateReader
 from ppdm_mpi.data.groups import group_hashes
 from ppdm_mpi.data.matching import find_column, no_such_column
 from ppdm_mpi.data.numeric import (
@@ -150,7 +151,8 @@ def labelled_rows(
         )
     grouping = _place(table, "--group", options.group, None)
     groups = None if grouping is None else group_hashes(table, grouping, warn)
-    X, origin, rows = schema.matrix(table, places, warn, consume=True), table.without_cells(), rows[kept]
+    X = schema.matrix(table, places, warn, consume=True, dates=DateReader(options.dates))
+    origin, rows = table.without_cells(), rows[kept]
     if options.complete_cases:
         what, hint = "all features", ", as in training with --complete-cases"
         origin, kept = _without(origin, np.isnan(X.sum(axis=1)), warn, hint, what)

@@ -7,7 +7,10 @@ from ppdm_mpi.numerics.memory import available_bytes, size_text
 
 MAX_COLUMNS = 100_000
 MAX_CLASSES = 2_000
-MAX_CATEGORIES = 2_000
+MAX_CATEGORIES = 100_000
+#: A category with more levels gets no indicators, but each level's mean outcome. Without a label there is no
+#: such mean, and the second limit holds.
+MOST_INDICATORS, MAX_INDICATORS = 100, 2_000
 MAX_LINE_BYTES = 16 << 20
 MAX_NAME_LENGTH = 1_000
 #: Sums of squares of such numbers stay finite in float64.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,9 +12,11 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.data import missing
 from ppdm_mpi.data.cells import is_number, listing, quote
+from ppdm_mpi.data.column import Calendar, Column, columns_from_json, columns_to_json
+from ppdm_mpi.data.dates import DateReader
 from ppdm_mpi.data.groups import Hashes
 from ppdm_mpi.data.header import Header
-from ppdm_mpi.data.limits import MAX_MAGNITUDE, check_size
+from ppdm_mpi.data.limits import check_size
 from ppdm_mpi.data.matching import SHIFTED, by_position, counts_differently, locate, repeated_name
 from ppdm_mpi.data.numeric import (
     Warn,
@@ -38,29 +39,6 @@ _VERSION = 1
 
 def ignore(text: str) -> None:
     """A `Warn` that tells nobody."""
-
-
-@dataclass(frozen=True)
-class Column:
-    """One column of the files: a number, or a category that becomes indicators."""
-
-    name: str
-    #: The federation's mean of each encoded feature, which stands in for a missing or unknown value.
-    fill: tuple[float, ...]
-    categories: Vocabulary | None = None
-    #: The federation's deviation of a number, by which new rows are judged. None if it was not recorded.
-    spread: float | None = None
-
-    @property
-    def features(self) -> list[str]:
-        if self.categories is None:
-            return [self.name]
-        return [f"{self.name}={level}" for level in self.categories.levels[-len(self.fill) :]]
-
-
-def indicators(levels: int) -> slice:
-    """The levels that get an indicator. Two levels share one, so that no/yes weighs the same as 0/1."""
-    return slice(1 if levels == 2 else 0, levels)
 
 
 @dataclass(frozen=True)
@@ -99,7 +77,12 @@ class Schema:
     @property
     def sources(self) -> tuple[str, ...]:
         """For each encoded column, the name of the file's column that it comes from."""
-        return tuple(column.name for column in self.columns for _ in column.fill)
+        return tuple(column.source for column in self.columns for _ in column.fill)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a file must have."""
+        return list(dict.fromkeys(column.source for column in self.columns))
 
     @property
     def variables(self) -> Ints:
@@ -109,17 +92,24 @@ class Schema:
     @property
     def coded(self) -> list[str]:
         """The features whose cells a reader must keep as typed, since they hold categories."""
-        return [column.name for column in self.columns if column.categories is not None]
+        return list(dict.fromkeys(column.source for column in self.columns if column.spellings))
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.labels.levels
 
     def encode(
-        self, table: Table, warn: Warn = ignore, *, impute: bool = True, options: ColumnOptions | None = None
+        self,
+        table: Table,
+        warn: Warn = ignore,
+        *,
+        impute: bool = True,
+        options: ColumnOptions | None = None,
+        dates: DateReader | None = None,
     ) -> Floats:
         """The table's features (n, d), encoded but not standardised. Without `impute`, gaps are NaN."""
-        X = self.matrix(*self.align(table, warn, options), warn)
+        dates = dates or DateReader(options.dates if options else None)
+        X = self.matrix(*self.align(table, warn, options), warn, dates=dates)
         return self.impute(X) if impute else X
 
     def with_moments(self, moments: Moments) -> Schema:
@@ -151,7 +141,7 @@ class Schema:
             if counts_differently(table.header, self.layout):
                 warn(f"{SHIFTED} than in the training files")
             table = table.spanning(self.layout.names)
-        names = [column.name for column in self.columns]
+        names = self.inputs
         try:
             places = locate(table.header, self.layout, self.label, names)
         except InputError as error:
@@ -168,14 +158,14 @@ class Schema:
         if by_position(table.header, self.layout) and (table.header.named or self.layout.named):
             lacking = "the training files" if table.header.named else "this file"
             warn(f"columns are matched by position, because there is no header in {lacking}")
-        expected = {column.name: column.categories for column in self.columns}
+        expected = {column.source: column.spellings for column in self.columns}
         expected[str(self.label)] = self.labels
         table = as_expected(table, {j: expected[name] for name, j in places.items() if name in expected})
         codes = {places[name]: given for name, given in self.column_missing.items() if name in places}
         table = missing.without_in_columns(table, codes)
         if options is not None:
             table, _ = missing.apply_column_codes(table, options, self.layout, places)
-        return table, places
+        return table, {column.name: places[column.source] for column in self.columns} | places
 
     def matrix(
         self,
@@ -185,47 +175,38 @@ class Schema:
         *,
         consume: bool = False,
         training: bool = False,
+        dates: DateReader | None = None,
     ) -> Floats:
         """The features of a table that has each column at the given place, with NaN for gaps.
 
         With `consume`, they may overwrite the table's numbers, which saves a copy of the data. In `training`,
         categories that the schema lacks are the rare ones, and get no warning.
         """
-        coded, worded, start = [], [], 0
-        for column in self.columns:
-            j = places[column.name]
+        dates = dates or DateReader()
+        read: dict[int, NDArray[Any]] = {}
+        for column in {column.source: column for column in self.columns}.values():
+            j = places[column.source]
             check_formulas(table, j, warn)
-            if column.categories is None:
+            if isinstance(column.derived, Calendar):
+                read[j] = dates.read(table, j, column.derived.order)
+            elif column.spellings:
+                read[j] = _codes(table, j, column.source, column.spellings, None if training else warn)
+            else:
                 check_numbers(table, j)
                 if not (training or 0 <= column.fill[0] <= 1) and (truths := truth_words(table, j)):
                     raise not_a_number(table, j, truths, "but the model's values are not 0 and 1")
-                worded += [(start, j)] * (j in table.words)
-            else:
-                found = table.categories(j, column.categories)
-                unknown = [word for word in found.levels if column.categories.code(word) == UNKNOWN]
-                if unknown and not training:
-                    _refuse_other_coding(table, column.name, column.categories, found.levels, unknown)
-                    warn(
-                        f"column {quote(column.name)} holds {listing(unknown)}, which the model does not "
-                        "know and takes as missing"
-                    )
-                coded.append((start, len(column.categories.levels), column.categories.encode(found)))
+        X, start = _gather(table, [places[name] for name in self.sources], consume), 0
+        for column in self.columns:
+            j, features = places[column.source], X[:, start : start + len(column.fill)]
+            if j in read:
+                for rows in row_tiles(*features.shape):
+                    features[rows] = column.encode(read[j][rows])
+            elif j in table.words:
+                read_number_words(table, j, features[:, 0], warn)
             start += len(column.fill)
-        X = _gather(table, [places[name] for name in self.sources], consume)
-        for start, j in worded:
-            read_number_words(table, j, X[:, start], warn)
-        for start, levels, codes in coded:
-            ones = codes[:, None] == np.arange(levels)[indicators(levels)]
-            X[:, start : start + ones.shape[1]] = ones
-            X[codes < 0, start : start + ones.shape[1]] = np.nan
         return X
 
     def to_json(self) -> dict[str, Any]:
-        columns = [
-            {"name": c.name, "fill": list(c.fill), "categories": c.categories and c.categories.to_json()}
-            | ({} if c.spread is None else {"spread": c.spread})
-            for c in self.columns
-        ]
         optional = {
             "numeric": self.numeric,
             "group": self.group,
@@ -237,7 +218,7 @@ class Schema:
         }
         return {
             "version": _VERSION,
-            "columns": columns,
+            "columns": list(columns_to_json(self.columns)),
             "layout": self.layout._asdict() | {"names": list(self.layout.names)},
             "label": self.label,
             "classes": self.labels.to_json(),
@@ -255,10 +236,11 @@ class Schema:
                 raise ValueError(f"its version is not {_VERSION}")
             flags = [value["layout"][key] for key in Header._fields[1:]]
             layout = Header(strings(value["layout"]["names"]), *map(bool, flags))
-            columns = tuple(map(_column_from_json, value["columns"]))
+            columns = tuple(columns_from_json(value["columns"]))
             label, labels = value["label"], Vocabulary.from_json(value["classes"])
             used = strings([column.name for column in columns] + ([] if label is None else [label]))
-            if not columns or not set(used) <= set(layout.names) or (labels.levels and label is None):
+            needed = {label, *(column.source for column in columns)} - {None}
+            if not columns or not needed <= set(layout.names) or (labels.levels and label is None):
                 raise ValueError("its columns do not fit together")
             kind, values = value.get("label_type"), dict(value.get("label_values", {}))
             if not (isinstance(kind, str | None) and all(isinstance(v, str | int) for v in values.values())):
@@ -282,6 +264,16 @@ class Schema:
         except (KeyError, AttributeError, TypeError, ValueError, OverflowError) as error:
             cause = f"{error} is absent" if isinstance(error, KeyError) else str(error)
             raise InputError(f"the column schema is damaged: {cause}") from None
+
+
+def _codes(table: Table, j: int, name: str, known: Vocabulary, warn: Warn | None) -> Ints:
+    """Column j's codes. Without `warn`, unknown values are expected."""
+    found = table.categories(j, known)
+    if warn and (unknown := [word for word in found.levels if known.code(word) == UNKNOWN]):
+        _refuse_other_coding(table, name, known, found.levels, unknown)
+        held = f"column {quote(name)} holds {listing(unknown)}"
+        warn(f"{held}, which the model does not know and takes as missing")
+    return known.encode(found)
 
 
 def _refuse_other_coding(
@@ -312,17 +304,6 @@ def _gather(table: Table, sources: list[int], consume: bool) -> Floats:
     return X
 
 
-def _column_from_json(value: Any) -> Column:
-    categories = None if value["categories"] is None else Vocabulary.from_json(value["categories"])
-    width = 1 if categories is None else len(categories.levels[indicators(len(categories.levels))])
-    fill = tuple(value["fill"])
-    if not 0 < len(fill) == width or not all(math.fabs(number) <= 2 * MAX_MAGNITUDE for number in fill):
-        raise ValueError("a column's fill values are wrong")
-    if (spread := value.get("spread")) is not None and not 0 <= spread <= 2 * MAX_MAGNITUDE:
-        raise ValueError("a column's deviation is wrong")
-    return Column(value["name"], tuple(map(float, fill)), categories, spread)
-
-
 @dataclass(frozen=True, eq=False)
 class SiteData:
     """One site's rows in the agreed encoding. It unpacks as `schema, X, y`."""
@@ -344,6 +325,8 @@ class SiteData:
     ties: Mapping[str, int] = field(default_factory=dict)
     #: The columns that the user takes as they stand.
     accepted: Collection[str] = ()
+    #: (n,): the keys by which the rows must be dealt into folds, if their columns depend on that.
+    keys: Hashes | None = None
     #: (n,): the columns of --time and --weights, if they were named.
     times: Floats | None = None
     weights: Floats | None = None

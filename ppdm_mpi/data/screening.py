@@ -10,20 +10,15 @@ import numpy as np
 
 from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, PLACEHOLDERS, listing, quote
 from ppdm_mpi.data.codes import has_fractions, padding, value_key
+from ppdm_mpi.data.dates import DATE_OR_TIME
 from ppdm_mpi.data.identifiers import ID_NAME
-from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_MAGNITUDE, MAX_NAME_LENGTH
+from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_INDICATORS, MAX_MAGNITUDE, MAX_NAME_LENGTH
 from ppdm_mpi.data.numeric import check_numbers, first_row, not_a_number, real_words, stray_words
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary
 from ppdm_mpi.errors import InputError
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}"
-    rf"|{_MONTH} \d\d?,? \d{{4}})([ T].*)?|\d\d?:\d\d(:\d\d.*)?",
-    re.IGNORECASE,
-)
 _AMOUNT = re.compile(r"[-+(]?[$€£¥] ?-?[\d.,]+\)?|[-+]?[\d.,]+ ?[%$€£¥]|[-+]?\d*[.,]\d+ ?[^\W\d]{1,4}")
 _WITH_UNIT = re.compile(r"[-+]?\d+(?:[.,]\d+)* ?((?:[^\W\d_]|[°%‰])[\w/^°%.·]{0,11})")
 _TWO_CAPITALS = re.compile("[A-Z]{2}")
@@ -33,7 +28,7 @@ class NotAFeature(InputError):
     """A column of dates, identifiers or free text."""
 
 
-def screen_feature(table: Table, j: int, kind: str | None) -> TextCells | None:
+def screen_feature(table: Table, j: int, kind: str | None, labelled: bool) -> TextCells | None:
     """Check feature j, and return its cells if they are categories.
 
     `kind` is what the user said that it holds, if anything: "number" or "category".
@@ -52,15 +47,20 @@ def screen_feature(table: Table, j: int, kind: str | None) -> TextCells | None:
     outnumbered = numbers + cells > 2 * sum(words.values()) if measured else numbers > cells
     if outnumbered or fractions or all(AMBIGUOUS_NUMBER.fullmatch(word.lstrip("<>=≤≥ ")) for word in words):
         raise not_a_number(table, j, words, "among numbers", f", --categorical {name} or --drop {name}")
-    if (dates := all(map(_DATE.fullmatch, words))) or _have_units(words):
+    if not labelled and all(map(DATE_OR_TIME.fullmatch, words)):
+        raise table.error(f"column {name} holds dates or times", kind=NotAFeature)
+    if _have_units(words):
         row, word = first_row(table, j, words)
         raise table.error(
-            f"column {name} holds {'dates or times' if dates else 'numbers with units'}, such as "
-            f"{quote(word)}; turn them into plain numbers, or use --drop {name} or --categorical {name}",
+            f"column {name} holds numbers with units, such as {quote(word)}; turn them into plain numbers, "
+            f"or use --drop {name} or --categorical {name}",
             row,
-            NotAFeature if dates else InputError,
         )
-    if _mostly_distinct(len(column.levels), cells + numbers) or _is_prose(words):
+    # With a label, a category may have so many levels that few of them recur at one site.
+    distinct, rows = len(column.levels), cells + numbers
+    if (distinct > max(50, 0.99 * rows) if labelled else _mostly_distinct(distinct, rows)) or _is_prose(
+        words
+    ):
         raise table.error(identifiers(name, f"{len(column.levels):,}", cells + numbers), kind=NotAFeature)
     return _checked(table, j, column, MAX_CATEGORIES, "categories")
 
@@ -115,7 +115,7 @@ def holds_numeric_codes(table: Table, j: int) -> bool:
         return False
     levels = table.categories(j).levels
     spellings = Counter(value_key(level) for level in levels if level.isdigit())
-    few = len(levels) <= min(max(20, len(table) / 4), MAX_CATEGORIES)
+    few = len(levels) <= min(max(20, len(table) / 4), MAX_INDICATORS)
     return few and any(spellings[value_key(word)] > 1 for word in padded)
 
 

@@ -23,7 +23,7 @@ DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
 _SAMPLE_ROWS = 50
 _EPOCH = datetime(1970, 1, 1)
 #: A date whose day and month may stand either way round.
-_SHORT_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+SHORT_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _DATE = re.compile(r"(\d{1,4}([./ -])\w{1,9}\2\d{1,4}|\w{3,9} \d\d?, \d{4})([ T]00:00(:00(\.0+)?)?)?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[A-Za-z]{1,5}|[+-]\d\d:?\d\d)?")
 _MIDNIGHT = re.compile(r"(?<![\d:+-])24(?=:00(:00([.,]0+)?)?(?![\d:.,]))")
@@ -132,8 +132,8 @@ class TimeReader:
             self._choose_order(texts if self.last is None else [self.last, *texts])
         order = self.dates or DAY_FIRST
         if self.last is not None and order != before:
-            self.offset = self.last_seconds - self._seconds(self.last, order)
-        found = {text: self._seconds(text, order) for text in dict.fromkeys(texts)}
+            self.offset = self.last_seconds - self.seconds(self.last, order)
+        found = {text: self.seconds(text, order) for text in dict.fromkeys(texts)}
         seconds = np.array([found[text] for text in texts]) + self.offset
         if len(known := np.flatnonzero(~np.isnan(seconds))):
             if _CLOCK.fullmatch(texts[known[0]]):
@@ -144,7 +144,7 @@ class TimeReader:
 
     def _choose_order(self, texts: list[str]) -> None:
         """By a day above 12, by dots, or by rows that run on across midnight."""
-        matches = [match for text in texts if text[4:5] != "-" and (match := _SHORT_DATE.search(text))]
+        matches = [match for text in texts if text[4:5] != "-" and (match := SHORT_DATE.search(text))]
         dates = {(int(m[1]), int(m[3]), m[4]) for m in matches}
         if proofs := [first > 12 for first, second, _ in dates if (first > 12) != (second > 12)]:
             self.dates = DAY_FIRST if 2 * sum(proofs) >= len(proofs) else MONTH_FIRST
@@ -159,10 +159,10 @@ class TimeReader:
                 )
 
     def _passes_midnight(self, matches: list[re.Match[str]], order: str) -> bool:
-        times = np.unique([self._seconds(match.string, order) for match in matches])
+        times = np.unique([self.seconds(match.string, order) for match in matches])
         return bool(((np.diff(times // DAY) == 1) & (np.diff(times) < DAY)).any())
 
-    def _seconds(self, text: str, order: str) -> float:
+    def seconds(self, text: str, order: str) -> float:
         """NaN for what is no time."""
         try:
             text, late = _MIDNIGHT.subn("00", text) if "24:00" in text else (text, 0)
@@ -185,7 +185,7 @@ class TimeReader:
                 offset = int(_ZONES.get(name, 0) * HOUR)
             return None if offset is None else tz.tzoffset(name, offset)
 
-        place, short = _PLACE.search(text), _SHORT_DATE.search(text)
+        place, short = _PLACE.search(text), SHORT_DATE.search(text)
         text = _ZONE_BEFORE_OFFSET.sub("", text[: place.start()] if place else text)
         if not re.search(r"\d", text):  # the likes of "Sat" and "May"
             raise ValueError(text)

@@ -33,7 +33,7 @@ class Familiar:
         self.mean = np.array([value for column in schema.columns for value in column.fill])
         self.spread = np.full(len(self.mean), np.inf)
         for j, column in enumerate(schema.columns[place] for place in schema.variables):
-            if column.categories is None and column.spread is not None:
+            if column.is_measured and column.spread is not None:
                 self.spread[j] = column.spread or 1.0  # a constant column is scaled by 1 in the model too
             elif column.categories is None and spreads is not None:
                 self.spread[j] = spreads[j]

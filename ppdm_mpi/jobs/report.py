@@ -133,13 +133,13 @@ def _difference(found: Figures, model: Model) -> str | None:
         return None if found["rows"] == rows else f"of {found['rows']:,} rows, and the model of {rows:,}"
     if flag := _other_flag(Settings(**found["training"]["settings"]), settings):
         return f"of another {flag} than the model's"
-    means = found["training"]["means"]
-    if set(means) != {column.name for column in schema.columns}:
+    means, plain = found["training"]["means"], [column for column in schema.columns if not column.derived]
+    if set(means) != {column.name for column in plain}:
         return "of other columns than the model's"
     same_rows = all(
         len(column.fill) == len(means[column.name])
         and np.allclose(column.fill, means[column.name], 1e-9, 1e-12)
-        for column in schema.columns
+        for column in plain
     )
     # With sites as folds, a small site has no part and what is rare at one site is merged, so means differ.
     by_sites = found["folds"] == "sites" and found["rows"] <= rows

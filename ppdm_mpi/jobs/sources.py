@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ppdm_mpi.data.dates import DateReader
 from ppdm_mpi.data.dealing import deal
 from ppdm_mpi.data.filters import filter_rows, filtered, leaves_nothing
 from ppdm_mpi.data.header import Header
@@ -166,7 +167,7 @@ def stream_encoded(
                 raise InputError(no_such_column("--keep", column, header), file=file)
             places.append(header.names.index(name))
         if keep_unused and not header.sparse:
-            features = [column.name for column in schema.columns]
+            features = schema.inputs
             try:
                 found = locate(header, schema.layout, schema.label, features)
             except InputError as error:
@@ -174,7 +175,7 @@ def stream_encoded(
             places += sorted(set(range(len(header.names))) - {found.get(name) for name in features})
         return places
 
-    rows = 0
+    rows, dates = 0, DateReader(options.dates if options else None)
     for table in read_batches(file, options or ColumnOptions(), passing, schema.coded, live=True):
         for note in table.notes:
             warn_once(note)
@@ -184,7 +185,9 @@ def stream_encoded(
             continue
         rows += len(table)
         kept = {table.header.names[j]: table.text(j) for j in passing(table.header)}
-        yield Batch(schema.encode(mend(table), warn_once, impute=impute, options=options), kept, table)
+        yield Batch(
+            schema.encode(mend(table), warn_once, impute=impute, options=options, dates=dates), kept, table
+        )
     if options and options.where and not rows:
         raise InputError(leaves_nothing(options), file=file)
 

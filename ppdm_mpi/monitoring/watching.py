@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from ppdm_mpi.data.cells import quote
+from ppdm_mpi.data.column import Column
 from ppdm_mpi.data.limits import MAX_MAGNITUDE
 from ppdm_mpi.data.matching import locate
 from ppdm_mpi.data.numeric import stray_words
-from ppdm_mpi.data.schema import Column, Schema, Warn
+from ppdm_mpi.data.schema import Schema, Warn
 from ppdm_mpi.data.suspects import repeated_rows
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.monitoring.alarms.events import Cause, Event

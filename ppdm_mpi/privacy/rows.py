@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from ppdm_mpi.data import missing
 from ppdm_mpi.data.cells import AMBIGUOUS_NUMBER, listing
 from ppdm_mpi.data.codes import padding
+from ppdm_mpi.data.column import Column, indicators
 from ppdm_mpi.data.header import TARGET, Header
 from ppdm_mpi.data.matching import ColumnPlan, find_column, locate, plan_columns
 from ppdm_mpi.data.numeric import read_number_words, real_words
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.schema import Column, Schema, ignore, indicators
+from ppdm_mpi.data.schema import Schema, ignore
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.value_labels import as_declared
 from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppdm_mpi.data.schema import Column
+from ppdm_mpi.data.column import Column
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.privacy import scaling

@@ -81,7 +81,8 @@ async def deal_rows(
     `scaler` standardises the rows. A `salt` gives a dealing that is unrelated to the usual one.
     """
     order = await _column_order(fed, data.X, scaler, data.schema.features)
-    keys = _keys_of_rows(data.X, scaler, order, fed.site.index) if data.groups is None else data.groups
+    keys = data.keys if data.groups is None else data.groups
+    keys = _keys_of_rows(data, scaler, order, fed.site.index) if keys is None else keys
     keys = hashing.scrambled(keys, -1000 - salt) if salt else keys
     return await _assign_folds(fed, keys, data, fold_counts), order
 
@@ -99,9 +100,10 @@ async def _column_order(fed: Federation, X: Floats, scaler: Scaler, names: Seque
     return by_name[np.argsort((sums[:-1] / sums[-1]).round(9)[by_name], kind="stable")]
 
 
-def _keys_of_rows(X: Floats, scaler: Scaler, order: Ints, site: int) -> Words:
-    """A key for each row that is equal for copies."""
-    column_keys = hashing.scrambled(order.argsort())
+def _keys_of_rows(data: SiteData, scaler: Scaler, order: Ints, site: int) -> Words:
+    """A key for each row that is equal for copies, even if they were stamped with different dates."""
+    X, undated = data.X, np.array([not column.is_dated for column in data.schema.columns])
+    column_keys = hashing.scrambled(order.argsort()) * undated[data.schema.variables]
     keys = np.concatenate(
         [np.empty(0, np.uint64), *(hashing.row_keys(z, column_keys) for z in _standardised(X, scaler))]
     )

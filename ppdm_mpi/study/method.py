@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ppdm_mpi.data.limits import MOST_INDICATORS
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import FederationError
@@ -90,6 +91,8 @@ class Method(ABC):
     resumable = True
     #: Whether its detail follows the smallest class, so that negligible classes had better sit out.
     follows_smallest_class = False
+    #: A category with more levels reaches it as each level's mean outcome.
+    most_indicators = MOST_INDICATORS
 
     @abstractmethod
     def releases(self, settings: Settings) -> Sequence[Release]:

@@ -18,6 +18,7 @@ from ppdm_mpi.study import fitting, largest_alone
 from ppdm_mpi.study.agreement import label_types, negotiation
 from ppdm_mpi.study.agreement.label_types import LabelType
 from ppdm_mpi.study.checks import suspicions
+from ppdm_mpi.study.deriving import derive
 from ppdm_mpi.study.method import NoisyMethod
 from ppdm_mpi.study.model import Trained
 from ppdm_mpi.study.settings import Settings
@@ -26,7 +27,7 @@ from ppdm_mpi.study.settings import Settings
 def training_plan(settings: Settings, columns: ColumnOptions, typed_labels: bool = False) -> Plan:
     def releases(settings: Settings) -> list[Release]:
         agreeing = [*negotiation.RELEASES, *label_types.RELEASES * typed_labels, *suspicions.RELEASES]
-        return [*agreeing, *largest_alone.RELEASES, *fitting.releases(settings)]
+        return [*agreeing, *derive.RELEASES, *largest_alone.RELEASES, *fitting.releases(settings)]
 
     method = METHODS[settings.method]
     others = {flags: releases(other) for flags, other in method.alternatives(settings).items()}
@@ -71,6 +72,7 @@ async def train(
         one_source=one_source,
         consume=True,
         for_kernel=method.follows_smallest_class,
+        most_indicators=method.most_indicators,
     )
     del table
     schema = data.schema
@@ -83,6 +85,7 @@ async def train(
     if check_data:
         schema = replace(schema, warnings=await suspicions.vet(fed, data, columns))
     data = settings.outcome.labelled(replace(data, schema=schema), columns.positive)
+    data = await derive.derive_columns(fed, data, settings.outcome)
     schema = data.schema
 
     async def fit(among: Federation) -> Trained:

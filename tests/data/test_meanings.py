@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppdm_mpi
-from ppdm_mpi.data.schema import Column, Schema
+from ppdm_mpi.data.column import Column
+from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.spelling import unite
 from ppdm_mpi.data.table import Header
 from ppdm_mpi.data.vocabulary import UNKNOWN, Vocabulary

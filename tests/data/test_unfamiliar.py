@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 import ppdm_mpi
+from ppdm_mpi.data.column import Column
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.schema import Column, Schema
+from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.data.table import Header
 from ppdm_mpi.data.unfamiliar import Familiar
 from ppdm_mpi.jobs.sources import Sources, load_site

@@ -258,9 +258,10 @@ def test_a_bad_schema_file_is_refused(tmp_path, text):
         Run(sample())(schema=tmp_path / "schema.json")
 
 
-def test_too_many_categories_are_refused():
-    with pytest.raises(InputError, match="2,500 categories, more than the limit of 2,000"):
-        Run(sample(2500).assign(visits=np.arange(2500)))(categorical="visits")
+def test_too_many_categories_are_refused(monkeypatch):
+    monkeypatch.setattr("ppdm_mpi.study.agreement.vocabularies.MAX_CATEGORIES", 200)
+    with pytest.raises(InputError, match=r"about 2\d\d categories in all, more than the limit of 200"):
+        Run(sample(2500).assign(visits=np.arange(2500) % 250))(categorical="visits")
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import pyarrow.csv as arrow
 
 from ppdm_mpi.data.cells import COMMON_MISSING, clean
 from ppdm_mpi.data.codes import code_text
-from ppdm_mpi.data.limits import MAX_CATEGORIES
+from ppdm_mpi.data.limits import MAX_CLASSES
 from ppdm_mpi.data.readers.bytestream import Block, count_lines
 from ppdm_mpi.data.readers.columnar import TEXT, to_cells
 from ppdm_mpi.data.readers.layout import ragged
@@ -31,8 +31,8 @@ from ppdm_mpi.numerics.threads import thread_count
 _NULLS = sorted(COMMON_MISSING | {f" {word}" for word in COMMON_MISSING})
 #: More threads than this wait for the one that reads the file.
 _MOST_THREADS = 8
-#: A block's column with more different cells than this holds neither classes nor categories.
-_MOST_SPELLINGS = MAX_CATEGORIES + 100
+#: A block's column with more different cells than this holds no classes, and its codes go by their values.
+_MOST_SPELLINGS = MAX_CLASSES + 100
 #: Each column of a block takes some time of its own, so the blocks of a wide file are joined to have so
 #: many rows, in at most so many bytes.
 _FEWEST_ROWS, _MOST_BYTES = 200, 64 << 20

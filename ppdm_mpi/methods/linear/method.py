@@ -20,6 +20,7 @@ from ppdm_mpi.study.settings import Settings
 class Linear(Method):
     predictor = LinearModel
     resumable = False
+    most_indicators = 250
 
     def releases(self, settings: Settings) -> tuple[Release, ...]:
         of_formula = [*quantiles.RELEASES] * bool(settings.formula)

@@ -1,4 +1,4 @@
-"""Agreeing on what each column holds: numbers, categories, or nothing that a model can use."""
+"""Agreeing on what each column holds: numbers, dates, categories, or nothing that a model can use."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
-from ppdm_mpi.data.findings import Finding, examine
+from ppdm_mpi.data.column import Calendar, Column
+from ppdm_mpi.data.dates import DateReader
+from ppdm_mpi.data.findings import ORDERS, Finding, examine
 from ppdm_mpi.data.matching import ColumnPlan, match_names
 from ppdm_mpi.data.numeric import Warn, not_a_number, real_words
 from ppdm_mpi.data.options import ColumnOptions
@@ -23,7 +25,7 @@ from ppdm_mpi.study.agreement.vocabularies import Candidate
 KINDS = Release(
     "values present and kinds of column",
     "All sites learned the federation's number of rows and of values in each column, and how many sites "
-    "hold numbers, codes, text or nothing in it.",
+    "hold numbers, codes, dates, text or nothing in it.",
 )
 
 _NO_CELLS = TextCells(np.empty(0, dtype=np.int32), [])
@@ -35,7 +37,8 @@ class Kinds(NamedTuple):
     rows: int
     #: For each feature, the values present in the federation.
     present: dict[str, int]
-    numeric: set[str]
+    #: The columns of numbers and of dates.
+    numeric: dict[str, Column]
     #: The categories, and a label of classes.
     candidates: list[Candidate]
     #: What every site's user should be told.
@@ -66,6 +69,7 @@ async def agree_on_kinds(
     # For each column, its findings and last its values present. A further row is for the whole table.
     findings = np.zeros((len(names) + 1, len(Finding) + 1), dtype=np.int64)
     cells: dict[str, TextCells] = {}
+    dates = DateReader(options.dates) if labelled else None
     for name, counts in zip(names, findings, strict=False):
         if name not in own.places:
             continue
@@ -73,7 +77,7 @@ async def agree_on_kinds(
         if kind is None and name in plan.accepted and own.places[name] not in table.words:
             kind = "number"
         try:
-            found = examine(table, own.places[name], kind, fixed.get(name), labelled)
+            found = examine(table, own.places[name], kind, fixed.get(name), labelled, dates)
         except InputError as error:
             report(error)
             counts[Finding.FAULTY], sound = 1, False
@@ -89,12 +93,18 @@ async def agree_on_kinds(
 
     numbering = total[:-1, Finding.ROW_NUMBERS] > total[:-1, Finding.MEASURED]
     numbering &= numbering.sum() < len(plan.features)
-    numeric, candidates, scarce = set(), [], []
+    numeric, candidates, scarce = {}, [], []
     for name, mine, sites, left_out in zip(names, findings.tolist(), total.tolist(), numbering, strict=False):
         if sites[Finding.FAULTY] or sites[Finding.UNFIT] or left_out:
             continue
         numbers, words = sites[Finding.NUMBERS], sites[Finding.WORDS]
-        if numbers and words and not sites[Finding.CODES]:
+        undated = numbers + words + sites[Finding.CODES] + sites[Finding.LIMITS]
+        if sites[Finding.DATES] and undated:
+            sound = False
+            if mine[-1] and mine[Finding.DATES] == (sites[Finding.DATES] < undated):
+                cause = "holds dates at some sites only; write them as 2024-12-31 everywhere, or use --drop"
+                report(table.error(f"column {quote(name)} {cause} {quote(name)}"))
+        elif numbers and words and not sites[Finding.CODES]:
             sound = False
             if mine[Finding.WORDS]:
                 report(_mixture(own, name, numbers))
@@ -105,7 +115,9 @@ async def agree_on_kinds(
             accepted = name in plan.accepted or not labelled
             candidates.append(Candidate(name, cells[name], name == label, vouched, fixed.get(name), accepted))
         elif sites[-1] >= fed.min_rows:
-            numeric.add(name)
+            orders = [order for finding, order in ORDERS.items() if sites[finding]]
+            calendar = Calendar(name, orders[0] if len(orders) == 1 else None)
+            numeric[name] = Column(name, (0.0,), derived=calendar if sites[Finding.DATES] else None)
         else:
             scarce.append(name)
 

@@ -25,12 +25,15 @@ import numpy as np
 
 from ppdm_mpi.data import missing
 from ppdm_mpi.data.cells import counted, listing
+from ppdm_mpi.data.column import Column, indicators
+from ppdm_mpi.data.dates import DateReader
 from ppdm_mpi.data.header import Header
 from ppdm_mpi.data.identifiers import tying_columns
+from ppdm_mpi.data.limits import MOST_INDICATORS
 from ppdm_mpi.data.matching import ColumnPlan, plan_columns
 from ppdm_mpi.data.options import EXPOSURE, TIME, WEIGHTS, ColumnOptions
 from ppdm_mpi.data.own_rows import OwnRows, Readings, no_rows, own_rows
-from ppdm_mpi.data.schema import Column, Schema, SiteData, indicators
+from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.vocabulary import Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
@@ -74,6 +77,7 @@ async def agree(
     one_source: bool = False,
     consume: bool = False,
     for_kernel: bool = False,
+    most_indicators: int = MOST_INDICATORS,
 ) -> SiteData:
     """This site's rows in the encoding that all sites share.
 
@@ -81,9 +85,12 @@ async def agree(
     or free text are set aside. Without `impute`, gaps stay NaN. `one_source` says that all sites' rows come
     from one file, so that different spellings are different values. With `consume`, the table's memory is
     reused for the result, and the table must not be used again. `options.task` says what the label holds.
-    `for_kernel` lets negligible classes sit out too.
+    `for_kernel` lets negligible classes sit out too. With a label, a date is one column of years, and a
+    category of more levels than `most_indicators` is one of codes: see `deriving`.
     """
-    negotiation = Negotiation(fed, options or ColumnOptions(), labelled, one_source, for_kernel=for_kernel)
+    negotiation = Negotiation(
+        fed, options or ColumnOptions(), labelled, one_source, _raise, for_kernel, most_indicators
+    )
     agreed = await negotiation.run(table, consume)
     assert agreed is not None  # the first problem has raised
     data = agreed.data
@@ -129,8 +136,9 @@ class Negotiation:
         one_source: bool = False,
         report: Callable[[InputError], None] = _raise,
         for_kernel: bool = False,
+        most_indicators: int = MOST_INDICATORS,
     ) -> None:
-        self.for_kernel = for_kernel
+        self.for_kernel, self.most_indicators = for_kernel, most_indicators
         self.fed, self.site, self.options = fed, fed.site, options
         self.labelled, self.one_source, self._report = labelled, one_source, report
         self.declared = options.declared
@@ -196,9 +204,10 @@ class Negotiation:
         columns = []
         for name in plan.features:
             if name in numeric:
-                columns.append(Column(name, (0.0,)))
+                columns.append(numeric[name])
             elif name in values and len(levels := values[name].vocabulary.levels) > 1:
-                fill = (0.0,) * len(levels[indicators(len(levels))])
+                is_wide = self.labelled and values[name].is_wide(self.most_indicators)
+                fill = (0.0,) * (1 if is_wide else len(levels[indicators(len(levels))]))
                 columns.append(Column(name, fill, values[name].vocabulary.also(read.aliases.get(name))))
         schema = Schema(
             tuple(columns),
@@ -212,7 +221,9 @@ class Negotiation:
             time=plan.amounts.get(TIME),
             exposure=plan.amounts.get(EXPOSURE),
         )
-        X = schema.matrix(table, own.places, warn, consume=consume, training=True)
+        X = schema.matrix(
+            table, own.places, warn, consume=consume, training=True, dates=DateReader(self.options.dates)
+        )
         y = next((schema.labels.encode(c.cells) for c in candidates if c.is_label), own.numbers)
         small_groups.join_rare_levels(schema, X, values, self.site.warn)
         numbers = np.flatnonzero([schema.columns[j].categories is None for j in schema.variables])

@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ppdm_mpi.data.cells import counted, listing, quote
-from ppdm_mpi.data.schema import Schema, indicators
+from ppdm_mpi.data.column import indicators
+from ppdm_mpi.data.schema import Schema
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats, Ints
@@ -55,12 +56,15 @@ def may_stand_alone(fed: Federation, rows: int) -> bool:
 
 
 def join_rare_levels(schema: Schema, X: Floats, values: Mapping[str, Values], warn: Warn) -> None:
-    """Give the rows of X whose level is too rare the commonest level of their column."""
+    """Give the rows of X whose level is too rare their column's commonest, or a code of their own."""
     starts = np.cumsum([0, *(len(column.fill) for column in schema.columns)])
     for column, start in zip(schema.columns, starts, strict=False):
         if column.categories is None or not (agreed := values[column.name]).rare_rows.any():
             continue
         levels = column.categories.levels
+        if column.is_wide:
+            X[agreed.rare_rows, start] = len(levels)
+            continue
         commonest = max(levels, key=agreed.counts.__getitem__)
         ones = [level == commonest for level in levels[indicators(len(levels))]]
         X[agreed.rare_rows, start : start + len(ones)] = ones

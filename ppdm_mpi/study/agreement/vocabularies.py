@@ -2,13 +2,11 @@
 
 A union is not a sum, so the values themselves must travel. Before any does, the sites hash their values into
 B = 2048 buckets, and vote on which buckets have enough rows: see `limits`. A value in any other bucket never
-leaves its site. Then they sum the rows of the common buckets,
-
-    h[b] = Σ_sites #{rows whose value hashes to b},
-
-from which -B·log(share of empty b) estimates the number of common values. A column with too many is refused
-unseen. A rare value does travel if it shares its bucket with common ones, and a second vote then removes it.
-All sites learn h, and how many rows and values of each column are rare.
+leaves its site. From the share of empty buckets, -B·log(share) estimates the number of common values, and a
+column with too many is refused unseen. A rare value does travel if it shares its bucket with common ones, and
+a second vote then removes it. To keep that unlikely, a column with many common values is first sifted three
+more times, with more buckets and other hashes. All sites learn which buckets are common, and how many rows
+and values of each column are rare.
 """
 
 from __future__ import annotations
@@ -25,21 +23,23 @@ from numpy.typing import NDArray
 from ppdm_mpi.data import screening, spelling
 from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.codes import has_fractions, value_key
-from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES
+from ppdm_mpi.data.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_INDICATORS, MOST_INDICATORS
 from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.data.vocabulary import ABSENT, Vocabulary
 from ppdm_mpi.errors import FederationError, InputError
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.numerics.arrays import Ints
+from ppdm_mpi.numerics.arrays import Flags, Ints, Words
+from ppdm_mpi.numerics.hashing import scrambled
 from ppdm_mpi.privacy import limits
 
-_BUCKETS = 2048
+_BUCKETS, _MOST_BUCKETS = 1 << 11, 1 << 20
+_FURTHER_SIFTINGS = 3
+_FEW_LEVELS = 20
 
 HASH_COUNTS = Release(
     "counts of labels and categories by hash",
-    "All sites learned the federation's counts of common labels and categories by hash, and how many rows "
-    "have a rare one.",
+    "All sites learned which hashes of labels and categories are common, and how many rows have a rare one.",
 )
 _NAMED = (
     "Each site's common labels and categories went to site 0, and to any site between. All sites "
@@ -76,6 +76,13 @@ class Values(NamedTuple):
     #: This site's values that are too rare to be summed, and its rows that hold them.
     rare: list[str]
     rare_rows: NDArray[np.bool_]
+    #: The federation's rows with a rare value.
+    joined: int
+
+    def is_wide(self, most_indicators: int) -> bool:
+        """Whether the levels are too many for indicators, or many are common and far more are rare."""
+        many_rare = 4 * self.joined > sum(self.counts.values())
+        return len(self.counts) > (_FEW_LEVELS if many_rare else most_indicators)
 
 
 async def agree_on_values(
@@ -96,7 +103,7 @@ async def agree_on_values(
     vocabularies = {c.name: c.fixed for c in candidates if c.fixed is not None}
     if unlisted := [c for c in candidates if c.fixed is None]:
         offers = await fed.gather(OWN_VALUES, await _offer(fed, unlisted, strict, report, fewest))
-        union = None if offers is None else _union(offers, unlisted, one_source)
+        union = None if offers is None else _union(offers, unlisted, one_source, strict)
         union = await fed.broadcast(ALL_VALUES, union)
         for problem in union["problems"]:
             report(FederationError(problem))
@@ -136,7 +143,8 @@ async def _common_values(
         counts = {level: n for level, n in zip(vocabulary.levels, found, strict=True) if n}
         if counts and not c.is_label:
             counts[max(counts, key=counts.__getitem__)] += more
-        result[c.name] = Values(vocabulary.restricted(counts), counts, list(c.cells.only(rows).levels), rows)
+        rare = list(c.cells.only(rows).levels)
+        result[c.name] = Values(vocabulary.restricted(counts), counts, rare, rows, more)
     return result
 
 
@@ -144,9 +152,39 @@ def _count(codes: Ints, levels: int) -> Ints:
     return np.bincount(codes[codes >= 0], minlength=levels)
 
 
-def _bucket(word: str) -> int:
-    digest = hashlib.blake2b(value_key(word).encode(errors="replace"), digest_size=4).digest()
-    return int.from_bytes(digest, "little") % _BUCKETS
+def _hashes(words: Sequence[str]) -> Words:
+    digests = (hashlib.blake2b(value_key(word).encode(errors="replace"), digest_size=8) for word in words)
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<u8")
+
+
+class _Sifted(NamedTuple):
+    #: Marks this site's values that may be common.
+    named: Flags
+    #: In the federation: about how many values are common, and the rows.
+    common: int
+    rows: int
+    #: The rows that hold other values, and those values, counted again at each site.
+    rare_rows: int
+    rare_values: int
+    fractions: bool
+
+
+async def _sift(
+    fed: Federation, columns: Sequence[tuple[Candidate, Words, Flags]], size: int, salt: int, fewest: int
+) -> list[_Sifted]:
+    """One vote in `size` buckets. Each column comes with its values' hashes, and those still in question."""
+    rows = [_count(c.cells.codes.astype(np.int64), len(c.cells.levels)) for c, _, _ in columns]
+    buckets = [(scrambled(hashes, salt) % np.uint64(size)).astype(np.int64) for _, hashes, _ in columns]
+    own = [np.bincount(b, n * each[2], size) for b, n, each in zip(buckets, rows, columns, strict=True)]
+    vote = await limits.vote_on_groups(fed, own, fewest)
+    named = [vote.own[j, b] & columns[j][2] & (rows[j] > 0) for j, b in enumerate(buckets)]
+    further = [
+        [n.sum(), n[~kept].sum(), np.count_nonzero(n[~kept]), c.is_label and has_fractions(c.cells.levels)]
+        for (c, _, _), n, kept in zip(columns, rows, named, strict=True)
+    ]
+    totals = (await fed.sum_counts(HASH_COUNTS, np.array(further, np.int64))).tolist()
+    common = [round(-size * math.log(max(float((~kept).sum()), 0.5) / size)) for kept in vote.kept]
+    return [_Sifted(kept, n, *total) for kept, n, total in zip(named, common, totals, strict=True)]
 
 
 async def _offer(
@@ -157,47 +195,41 @@ async def _offer(
     fewest: int,
 ) -> dict[str, list[str]]:
     """The values that this site may name, for each column that passes."""
-    buckets = [np.array(list(map(_bucket, c.cells.levels)), np.int64) for c in candidates]
-    rows = [_count(c.cells.codes.astype(np.int64), len(c.cells.levels)) for c in candidates]
-    own = np.array([np.bincount(b, n, _BUCKETS) for b, n in zip(buckets, rows, strict=True)], np.int64)
-    common = (await limits.vote_on_groups(fed, own, fewest)).own
-    named = [common[place, b] & (rows[place] > 0) for place, b in enumerate(buckets)]
-    further = [
-        [n[~is_named].sum(), np.count_nonzero(n[~is_named]), c.is_label and has_fractions(c.cells.levels)]
-        for c, n, is_named in zip(candidates, rows, named, strict=True)
-    ]
-    total = await fed.sum_counts(HASH_COUNTS, np.hstack([own * common, np.array(further)]))
-
+    columns = [(c, _hashes(c.cells.levels), np.ones(len(c.cells.levels), bool)) for c in candidates]
     offer = {}
-    for c, is_named, counts in zip(candidates, named, total, strict=True):
-        rare_rows, rare_values, fractions = counts[_BUCKETS:].tolist()
-        # Several sites may have counted the same rare value. Identifiers are rare in nearly all rows.
-        if rare_rows < 3 * counts[:_BUCKETS].sum():
-            rare_values //= fed.site.count
-        if problem := _objection(c, counts[:_BUCKETS], rare_rows, rare_values, bool(fractions)):
+    for (c, hashes, _), found in zip(columns, await _sift(fed, columns, _BUCKETS, 0, fewest), strict=True):
+        crowded = found.common > _FEW_LEVELS and 4 * found.rare_rows > found.rows
+        for salt in range(_FURTHER_SIFTINGS * (found.common > MOST_INDICATORS or crowded)):
+            size = min(max(64 * found.common, _BUCKETS), _MOST_BUCKETS)
+            (found,) = await _sift(fed, [(c, hashes, found.named)], size, 1 + salt, fewest)
+        if problem := _objection(c, found, fed.site.count, strict):
             if strict or c.vouched:
                 report(FederationError(problem))
             else:
                 fed.site.announce(f"set aside as identifiers or free text: column {quote(c.name)}")
             continue
-        offer[c.name] = sorted(compress(c.cells.levels, is_named))
+        offer[c.name] = sorted(compress(c.cells.levels, found.named))
     return offer
 
 
-def _objection(c: Candidate, counts: Ints, rare_rows: int, rare_values: int, fractions: bool) -> str | None:
-    """Why the values of a column with these counts by hash must not be sent, if they must not."""
-    rows, empty = int(counts.sum()) + rare_rows, _BUCKETS - int(np.count_nonzero(counts))
-    distinct = min(rows, rare_values + round(-_BUCKETS * math.log(max(empty, 0.5) / _BUCKETS)))
-    about = f"about {distinct:,}" if empty else "very many"
-    scattered = screening.are_scattered(distinct, rows)
-    if c.is_label and (scattered or (fractions and distinct > min(20, max(rows / 2, 3)))):
+def _objection(c: Candidate, found: _Sifted, sites: int, strict: bool) -> str | None:
+    """Why the values of a column must not be sent, if they must not."""
+    # Several sites may have counted the same rare value. Identifiers are rare in nearly all rows.
+    rare = found.rare_values // (sites if found.rare_rows < 0.75 * found.rows else 1)
+    rows, distinct = found.rows, min(found.rows, rare + found.common)
+    about, scattered = f"about {distinct:,}", screening.are_scattered(distinct, rows)
+    if c.is_label and (scattered or (found.fractions and distinct > min(20, max(rows / 2, 3)))):
         return screening.not_classes(quote(c.name), about, rows)
-    if scattered and not c.vouched:
+    if scattered and not c.vouched and not (strict and found.common > _FEW_LEVELS):
         return screening.identifiers(quote(c.name), about, rows)
-    limit = MAX_CLASSES if c.is_label else MAX_CATEGORIES
-    if distinct > 1.1 * limit:  # the estimate is good to a few per cent; the union is counted exactly
+    # The estimate is good to a few per cent; the union is counted exactly.
+    if (found.common if strict and not c.is_label else distinct) > 1.1 * (limit := _limit(c, strict)):
         return _too_many(c, about, limit)
     return None
+
+
+def _limit(c: Candidate, labelled: bool) -> int:
+    return MAX_CLASSES if c.is_label else MAX_CATEGORIES if labelled else MAX_INDICATORS
 
 
 def _too_many(c: Candidate, count: str, limit: int) -> str:
@@ -205,7 +237,9 @@ def _too_many(c: Candidate, count: str, limit: int) -> str:
     return f"column {quote(c.name)} has {count} {what} in all, more than the limit of {limit:,}"
 
 
-def _union(offers: Sequence[dict[str, list[str]]], candidates: Sequence[Candidate], one_source: bool) -> Any:
+def _union(
+    offers: Sequence[dict[str, list[str]]], candidates: Sequence[Candidate], one_source: bool, strict: bool
+) -> Any:
     """Site 0's answer to all sites' offers."""
     values, problems, warnings = {}, [], []
     for c in candidates:
@@ -214,7 +248,7 @@ def _union(offers: Sequence[dict[str, list[str]]], candidates: Sequence[Candidat
         held = [dict.fromkeys(offer[c.name]) for offer in offers]
         what = "the labels" if c.is_label else f"in column {quote(c.name)},"
         vocabulary, notes = spelling.unite(held, what, one_source)
-        if len(vocabulary.levels) > (limit := MAX_CLASSES if c.is_label else MAX_CATEGORIES):
+        if len(vocabulary.levels) > (limit := _limit(c, strict)):
             problems.append(_too_many(c, f"{len(vocabulary.levels):,}", limit))
             continue
         warnings += notes[:10]

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppdm_mpi.data.cells import is_number, number_text, quote
-from ppdm_mpi.data.schema import Column
+from ppdm_mpi.data.column import Column
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
-from ppdm_mpi.data.schema import Column
+from ppdm_mpi.data.column import Column
 from ppdm_mpi.data.suspects import FEWEST_ROWS
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
@@ -74,7 +74,7 @@ async def compare_columns(
 
     X is a sample of the rows, with a column for each of the file's.
     """
-    numeric = np.array([column.categories is None for column in columns])
+    numeric = np.array([column.is_measured for column in columns])
     present, zero = ~np.isnan(X), (X == 0) & numeric
     unusual = count_unusual(X, np.arange(X.shape[1]), limits.fewest_rows(fed))
     groups = np.array([(~present).sum(axis=0), zero.sum(axis=0), *unusual[1:]])

@@ -21,7 +21,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ppdm_mpi.data.cells import quote
-from ppdm_mpi.data.schema import Column, Schema, SiteData
+from ppdm_mpi.data.column import Column
+from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.data.suspects import FEWEST_ROWS, sample_of
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation

@@ -8,9 +8,10 @@ import numpy as np
 
 from ppdm_mpi.data import suspects
 from ppdm_mpi.data.cells import counted, number_text, quote
+from ppdm_mpi.data.column import Column
 from ppdm_mpi.data.declared import Declared
 from ppdm_mpi.data.options import ROWS
-from ppdm_mpi.data.schema import Column, SiteData
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.numerics.arrays import Floats, Ints, Words
 from ppdm_mpi.outcomes.confusion import ratio
 from ppdm_mpi.study.checks.findings import Kind, Suspicion
@@ -29,7 +30,7 @@ def by_file_column(data: SiteData) -> Floats:
 def odd_cells(columns: Sequence[Column], table: Floats) -> Iterator[Suspicion]:
     """Absurd numbers, and codes that have no plain reading. `table` is from `by_file_column`."""
     for j, ordered in suspects.doubtful_columns(table).items():
-        if columns[j].categories is not None:
+        if not columns[j].is_measured:
             continue
         name, values = columns[j].name, table[:, j]
         if (code := suspects.missing_code(ordered)) is not None:
@@ -64,7 +65,7 @@ def _is_wild(value: float, sound: Floats) -> bool:
 
 def outside_bounds(columns: Sequence[Column], table: Floats, declared: Declared) -> Iterator[Suspicion]:
     """Numbers beyond the "min" and "max" of the schema file."""
-    numbers = {c.name: values for c, values in zip(columns, table.T, strict=True) if c.categories is None}
+    numbers = {c.name: values for c, values in zip(columns, table.T, strict=True) if c.is_measured}
     for name, (low, high) in declared.bounds_of(numbers).items():
         if (rows := (numbers[name] < low) | (numbers[name] > high)).any():
             first = int(rows.argmax())

@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from ppdm_mpi.data.cells import counted, listing, quote
+from ppdm_mpi.data.column import Column
 from ppdm_mpi.data.options import ROWS, ColumnOptions
-from ppdm_mpi.data.schema import Column, SiteData
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.data.suspects import row_hashes, sample_of
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.moments import column_moments

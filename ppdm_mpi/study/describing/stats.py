@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.data.column import indicators
 from ppdm_mpi.data.options import ColumnOptions
-from ppdm_mpi.data.schema import SiteData, indicators
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.moments import column_moments
@@ -103,7 +104,7 @@ async def _columns(fed: Federation, agreed: Agreed, of_sample: bool) -> dict[str
 
 async def _groups(fed: Federation, data: SiteData, groups: Groups, found: dict[str, Any]) -> dict[str, Any]:
     """The label is compared like any column, and a group's `classes` are its categories."""
-    cells, overall, label = _cells(data), dict(found["columns"]), found["label"]
+    cells, overall, label = _cells(data, found["columns"]), dict(found["columns"]), found["label"]
     if label is not None and data.y is not None:
         cells[label], overall[label] = data.y.astype(np.float64), {"count": found["rows"], "missing": 0}
         if found["classes"]:
@@ -122,7 +123,7 @@ async def _groups(fed: Federation, data: SiteData, groups: Groups, found: dict[s
     return {"by": groups.column, "columns": columns, **compared}
 
 
-def _cells(data: SiteData) -> dict[str, Floats]:
+def _cells(data: SiteData, described: dict[str, Any]) -> dict[str, Floats]:
     """Each column's number or level's code in each row, and NaN for a gap."""
     cells, variables = {}, data.schema.variables
     for j, column in enumerate(data.schema.columns):
@@ -131,4 +132,7 @@ def _cells(data: SiteData) -> dict[str, Floats]:
         cells[column.name] = (
             features[:, 0] if features.shape[1] == 1 else features @ np.arange(levels)[indicators(levels)]
         )
+        if column.is_wide:  # a rare level counts as the commonest, as it does in the totals
+            commonest = np.argmax(list(described[column.name]["categories"].values()))
+            cells[column.name][cells[column.name] == levels] = commonest
     return cells

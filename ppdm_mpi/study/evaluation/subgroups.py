@@ -48,7 +48,7 @@ class Cells(NamedTuple):
         if (name := find_column(table.header, column)) is None:
             raise table.error(no_such_column("--by", column, table.header))
         j = table.header.names.index(name)
-        known = next((c.categories for c in schema.columns if places[c.name] == j), None)
+        known = next((c.spellings for c in schema.columns if places[c.name] == j), None)
         if known is None:
             return cls(column, table.categories(j), table.numbers[:, j].copy())
         # A category of the model goes by its agreed name, however this site spells it.

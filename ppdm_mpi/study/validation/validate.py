@@ -17,6 +17,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from ppdm_mpi.data.dates import DateReader
 from ppdm_mpi.data.matching import find_column
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema
@@ -112,7 +113,10 @@ def _labelled(table: Table, columns: ColumnOptions) -> int:
 async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figures:
     fed.sites_apart = fed.limited and study.folding.folds == SITES
     fed.site.enter("agreeing on columns")
-    data = await negotiation.agree(fed, table, study.columns, impute=False, one_source=study.one_source)
+    most = METHODS[study.settings.method].most_indicators
+    data = await negotiation.agree(
+        fed, table, study.columns, impute=False, one_source=study.one_source, most_indicators=most
+    )
     study.measuring.positive_among(data.schema.classes)
     await suspicions.vet(fed, data, study.columns)
     data = study.settings.outcome.labelled(data, study.columns.positive)
@@ -137,7 +141,9 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
         if not rows.size:
             continue
         fed.site.enter("evaluating")
-        X = schema.encode(table.take(rows), fed.site.warn, impute=False)
+        X = schema.encode(
+            table.take(rows), fed.site.warn, impute=False, dates=DateReader(study.columns.dates)
+        )
         predicted, probabilities = predict(study.settings.outcome, schema, predictor, X, study.measuring)
         # A fold's model does not know a class that only the rows left out have.
         places = np.array([data.schema.labels.code(name) for name in schema.classes], np.int64)
@@ -155,7 +161,7 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
         subgroups,
         within_sites=study.folding.folds == SITES,
     )
-    means = {column.name: list(column.fill) for column in data.schema.columns}
+    means = {c.name: list(c.fill) for c in data.schema.columns if not (c.is_dated or c.is_wide)}
     found["training"] = {"settings": asdict(study.settings), "means": means}
     return found | {"folds": study.folding.folds, "method": study.settings.method, "label": data.schema.label}
 
