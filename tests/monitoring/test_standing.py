@@ -82,3 +82,12 @@ def test_settling_forgives_a_share_of_a_sustained_level_for_a_while():
         [settling(part, np.zeros(len(part), bool)) for part in np.split(levels, [1, 110, 320])]
     )
     np.testing.assert_allclose(found, np.maximum(levels - forgiven, np.minimum(levels, 1)))
+
+
+def test_a_mild_plateau_is_forgiven_after_its_start_and_a_fault_inside_it_is_not():
+    levels, restarts = np.r_[np.ones(20), np.full(200, 5.5)], np.arange(220) == 200
+    levels[150] = 30
+    plateau = series.Plateau(4.0)
+    parts = zip(*(np.split(each, [1, 45, 190]) for each in (levels, restarts)), strict=True)
+    found = np.concatenate([plateau(*part) for part in parts])
+    assert found[[0, 20, 45, 100, 150, 200]].tolist() == [1, 5.5, 4.5, 4, 28, 5.5]

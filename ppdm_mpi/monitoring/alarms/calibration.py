@@ -85,6 +85,10 @@ class Calibration:
         ]
         return cls(levels, np.cumsum(np.pad(steps, ((0, 0), (1, 0))), axis=1))
 
+    def level_passed_by(self, share: float) -> float:
+        """The level beyond which this share of normal rows lie."""
+        return float(np.interp(-np.log(share), self.rarity[0], LEVELS))
+
     def rarities(self, signals: Floats) -> Floats:
         """(signals, n), for the signals (signals, n)."""
         return np.array([np.interp(s, LEVELS, r) for s, r in zip(signals, self.rarity, strict=True)])

@@ -18,7 +18,7 @@ from ppdm_mpi.monitoring.alarms.clock import Clock
 from ppdm_mpi.monitoring.alarms.events import Event, EventFinder, Rows
 from ppdm_mpi.monitoring.alarms.habits import Habits
 from ppdm_mpi.monitoring.alarms.health import Health
-from ppdm_mpi.monitoring.alarms.standing import Standing
+from ppdm_mpi.monitoring.alarms.standing import SHORT_HISTORY, Standing
 from ppdm_mpi.monitoring.atoms.mixture import Mixture, normalise
 from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
@@ -101,7 +101,9 @@ class Watch:
         self._steady_steps, self._standing = series.Steps(mixture.family.dimension), None
         if habits and monitor.ordered and mixture.family.continuous:
             self._standing = Standing(self._tolerant, monitor.calibration, habits, monitor.rows)
-        self._settling = series.Settling()
+        self._settling, self._plateau = series.Settling(), None
+        if monitor.rows >= SHORT_HISTORY:  # with less, a plateau cannot be told from a faint fault
+            self._plateau = series.Plateau(monitor.calibration.level_passed_by(series.PLATEAU_RATE))
         self._anchors = series.Anchors(mixture.family.dimension)
         drifts = habits.drift > 0 if habits else np.zeros(mixture.family.dimension, bool)
         self._finder = EventFinder(mixture, drifts)
@@ -110,7 +112,7 @@ class Watch:
     def parts(self) -> dict[str, Any]:
         """Those that carry something from row to row. Each lists those attributes as CARRIED."""
         names: tuple[str, ...] = ("clock", "steps", "trend", "recent_blame", "anchors", "health", "finder")
-        names += ("steady_steps", "standing", "settling")
+        names += ("steady_steps", "standing", "settling", "plateau")
         return {name: part for name in names if (part := getattr(self, f"_{name}"))}
 
     def score(self, X: Floats, times: Floats | None = None, spelled: Sequence[str] | None = None) -> Scores:
@@ -158,7 +160,9 @@ class Watch:
             # Neither allowing for a shift, nor its end, is a jump.
             least_steps = np.minimum(np.abs(steps), np.abs(self._steady_steps(steady, restarts)))
             squares, shares = series.relative_squares(least_steps, habits.step), series.SHARES
-            signals = series.signals(self._settling(signals[0], restarts), squares, restarts, self._trend)
+            levels = self._settling(signals[0], restarts)
+            levels = self._plateau(levels, restarts) if self._plateau else levels
+            signals = series.signals(levels, squares, restarts, self._trend)
         rarities = monitor.calibration.rarities(signals)
         lasting = (rarities[-1] >= -np.log(self.false_alarms)) & monitor.ordered
         rarities += np.log(shares)[:, None]

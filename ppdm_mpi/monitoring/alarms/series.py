@@ -26,6 +26,7 @@ CALM_ROWS = 30  # without an alarm, after which an event closes and drift is tak
 USUAL = 1.0  # the mean of a level, and of a step; it stands in for what is not known
 SEVERE_ROWS, SETTLING_ROWS = 25, 200  # for which a fault must keep a level, and then counts
 LEFT_BEHIND, MOST_FORGIVEN = 0.01, 10.0  # as a share of that level, and in all
+PLATEAU_ROWS, PLATEAU_RATE, PLATEAU_FORGIVEN = 50, 0.02, 0.5  # see `Plateau`
 FARTHEST = 1e100  # usual steps; the square of a longer one could overflow
 
 
@@ -96,6 +97,28 @@ class Settling:
         worst = maximum_filter1d(sustained, SETTLING_ROWS, origin=(SETTLING_ROWS - 1) // 2)[SETTLING_ROWS:]
         self.levels, self.sustained = padded[-SEVERE_ROWS:].copy(), sustained[-SETTLING_ROWS:].copy()
         return np.maximum(levels - np.minimum(LEFT_BEHIND * worst, MOST_FORGIVEN), np.minimum(levels, USUAL))
+
+
+class Plateau:
+    """Levels less what a spell of mildly unusual rows accounts for, in consecutive batches.
+
+    A busy day keeps every row just beyond the limit, though it is one rare thing and not hundreds. So the
+    more of the last rows were beyond it, the more of a level is forgiven: at most half the limit, and never
+    to below it. The spell's start still alarms, and so does a fault inside it.
+    """
+
+    CARRIED = ("beyond", "age")
+
+    def __init__(self, limit: float) -> None:
+        """`limit` is the level that PLATEAU_RATE of normal rows pass."""
+        self.limit, self.beyond, self.age = limit, np.zeros(PLATEAU_ROWS, bool), 0
+
+    def __call__(self, levels: Floats, restarts: Flags) -> Floats:
+        beyond, ages = np.append(self.beyond, levels > self.limit), run_lengths(~restarts, self.age)
+        counts, rows = np.append(0, np.cumsum(beyond)), PLATEAU_ROWS + np.arange(len(levels))
+        share = (counts[rows] - counts[rows - np.minimum(ages, PLATEAU_ROWS)]) / PLATEAU_ROWS
+        self.beyond, self.age = beyond[-PLATEAU_ROWS:].copy(), ages[-1]
+        return np.maximum(levels - PLATEAU_FORGIVEN * self.limit * share, np.minimum(levels, self.limit))
 
 
 class Anchors:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from ppdm_mpi.monitoring.alarms.blame import gains
-from ppdm_mpi.monitoring.alarms.calibration import LEVELS, Calibration
+from ppdm_mpi.monitoring.alarms.calibration import Calibration
 from ppdm_mpi.monitoring.alarms.habits import Habits
 from ppdm_mpi.monitoring.atoms.mixture import Mixture
 from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
@@ -40,7 +40,7 @@ class Standing:
         """`mixture` is the density that levels come from, and `history` the rows that it learned from."""
         self.mixture, self.levels, self.habits = mixture, calibration.levels, habits
         self.wait = WAIT if history >= SHORT_HISTORY else LONG_WAIT
-        self.limit = np.interp(-np.log(UNUSUAL), calibration.rarity[0], LEVELS)
+        self.limit = calibration.level_passed_by(UNUSUAL)
         variable = mixture.family.columns.variable
         #: Flags and categories have no level to move.
         self.movable = (np.bincount(variable)[variable] == 1) & (habits.longest_gap > 0)
