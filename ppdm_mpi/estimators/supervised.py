@@ -69,6 +69,8 @@ class SupervisedEstimator(FederatedEstimator):
             if self._method == "committee" and getattr(self, "epsilon", None) is not None:
                 pooled = type(self).__name__.replace("Committee", "PooledRidge")
                 raise InputError(f"a committee cannot be used with epsilon: {COMMITTEE}. Use {pooled}")
+            if getattr(self, "task", "regress") not in ("regress", "count"):
+                raise InputError("a regressor's task must be 'regress' or 'count'")
             settings = Settings(method=self._method, task=getattr(self, "task", self._task), **given)
             table = table_of(X, fewest=2 if comm is None else 1)
             header, (table, label_type) = table.header, self._labelled(table, y)

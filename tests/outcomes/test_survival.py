@@ -118,3 +118,10 @@ def test_a_split_deals_the_events_evenly(ppdm, tmp_path):
     frame.to_csv(tmp_path / "all.csv", index=False)
     ppdm("split", tmp_path / "all.csv", "--sites", 2, "--test-fraction", 0.25, *SURVIVAL, "-o", tmp_path)
     assert abs(pd.read_csv(tmp_path / "test.csv").died.sum() - frame.died.sum() / 4) <= 1
+
+
+def test_a_lone_event_beside_one_site_with_events_sits_out(ppdm, tmp_path):
+    frame = cohort(120).assign(died=lambda f: np.where(f.hospital == f.hospital[1], f.died, 0))
+    frame.loc[frame.hospital.ne(frame.hospital[1]).argmax(), "died"] = 1
+    done = train(ppdm, tmp_path, frame, *SURVIVAL)
+    assert done.json["events"] == frame.died.sum() - 1 and "1 row with the label '1' sit out" in done.stderr

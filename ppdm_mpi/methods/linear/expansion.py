@@ -25,7 +25,7 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.methods.linear import thin
 from ppdm_mpi.methods.linear.design import Column, Design, defined, evaluate, features_of, is_sound
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.arrays import Flags, Floats
 from ppdm_mpi.numerics.scaling import Moments
 from ppdm_mpi.privacy import limits
 from ppdm_mpi.study.describing.quantiles import column_quantiles
@@ -52,8 +52,9 @@ class Expanded(NamedTuple):
 class Expansion:
     """One site's part. All sites get the same design."""
 
-    def __init__(self, fed: Federation, data: SiteData, stratified: bool) -> None:
-        self.fed, self.data, self.schema, self.stratified = fed, data, data.schema, stratified
+    def __init__(self, fed: Federation, data: SiteData, compared: Flags | None) -> None:
+        """In a stratified model, `compared` marks the rows that have a part in the sums."""
+        self.fed, self.data, self.schema, self.compared = fed, data, data.schema, compared
         self.X = data.schema.impute(data.X.copy())
         self.here = np.arange(fed.site.count) == fed.site.index
         self.factors: dict[str, Expanded] = {}
@@ -65,7 +66,7 @@ class Expansion:
         """It may have `most` columns."""
         sets = {frozenset(), *(frozenset(f.name for f in term) for term in formula.terms)}
         terms = sorted(formula.terms, key=len)
-        if self.stratified and (absorbed := [t for t in terms if len(t) == 1 and t[0].is_site]):
+        if self.compared is not None and (absorbed := [t for t in terms if len(t) == 1 and t[0].is_site]):
             self.fed.site.announce(
                 "the term 'site' needs no coefficient: each site has its own baseline hazard"
             )
@@ -78,9 +79,12 @@ class Expansion:
         sizes = {"feature": self.X.shape[1], "site": len(self.shares)}
         if not all(is_sound(column.expression, sizes) for column in columns):
             raise FederationError("--formula: a term is nested too deeply, or holds too large a number")
+        by_site = [":".join(f.name for f in term) for term in terms if any(f.is_site for f in term)]
+        # A site's level lies at that site alone, so its rows must bear the sums of all the other columns.
+        others = sum(column.term not in by_site for column in columns)
         for term in terms:
-            await self._check_cells(term)
-        if self.fed.site.count > 1 and any(f.is_site for term in terms for f in term):
+            await self._check_cells(term, others if any(f.is_site for f in term) else 1)
+        if self.fed.site.count > 1 and by_site:
             self.fed.record(SITE_SUMS)
         return Design(tuple(columns), self.shares)
 
@@ -127,7 +131,10 @@ class Expansion:
         """A column's place in the schema, or None for the site."""
         place = match_names([column.name for column in self.schema.columns], [name]).get(name)
         if place is None and name != SITE:
-            raise FederationError(f"--formula needs the column {quote(name)}, which was left out: see above")
+            raise FederationError(
+                f"--formula cannot use the column {quote(name)}, which was left out, or holds dates or too "
+                "many levels. Give a date as a number, such as its year"
+            )
         return place
 
     async def _levels(self, name: str) -> dict[str, Any]:
@@ -187,7 +194,7 @@ class Expansion:
             )
         return list(knots.tolist())
 
-    async def _check_cells(self, term: tuple[Factor, ...]) -> None:
+    async def _check_cells(self, term: tuple[Factor, ...], sums: int) -> None:
         """A number counts as a category if the model has columns enough to tell all its values apart."""
         if not self.fed.limited or (
             len(term) == 1 and term[0].tree[0] in ("column", "C") and not term[0].is_site
@@ -207,11 +214,12 @@ class Expansion:
         discrete = [
             e for f in factors if f not in varied for e in ([f.value] if f.value else f.columns.values())
         ]
+        X = self.X if self.compared is None else self.X[self.compared]
         await thin.refuse_thin_cells(
             self.fed,
             ":".join(f.name for f in term),
-            [evaluate(each, self.X, self.here) for each in discrete],
-            bool(varied) + math.prod(len(f.columns) for f in varied),
+            [evaluate(each, X, self.here) for each in discrete],
+            max(sums, bool(varied) + math.prod(len(f.columns) for f in varied)),
         )
 
 

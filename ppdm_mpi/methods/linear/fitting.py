@@ -133,7 +133,7 @@ class LinearLearner(Learner):
         """Scale the weights, and give the coefficients to start from."""
         fed, own, name = self.task.fed, self._own, self.task.settings.weights
         if name is not None:
-            await thin.refuse_lone_values(fed, own.weights[:, None], [str(name)])
+            await thin.refuse_lone_values(fed, own.weights[own.informative(own.y), None], [str(name)])
         w = own.weights
         here = np.array([w.sum(), w @ w, own.events, w @ np.exp(own.offsets[:, 0])])
         weight, _, events, exposure = total = await fed.sum_exact(TOTALS, here)

@@ -105,7 +105,11 @@ def tests_of_terms(found: Summary) -> Listed | None:
 def ratio_plot(found: Summary) -> dict[str, Any] | None:
     """The ratios on a logarithmic axis. An interval that reaches beyond the axis ends at its edge."""
     key = FAMILIES[found["family"]][1]
-    slopes = {name: each for name, each in found["coefficients"].items() if each["term"] != INTERCEPT}
+    # The coefficients of a spline mean nothing one by one.
+    hidden = [INTERCEPT, *(f"{name}[" for name in found.get("knots", ()))]
+    slopes = {
+        name: each for name, each in found["coefficients"].items() if not any(h in name for h in hidden)
+    }
     if not key or not 0 < len(slopes) <= charts.MOST_NAMED:
         return None
     logs = np.array([[each["estimate"], *each["interval"]] for each in slopes.values()])

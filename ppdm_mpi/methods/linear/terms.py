@@ -45,9 +45,7 @@ async def choose_terms(task: Task, most: int, compared: Flags | None) -> Terms:
         )
     terms = await (_of_formula if task.settings.formula else _of_features)(task, most, compared)
     if compared is not None and not terms.names:
-        raise FederationError(
-            "no column varies among the rows of any one site, so none can have a hazard ratio"
-        )
+        raise FederationError("no column is left that varies within a site, so none can have a hazard ratio")
     return terms
 
 
@@ -55,12 +53,16 @@ async def _of_formula(task: Task, most: int, compared: Flags | None) -> Terms:
     fed, data, schema = task.fed, task.data, task.data.schema
     assert data.origin is not None
     available = tuple(column.name for column in schema.columns if column.name != schema.exposure)
-    expansion = Expansion(fed, data, stratified=compared is not None)
+    expansion = Expansion(fed, data, compared)
     design = await expansion.design(parse(task.settings.formula, available), most)
     values = design.values(expansion.X, fed.site.index, data.origin.error)
     names = [column.name for column in design.columns]
-    derived = [j for j, column in enumerate(design.columns) if column.expression[0] != "feature"]
-    await thin.refuse_lone_values(fed, values[:, derived], [names[j] for j in derived])
+    if compared is None:  # the agreement has seen to the features as they are
+        new = [j for j, column in enumerate(design.columns) if column.expression[0] != "feature"]
+        await thin.refuse_lone_values(fed, values[:, new], [names[j] for j in new])
+    else:
+        both = np.hstack([values, data.X])[compared]
+        await thin.refuse_lone_values(fed, both, [*names, *schema.features])
     moments = await column_moments(fed, values)
     used = await _varying(fed, values, moments, np.arange(len(names)), names, compared)
     terms = [design.columns[j].term for j in used]
@@ -76,6 +78,12 @@ async def _of_features(task: Task, most: int, compared: Flags | None) -> Terms:
     is_reference = (np.diff(variables, prepend=-1) > 0) & (np.bincount(variables)[variables] > 1)
     wanted = np.flatnonzero(~is_reference & [name != schema.exposure for name in sources])
     used = await _varying(fed, X, moments, wanted, list(schema.features), compared)
+    if compared is not None and (lone := await thin.lone_columns(fed, X[compared])).any():
+        fed.site.announce(
+            "left out, since a total would give away the few rows at risk that stand out in them: "
+            f"{listing([schema.columns[j].name for j in np.unique(variables[lone])])}"
+        )
+        used = used[~np.isin(variables[used], variables[lone])]
     # Whole columns are left out from the last on, since a choice by the label would bias the tests.
     if len(beyond := variables[used[most:]]):
         if beyond[0] == variables[used[0]]:
@@ -89,7 +97,7 @@ async def _of_features(task: Task, most: int, compared: Flags | None) -> Terms:
             "with --drop, or add --allow-row-sharing if that is permitted"
         )
         used = used[variables[used] < beyond[0]]
-    terms = [sources[j] for j in used]
+    terms = [schema.columns[j].name for j in variables[used]]
     references = {c.name: c.categories.levels[0] for c in schema.columns if c.categories and c.name in terms}
     return Terms(X, moments, used, [schema.features[j] for j in used], terms, references)
 

@@ -15,7 +15,7 @@ from ppdm_mpi.data.cells import quote
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import ROWS_PER_FEATURE, UNLIMITED
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.numerics.arrays import Floats
+from ppdm_mpi.numerics.arrays import Flags, Floats
 from ppdm_mpi.numerics.hashing import scrambled
 from ppdm_mpi.privacy import limits
 
@@ -40,17 +40,21 @@ async def refuse_thin_cells(fed: Federation, term: str, discrete: Sequence[Float
     if not (await limits.none_or_enough(fed, rows, fewest)).all():
         raise FederationError(
             f"the term {quote(term)} has a level, or a combination of levels, with fewer than {fewest} rows "
-            "outside some site, which a total would give away. Merge levels, leave the term out, use "
+            "outside some site, which a total would give away. Merge levels, use fewer terms, use "
             f"--complete-cases if a few missing values form that level, {_OR_SHARE}"
         )
 
 
-async def refuse_lone_values(fed: Federation, values: Floats, names: Sequence[str]) -> None:
-    """Refuse a column (n, names) in which only a few rows stand out."""
+async def lone_columns(fed: Federation, values: Floats) -> Flags:
+    """The columns in which only a few rows stand out."""
     if not fed.limited:
-        return
-    counts = limits.count_unusual(values, np.arange(len(names)), limits.fewest_rows(fed))
-    if (lone := np.flatnonzero(~(await limits.none_or_enough(fed, counts)).all(axis=0))).size:
+        return np.zeros(values.shape[1], bool)
+    counts = limits.count_unusual(values, np.arange(values.shape[1]), limits.fewest_rows(fed))
+    return np.asarray(~(await limits.none_or_enough(fed, counts)).all(axis=0))
+
+
+async def refuse_lone_values(fed: Federation, values: Floats, names: Sequence[str]) -> None:
+    if (lone := np.flatnonzero(await lone_columns(fed, values))).size:
         raise FederationError(
             f"only a few rows stand out in {quote(names[lone[0]])}, and a total would give them away. "
             f"Leave it out, {_OR_SHARE}"

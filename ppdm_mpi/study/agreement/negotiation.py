@@ -182,10 +182,11 @@ class Negotiation:
         own, candidates = _only(np.full(len(table), taking_part), own, candidates)
         values = await self._agree_on_classes([c for c in candidates if c.is_label], rows)
         for name, classes in values.items():
+            unknown = [value for value in classes.rare if classes.vocabulary.code(value) < 0]
             if cause := self.options.outcome.objection(
-                name, list(classes.counts), classes.rare, self.options.positive
+                name, [*classes.counts], unknown, self.options.positive
             ):
-                row = int(classes.rare_rows.argmax()) if classes.rare else None
+                row = int(classes.rare_rows.argmax()) if unknown else None
                 self.report(FederationError(cause) if row is None else own.table.error(cause, row))
             elif classes.rare:
                 self.site.warn(

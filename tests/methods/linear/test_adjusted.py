@@ -161,6 +161,7 @@ ROW = FRAME.index.to_numpy()
         ("a * b", {"a": (ROW < 40) * 1, "b": ((ROW >= 39) & (ROW < 80)) * 1}, {}),
         ("a * b", {"a": (ROW < 40) * 1, "b": ((ROW >= 1) & (ROW < 80)) * 1}, {}),
         ("sex * ward", {"ward": np.where((FRAME.sex == "m") & (ROW > 12), "a", FRAME.ward)}, {}),
+        ("age + chol + years + site", {"hospital": np.where(ROW < 14, 3, FRAME.hospital)}, {}),
         ("age * ward", {"ward": FRAME.ward.where(ROW > 0)}, {}),
         (
             "site * died",
