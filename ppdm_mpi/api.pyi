@@ -16,10 +16,12 @@ from .jobs.experiment import Experiment as Experiment
 from .jobs.inspect import inspect as inspect
 from .jobs.inspect import summarise as summarise
 from .jobs.options import RunOptions as RunOptions
+from .jobs.plan import write_plan as write_plan
 from .jobs.predict import predict as predict
 from .jobs.report import report as report
 from .jobs.reproduce import reproduce as reproduce
 from .jobs.schema import draft_schema as draft_schema
+from .jobs.sitting import run_study as run_study
 from .jobs.sources import Sources as Sources
 from .jobs.split import split as split
 from .jobs.stats import stats as stats

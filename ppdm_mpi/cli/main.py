@@ -26,6 +26,7 @@ COMMANDS: dict[str, str] = {
     "predict": "predict",
     "evaluate": "evaluate",
     "validate": "evaluate",
+    "run": "run",
     "inspect": "inspect",
     "report": "report",
     "dictionary": "dictionary",
@@ -43,6 +44,7 @@ FEDERATED = [
     ("train",),
     ("evaluate",),
     ("validate",),
+    ("run",),
     ("dictionary", "fit"),
     ("reproduce",),
 ]

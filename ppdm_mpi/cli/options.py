@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 
+from ppdm_mpi import api
 from ppdm_mpi.cli.output import emit
 from ppdm_mpi.cli.plan import plan_text
 from ppdm_mpi.errors import InputError
@@ -144,16 +148,23 @@ def _adding(wrapper: Command, command: Command, added: Sequence[click.Parameter]
 
 
 def run_options(command: Command) -> Command:
-    """Adds the flags of a federated command, and passes `run`. It also prints the plan of a dry run."""
+    """Adds the flags of a federated command, and passes `run`. It also gives the plan of a dry run."""
 
     @functools.wraps(command)
     def running(**values: Any) -> Any:
+        run, page = values["run"], values.get("output")
+        if not (run.dry_run and page and page.lower().endswith(".html")):
+            page = None
         try:
-            return command(**values)
+            with TemporaryDirectory() if page else nullcontext() as unused:
+                # The job checks that it could write its output, which the page is not.
+                return command(**values | ({"output": os.path.join(unused, "out.html")} if unused else {}))
         except DryRun as ended:
             review = ended.review.to_json()
             if ended.leads:
-                emit(review, plan_text(review), values["as_json"])
+                if page:
+                    api.write_plan(page, ended.review, run, values.get("sources"))
+                emit(review, plan_text(review, page), values["as_json"])
             return 0 if review["allowed"] else InputError.status
 
     quiet = Flag(

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 
-def plan_text(review: Mapping[str, Any]) -> str:
-    """From `Review.to_json`. Releases that share a sentence stand together."""
+def plan_text(review: Mapping[str, Any], page: str | None = None) -> str:
+    """From `Review.to_json`. Releases that share a sentence stand together, unless a `page` lists them."""
     groups: dict[str, list[Mapping[str, Any]]] = {}
     for release in review["releases"]:
         groups.setdefault(release["sentence"], []).append(release)
@@ -24,6 +24,8 @@ def plan_text(review: Mapping[str, Any]) -> str:
         lines.append(
             textwrap.fill(f'Statement: "{sentence}"', 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
         )
+    if page:
+        lines = [f"Dry run: no statistic has left any site. Wrote the plan to {page}."]
     verdict = (
         "Every site's policy allows this run." if review["allowed"] else f"Refused: {review['refusal']}."
     )

@@ -118,7 +118,6 @@ class FolderCheckpoint(Checkpoint):
         self._held[name].append((step, state))
 
     def flush(self) -> None:
-        """Write the held states."""
         for name, states in self._held.items():
             for step, state in dict(states).items():
                 self._write(name, state, step)

@@ -44,6 +44,9 @@ class Checkpoint:
     def hold(self, name: str, state: State, step: int = 0) -> None:
         """Keep a state in memory, to be written only if the run is asked to stop."""
 
+    def flush(self) -> None:
+        """Write the held states."""
+
     def steps(self, name: str) -> list[int]:
         return []
 

@@ -9,6 +9,7 @@ charges may not pass the run's budget.
 
 from __future__ import annotations
 
+from copy import copy
 from typing import Any
 
 from ppdm_mpi.errors import InputError, PpdmError
@@ -32,6 +33,12 @@ class Door:
         self._charged = 0.0
         self._site, self._terms = site, terms
         self._logged: set[tuple[str, str]] = set()
+
+    def afresh(self) -> Door:
+        """This door for a further part of the run, in which every release is logged anew."""
+        door = copy(self)
+        door._logged = set()
+        return door
 
     def objection(self, release: Release) -> str | None:
         return self.policy.objection(release, self._terms, self._site.count, self.too_small, self.budget)

@@ -90,3 +90,5 @@ class Plan:
     resumable: bool = False
     #: What the run will warn of, for a dry run to say too.
     risks: Sequence[str] = ()
+    #: The plans of a study's analyses, by name.
+    parts: Mapping[str, Plan] = field(default_factory=dict)

@@ -6,6 +6,22 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+#: What each kind of message means to a lay reader.
+MEANINGS = {
+    "masked": "Numbers hidden under random masks. One such message says nothing about the sender. The masks "
+    "cancel only in the total over all sites, which every site then learns.",
+    "public": "Readable by other sites and on the network: names of columns, classes and categories, public "
+    "keys, settings, and finished totals or results.",
+    "rate": "Readable success rates: how often a model was right on a site's records. They can show roughly "
+    "how many records of each class a site has.",
+    "chunk": "Random pieces of a site's statistics. One piece says nothing, but a curious site or a reader "
+    "of the network can put the pieces together. Treat these statistics as disclosed.",
+    "unmasked": "A site's own counts and statistics, unprotected. A statistic of one record is that record.",
+    "module": "A model fitted to one site's records. It holds no record as such, but the records of a small "
+    "site can be worked out from it.",
+    "rows": "Individual records, readable by those who received them.",
+}
+
 
 def statement(log: Iterable[Mapping[str, Any]]) -> list[str]:
     """The warnings, and then each release's sentence, with how often it was made if more than once."""
@@ -22,6 +38,11 @@ def statement(log: Iterable[Mapping[str, Any]]) -> list[str]:
         *warnings,
         *(_counted(sentence, max(made.values(), default=1)) for sentence, made in times.items()),
     ]
+
+
+def gist(sentences: Iterable[str]) -> list[str]:
+    """Several runs' statements as one, without their counts."""
+    return list(dict.fromkeys(text.partition(" (Released ")[0] for text in sentences))
 
 
 def _counted(sentence: str, times: int) -> str:

@@ -7,25 +7,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from ppdm_mpi.federation.statement import statement
+from ppdm_mpi.federation.statement import MEANINGS, statement
 from ppdm_mpi.jobs.spending import budget_findings, budget_json
 from ppdm_mpi.network.message import KINDS
 from ppdm_mpi.storage.ledgers import Entry, SiteLedger, read_ledgers, spans
-
-MEANINGS = {
-    "masked": "Numbers hidden under random masks. One such message says nothing about the sender. The masks "
-    "cancel only in the total over all sites, which every site then learns.",
-    "public": "Readable by other sites and on the network: names of columns, classes and categories, public "
-    "keys, settings, and finished totals or results.",
-    "rate": "Readable success rates: how often a model was right on a site's records. They can show roughly "
-    "how many records of each class a site has.",
-    "chunk": "Random pieces of a site's statistics. One piece says nothing, but a curious site or a reader "
-    "of the network can put the pieces together. Treat these statistics as disclosed.",
-    "unmasked": "A site's own counts and statistics, unprotected. A statistic of one record is that record.",
-    "module": "A model fitted to one site's records. It holds no record as such, but the records of a small "
-    "site can be worked out from it.",
-    "rows": "Individual records, readable by those who received them.",
-}
 
 
 @dataclass(frozen=True)

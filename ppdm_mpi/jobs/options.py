@@ -80,7 +80,8 @@ class RunOptions(Terms):
     )
     dry_run: bool = option(
         False,
-        "Only say what each site would release, and whether its policy allows it",
+        "Only say what each site would release, and whether its policy allows it. With -o PLAN.html, as a "
+        "page for its data protection officer",
         Switch(),
         section=_PRIVACY,
     )

@@ -139,7 +139,6 @@ def _run_hosted(
     alike = {**settings, "dry_run": options.dry_run, "use of a checkpoint": folder is not None}
     for message in compare_ranks(transport, scheduler.ledger, alike, place.files, scheduler.company):
         scheduler.sites[message.to].deliver(message)
-    checkpoints = []
 
     async def at_site(site: Site) -> T | DryRun:
         policy = read_policy(options.policy_file, site.index)
@@ -151,7 +150,6 @@ def _run_hosted(
         if options.broker is not None:
             fed.door.record(SEEN_BY_BROKER)
         if checkpoint:
-            checkpoints.append(checkpoint)
             site.on_enter = checkpoint.note_phase
             await agree_on_resume_point(fed)
         try:
@@ -164,6 +162,6 @@ def _run_hosted(
     try:
         return scheduler.run(at_site)
     except Stopped:
-        for checkpoint in checkpoints:
-            checkpoint.flush()
+        for fed in hosted:
+            fed.checkpoint.flush()
         raise

@@ -12,7 +12,7 @@ from ppdm_mpi.registry import METHODS
 from ppdm_mpi.report import charts
 from ppdm_mpi.report.figures import Figures
 from ppdm_mpi.report.formats import percent, signed
-from ppdm_mpi.report.page import render
+from ppdm_mpi.report.page import fill, render
 from ppdm_mpi.report.results import confusion_map, results_sections
 from ppdm_mpi.study.model import Model
 
@@ -29,38 +29,59 @@ class ClassRow(NamedTuple):
 
 def model_page(model: Model, summary: Mapping[str, Any], name: str, results: Sequence[Figures] = ()) -> str:
     """`summary` is the model's, from `api.summarise`. `name` is what the page calls its file."""
-    trained, assessment = model.trained, model.trained.assessment
-    method, outcome = METHODS[trained.settings.method], trained.settings.outcome
-    sites = summary.get("site_names") or range(trained.sites)
-    importance = list((summary["importance"] or {}).items())
+    findings, details = model_sections(model, summary, results)
     return render(
         __package__,
         "model.html",
         model.seconds,
+        title=model_title(summary),
         name=name,
         model=model,
         summary=summary,
         schema=model.schema,
-        sites=trained.sites,
-        rows=summary["rows"],
-        disclosure=model.disclosure,
+        sites=model.trained.sites,
         site_names=summary.get("site_names"),
+        rows=summary["rows"],
         where=summary.get("where", ()),
-        results=results_sections(results).strip(),
+        disclosure=model.disclosure,
+        outcome=model.trained.settings.outcome,
+        facts=METHODS[summary["method"]].facts(summary),
+        findings=findings,
+        details=details,
+    )
+
+
+def model_title(summary: Mapping[str, Any]) -> str:
+    return f"{summary['title']}, predicting {summary['label']}"
+
+
+def model_sections(
+    model: Model, summary: Mapping[str, Any], results: Sequence[Figures] = ()
+) -> tuple[str, str]:
+    """The findings, and the details of the method. A method's coefficients are among the findings."""
+    trained, assessment = model.trained, model.trained.assessment
+    outcome, own = trained.settings.outcome, METHODS[trained.settings.method].report_sections(model, summary)
+    estimates, details = (own, "") if summary.get("coefficients") else ("", own)
+    findings = fill(
+        __package__,
+        "model-findings.html",
+        model=model,
+        summary=summary,
         outcome=outcome,
         headlines=outcome.headlines(summary) if assessment else [],
-        sections=method.report_sections(model, summary),
-        facts=method.facts(summary),
-        importance=charts.bars(importance[:MOST_VARIABLES], percent),
+        estimates=estimates,
+        results=results_sections(results).strip(),
+        importance=charts.bars(list((summary["importance"] or {}).items())[:MOST_VARIABLES], percent),
         errors=None
         if assessment is None or assessment.confusion is None
         else _errors(model, assessment.confusion, assessment.figures.get("merged", ())),
         **_gains(
             assessment.site_rates or [] if assessment else [],
-            sites,
+            summary.get("site_names") or range(trained.sites),
             outcome.rate[0].upper() + outcome.rate[1:],
         ),
     )
+    return findings, details
 
 
 def _gains(rates: list[list[float | None]], sites: Sequence[int | str], rate: str) -> dict[str, Any]:

@@ -16,16 +16,16 @@ from ppdm_mpi.report.charts import bars
 def render(package: str | None, template: str, seconds: Mapping[str, float], **values: Any) -> str:
     """A whole page."""
     today = date.today()
-    frame = {"version": __version__, "date": f"{today.day} {today:%B %Y}", "site_names": None, "where": ()}
+    frame: dict[str, Any] = {"version": __version__, "date": f"{today.day} {today:%B %Y}", "file_kind": None}
+    frame |= dict.fromkeys(("name", "site_names", "rows")) | {"where": ()}
     timing = {"phases": bars(seconds.items(), formats.duration), "seconds": sum(seconds.values())}
     return fill(package, template, **frame | timing | values)
 
 
-def render_findings(title: str, body: str, found: Mapping[str, Any], name: str = "") -> str:
+def render_findings(title: str, body: str, found: Mapping[str, Any], **frame: Any) -> str:
     """A page around sections that are filled already. `found` tells of the sites and their rows."""
-    about = {key: found.get(key) for key in ("sites", "site_names", "rows")}
-    where = found.get("where", ())
-    return render(__package__, "findings.html", {}, title=title, body=body, name=name, where=where, **about)
+    about = {key: found[key] for key in ("sites", "site_names", "rows", "where") if key in found}
+    return render(__package__, "findings.html", {}, title=title, body=body, **about, **frame)
 
 
 def fill(package: str | None, template: str, **values: Any) -> str:

@@ -47,11 +47,18 @@ class Shown:
 
 def results_page(results: Sequence[Figures], name: str) -> str:
     """A page of results alone. `name` is what it calls their file."""
-    return render_findings("Results", results_sections(results), results[0], name)
+    return render_findings("Results", results_sections(results), results[0], name=name)
 
 
-def results_sections(results: Sequence[Figures]) -> str:
-    return fill(__package__, "results.html", results=list(map(shown, results)))
+def results_title(found: Figures) -> str:
+    if "folds" not in found:
+        return "Evaluation"
+    return "Validation on sites left out" if found["folds"] == "sites" else "Cross-validation"
+
+
+def results_sections(results: Sequence[Figures], titled: bool = True) -> str:
+    titles = [titled and results_title(found) for found in results]
+    return fill(__package__, "results.html", results=list(map(shown, results)), titles=titles)
 
 
 def shown(found: Figures) -> Shown:

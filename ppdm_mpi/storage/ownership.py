@@ -22,7 +22,7 @@ VERSION = 1
 
 _ATTRIBUTE = "user.ppdm.sha256"
 _JSON_MARK = re.compile(rb'\{\s*(?:"run": "\w+", )?"format": "ppdm-([a-z-]+)"')
-_PAGE_MARK = re.compile(rb'\s*<!DOCTYPE html>.*<meta name="generator" content="ppdm-mpi ', re.DOTALL)
+_PAGE_MARK = re.compile(rb'(?s)\s*<!DOCTYPE html>.*<meta name="generator" content="ppdm-mpi [^ "]*( plan)?')
 #: A ledger whose first line was cut short before its mark.
 _TORN_LEDGER = re.compile(rb'\{"run": "[0-9a-f]{,8}(", ?("[a-z": -]*)?|")?(\n|$)')
 
@@ -36,8 +36,8 @@ def written_kind(path: PathLike) -> str | None:
         return None
     if (mark := _JSON_MARK.match(head)) and mark[1] != b"schema":
         return mark[1].decode()
-    if _PAGE_MARK.match(head):
-        return "report"
+    if page := _PAGE_MARK.match(head):
+        return "plan" if page[1] else "report"
     if _TORN_LEDGER.match(head):
         return "ledger"
     if head.startswith(b"\x89HDF"):

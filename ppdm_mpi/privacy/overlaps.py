@@ -1,0 +1,108 @@
+"""Whether totals over several sets of rows can be combined so as to isolate a few of those rows.
+
+A row's pattern m marks the sets that hold it. The combination c of the sets' totals gives the row the weight
+m·c, and isolates the rows whose weight is not zero. Rows with parallel patterns are isolated together or not
+at all, so they form a cell. A combination that touches a large cell is harmless. The search therefore goes on
+among those that vanish on all large cells, where more patterns are parallel, until no further cell is large.
+Any row that is left then counts as exposed.
+
+A site's own large cells hide its rows from every other site, and mostly that settles it with no vote on a
+cell. Otherwise the sites vote on their cells by hash, and all learn the patterns of the large ones.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.privacy import limits
+
+Marks = NDArray[np.bool_]
+
+OVERLAPS = Release(
+    "overlaps of the analyses",
+    "All sites learned which analyses have the same rows, whether any differ by only a few, and where needed "
+    "which combinations of filters, groups and gaps are common.",
+)
+RELEASES = (OVERLAPS, *limits.RELEASES)
+
+#: A small cell passes for a large one only if it meets one under each of the hashes.
+_HASHES, _BUCKETS = 3, 4096
+_ZERO = 1e-7
+
+
+async def owners_that_isolate(
+    fed: Federation, sets: Marks, owners: Ints, fewest: int, site_by_site: bool = False
+) -> list[int]:
+    """The owners whose totals together isolate fewer than `fewest` rows outside some site, if any do.
+
+    `sets` (rows, sets) marks this site's rows in each, and `owners` says whose each set is. What one owner's
+    sets isolate alone is left to it. With `site_by_site`, each site's own totals are known.
+    """
+    if len(set(owners.tolist())) < 2:
+        return []
+    patterns, rows = _distinct_rows(sets)
+    differ = await fed.any(OVERLAPS, patterns.T @ (1 - patterns) > 0)
+    new = ~np.tril(~(differ | differ.T), -1).any(axis=1)
+    patterns, owners, free = patterns[:, new], owners[new], np.eye(new.sum())
+    while len(set(owners.tolist())) > 1:
+        involved = await fed.any(OVERLAPS, _exposing(patterns @ free, rows, owners, fewest))
+        if involved.any() and not site_by_site:
+            fewer = free @ await _beside_common_cells(fed, patterns @ free, rows, fewest)
+            if round(fewer.trace()) < round(free.trace()):
+                free = fewer
+                continue
+        return sorted(set(owners[involved].tolist()))
+    return []
+
+
+def _distinct_rows(sets: Marks) -> tuple[Floats, Ints]:
+    packed = np.ascontiguousarray(np.packbits(sets, axis=1))
+    _, first, rows = np.unique(
+        packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_counts=True
+    )
+    return sets[first].astype(np.float64), rows
+
+
+def _exposing(patterns: Floats, rows: Ints, owners: Ints, fewest: int) -> Marks:
+    """The sets that expose some of this site's rows, if only its own large cells are to hide them."""
+    while True:
+        patterns, rows = _directions(patterns, rows)
+        cells = np.unique(_keys(patterns)[:2].round(7), axis=1, return_inverse=True)[1].reshape(-1)
+        large = patterns[np.bincount(cells, rows)[cells] >= fewest]
+        if not len(large):
+            break
+        patterns = patterns @ _vanishing_on(large.T @ large)
+    used = np.abs(patterns) > _ZERO
+    return np.asarray(used[np.array([len(set(owners[row])) > 1 for row in used], bool)].any(axis=0))
+
+
+async def _beside_common_cells(fed: Federation, patterns: Floats, rows: Ints, fewest: int) -> Floats:
+    """The projection on the combinations that vanish on the cells with enough rows outside every site."""
+    patterns, rows = _directions(patterns, rows)
+    buckets = (_keys(patterns) * _BUCKETS**2).astype(np.int64) % _BUCKETS
+    votes = await limits.vote_on_groups(fed, [np.bincount(each, rows, _BUCKETS) for each in buckets], fewest)
+    common = np.take_along_axis(votes.whole, buckets, axis=1).all(axis=0)
+    large = patterns[common][np.unique(buckets[:, common], axis=1, return_index=True)[1]]
+    return _vanishing_on(await fed.sum(OVERLAPS, large.T @ large, _BUCKETS))
+
+
+def _directions(patterns: Floats, rows: Ints) -> tuple[Floats, Ints]:
+    """The patterns that are not zero, at length 1, and their rows."""
+    lengths = np.linalg.norm(patterns, axis=1)
+    left = lengths > _ZERO
+    return patterns[left] / lengths[left, None], rows[left]
+
+
+def _keys(directions: Floats) -> Floats:
+    """(hashes, patterns): numbers that are equal for parallel patterns, and almost never for others."""
+    return np.abs(np.random.default_rng(0).normal(size=(_HASHES, directions.shape[1])) @ directions.T)
+
+
+def _vanishing_on(gram: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(gram)
+    basis = vectors[:, values < _ZERO]
+    return np.asarray(basis @ basis.T)
