@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.disclosure import adjusted, dictionary, evaluation, lone_rows, training, trees
+from benchmarks.disclosure import adjusted, dictionary, evaluation, lone_rows, tables, training, trees
 
 
 def run(quick: bool) -> dict[str, Any]:
     started, channels, cases = time.perf_counter(), {}, {}
     for side, limited in (("without_limits", False), ("with_limits", True)):
-        parts = (training, trees, lone_rows, adjusted, evaluation, dictionary)
+        parts = (training, trees, lone_rows, adjusted, evaluation, dictionary, tables)
         cases[side] = rows = [row for part in parts for row in part.measure(limited, quick)]
         for name in dict.fromkeys(row["channel"] for row in rows):
             channels.setdefault(name, {})[side] = summary([row for row in rows if row["channel"] == name])

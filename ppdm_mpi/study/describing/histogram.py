@@ -15,6 +15,7 @@ from ppdm_mpi.numerics.arrays import Floats, Ints
 
 #: The most new edges that a round gives a column.
 EDGES = 192
+QUARTILES = (0.25, 0.5, 0.75)
 #: Moves the first edges off round numbers of deviations, where rounding would decide a value's side.
 _OFF_CENTRE = 0.0371
 
@@ -35,16 +36,18 @@ class Histogram:
         edges = np.array([mean - reach, mean + reach * (1 + _OFF_CENTRE)])
         return cls(edges, np.array([0, rows]), max(min_rows, 4, rows // EDGES))
 
-    def cuts(self, least: int = 0, shares: Sequence[float] = ()) -> Floats:
+    def cuts(self, least: int = 0, shares: Sequence[float] = (), finest: int = 0) -> Floats:
         """The next round's new edges, for cells of about `least` rows if that is more than `fewest`.
 
-        The cells that hold the quantiles at these `shares` are still halved, down to `fewest` rows.
+        The cells that hold the quantiles at these `shares` are still halved, down to `fewest` rows, and
+        those of the quartiles down to `finest` if that is given.
         """
         counts = np.diff(self.below)
         parts = counts // max(self.fewest, least)
-        ranks = [share * self.below[-1] for share in shares if self.resolves(share)]
-        wanted = self.below.searchsorted(ranks) - 1
-        parts[wanted] = np.maximum(parts[wanted], np.minimum(counts[wanted] // self.fewest, 2))
+        for share in filter(self.resolves, shares):
+            cell = self.below.searchsorted(share * self.below[-1]) - 1
+            rows = finest if finest and share in QUARTILES else self.fewest
+            parts[cell] = max(parts[cell], min(counts[cell] // rows, 2))
         added = np.maximum(parts - 1, 0)
         cell = np.repeat(np.arange(len(parts)), added)
         step = np.arange(len(cell)) - np.repeat(added.cumsum() - added, added) + 1

@@ -41,12 +41,18 @@ HISTOGRAMS = Release(
 
 
 async def column_histograms(
-    fed: Federation, X: Floats, features: Ints, moments: Moments, rows: int, shares: Sequence[float] = ()
+    fed: Federation,
+    X: Floats,
+    features: Ints,
+    moments: Moments,
+    rows: int,
+    shares: Sequence[float] = (),
+    fine: bool = False,
 ) -> dict[int, Histogram]:
     """The histograms of these columns of X, in which a gap is NaN. A column with too few values gets none.
 
     X may be a sample of the federation's `rows` rows, which have these `moments`. The quantiles at `shares`
-    get fine cells even under the limits.
+    get fine cells even under the limits, and if `fine`, the quartiles do so however scarce the rows.
     """
     columns = _sorted_columns(X, features)
     counts = await fed.sum_counts(HISTOGRAMS, [column.searchsorted(np.nan) for column in columns])
@@ -62,7 +68,9 @@ async def column_histograms(
     )
     rounds = FEWEST_LIMITED_ROUNDS if least.any() else FEWEST_ROUNDS
     for finished in range(MOST_ROUNDS if histograms else 0):
-        cuts, crowds = fed.site.once(partial(_questions, histograms, least, shares))
+        cuts, crowds = fed.site.once(
+            partial(_questions, histograms, least, shares, fine * limits.fewest_rows(fed))
+        )
         below = [column.searchsorted(own) for column, own in zip(ordered, cuts, strict=True)]
         varied = any(_varies(ordered[k], low, high) for k, low, high in crowds)
         totals = await fed.sum_counts(HISTOGRAMS, np.concatenate([*below, [varied]]))
@@ -101,11 +109,11 @@ def _sorted_columns(X: Floats, features: Ints) -> Floats:
 
 
 def _questions(
-    histograms: list[Histogram], least: Ints, shares: Sequence[float]
+    histograms: list[Histogram], least: Ints, shares: Sequence[float], finest: int
 ) -> tuple[list[Floats], list[tuple[int, float, float]]]:
     """Each column's new edges; and the column and bounds of each cell that may still hide many values."""
     crowds = [(k, *crowd) for k, each in enumerate(histograms) if (crowd := each.crowded_cell(least[k]))]
-    return [each.cuts(least[k], shares) for k, each in enumerate(histograms)], crowds
+    return [each.cuts(least[k], shares, finest) for k, each in enumerate(histograms)], crowds
 
 
 def _varies(ordered: Floats, low: float, high: float) -> bool:

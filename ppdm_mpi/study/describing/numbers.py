@@ -19,12 +19,15 @@ WITHHELD: Mapping[str, Any] = {"mean": None, "std": None, "quantiles": dict.from
 
 
 async def describe_numbers(
-    fed: Federation, X: Floats, moments: Moments, of_sample: bool
+    fed: Federation, X: Floats, moments: Moments, for_table: bool
 ) -> list[dict[str, Any]]:
-    """Each column's `mean`, `std` and `quantiles`. The deviation `of_sample` has the divisor n - 1."""
-    quantiles = await (column_quantiles if fed.limited else exact_quantiles)(fed, X, moments, SHARES)
+    """Each column's `mean`, `std` and `quantiles`. A table has sample deviations and finer quartiles."""
+    if fed.limited:
+        quantiles = await column_quantiles(fed, X, moments, SHARES, for_table)
+    else:
+        quantiles = await exact_quantiles(fed, X, moments, SHARES)
     with np.errstate(divide="ignore", invalid="ignore"):
-        deviations = moments.std * np.sqrt(moments.count / (moments.count - of_sample))
+        deviations = moments.std * np.sqrt(moments.count / (moments.count - for_table))
     return [
         {
             "mean": number_or_none(mean),

@@ -24,11 +24,13 @@ _BITS = 4
 _SIGN = np.uint64(1 << 63)
 
 
-async def column_quantiles(fed: Federation, X: Floats, moments: Moments, shares: Sequence[float]) -> Floats:
+async def column_quantiles(
+    fed: Federation, X: Floats, moments: Moments, shares: Sequence[float], fine: bool = False
+) -> Floats:
     """The quantiles (columns, shares) of all sites' rows X. NaN where under a cell's rows lie beyond."""
     varying, rows = np.flatnonzero(moments.std > 0), int(moments.count.max(initial=0))
     found = np.where(moments.std == 0, moments.mean, np.nan)[:, None].repeat(len(shares), axis=1)
-    for j, histogram in (await column_histograms(fed, X, varying, moments, rows, shares)).items():
+    for j, histogram in (await column_histograms(fed, X, varying, moments, rows, shares, fine)).items():
         found[j] = [_quantile(histogram, share) if histogram.resolves(share) else np.nan for share in shares]
     return _unless_thin(fed, found, moments, shares)
 

@@ -63,7 +63,7 @@ async def describe(fed: Federation, table: Table, asked: Description) -> dict[st
         "rows": agreed.rows,
         "label": label,
         "classes": agreed.counts.get(str(label), {}),
-        "columns": await _columns(fed, agreed, of_sample=groups is not None),
+        "columns": await _columns(fed, agreed, for_table=groups is not None),
         "exact_quantiles": not fed.limited,
     }
     if groups is not None:
@@ -86,7 +86,7 @@ async def _agree(fed: Federation, table: Table, asked: Description) -> tuple[Agr
     return agreed, groups and groups._replace(codes=groups.codes[agreed.data.rows])
 
 
-async def _columns(fed: Federation, agreed: Agreed, of_sample: bool) -> dict[str, dict[str, Any]]:
+async def _columns(fed: Federation, agreed: Agreed, for_table: bool) -> dict[str, dict[str, Any]]:
     schema, X, _ = agreed.data
     numeric = [
         j for j, variable in enumerate(schema.variables) if schema.columns[variable].categories is None
@@ -94,7 +94,7 @@ async def _columns(fed: Federation, agreed: Agreed, of_sample: bool) -> dict[str
     moments = Moments(*(values[numeric] for values in vars(agreed.moments).values()))
     X = X if len(numeric) == X.shape[1] else X.take(numeric, axis=1)
     names = [column.name for column in schema.columns if column.categories is None]
-    numbers = dict(zip(names, await describe_numbers(fed, X, moments, of_sample), strict=True))
+    numbers = dict(zip(names, await describe_numbers(fed, X, moments, for_table), strict=True))
     return {
         name: {"count": count, "missing": agreed.rows - count}
         | ({"categories": agreed.counts[name]} if name in agreed.counts else {**numbers.get(name, WITHHELD)})

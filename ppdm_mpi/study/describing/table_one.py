@@ -70,7 +70,7 @@ async def by_group(
 
     for code, rows in enumerate(members if numbers else ()):
         X = np.column_stack([np.where(withheld[name][code], np.nan, cells[name][rows]) for name in numbers])
-        described = await describe_numbers(fed, X, await column_moments(fed, X), of_sample=True)
+        described = await describe_numbers(fed, X, await column_moments(fed, X), for_table=True)
         for name, figures in zip(numbers, described, strict=True):
             found[name][code] |= figures
 

@@ -74,8 +74,8 @@ async def refuse_small_differences(fed: Federation, reaches: Sequence[Reach]) ->
 
     models = [each for each in reaches if each.analysis.fits]
     rows = [each.sets[:, :1] for each in models]
-    if not await fed.any(OVERLAPS, any((a != b).any() for a, b in combinations(rows, 2))):
-        models = []
+    differ = await fed.any(OVERLAPS, any((a != b).any() for a, b in combinations(rows, 2)))
+    models = models if differ or by_site else []
     for count, model in list(enumerate(models, 1))[1:]:
         earlier = {name for each in models[: count - 1] for name in each.plan.features}
         needed = ROWS_PER_FEATURE * len(earlier.intersection(model.plan.features))
@@ -90,11 +90,11 @@ async def refuse_small_differences(fed: Federation, reaches: Sequence[Reach]) ->
         if await fed.any(OVERLAPS, gaps):
             sets = [each.sets & marks[:, None] for each, marks in zip(users, present, strict=True)]
             await _refuse(
-                fed, users, await _summed(fed, sets), fewest, f" that have a value in {quote(name)}"
+                fed, users, await _summed(fed, users, sets), fewest, f" that have a value in {quote(name)}"
             )
         if len(fitting := [each for each in models if name in each.plan.features]) > 1:
             for marks in (await _kinds_of_value(fed, fitting, name)).T:
-                sets = await _summed(fed, [each.sets[:, :1] & marks[:, None] for each in fitting])
+                sets = await _summed(fed, fitting, [each.sets[:, :1] & marks[:, None] for each in fitting])
                 await _refuse(fed, fitting, sets, fewest, f" with a certain value of {quote(name)}")
 
 
@@ -115,14 +115,17 @@ async def _refuse(
             f"{which}: a site could subtract their totals, and be left with those of fewer than {fewest} "
             "rows of the others. No row has been summed. Give them the same rows, with a `where` at the top "
             "of the study file that leaves out any gaps and rare values, or rows that differ by more"
+            + "; or `drop` that column from one of them"
+            * (bool(which) and not site_by_site)
         )
 
 
-async def _summed(fed: Federation, sets: Sequence[Marks]) -> list[Marks]:
+async def _summed(fed: Federation, reaches: Sequence[Reach], sets: Sequence[Marks]) -> list[Marks]:
     """Without the sets that are so small that their own analysis will hide them."""
-    kept = (await limits.vote_on_groups(fed, np.hstack(sets).sum(axis=0))).own
-    parts = np.split(kept, np.cumsum([each.shape[1] for each in sets])[:-1])
-    return [each & part for each, part in zip(sets, parts, strict=True)]
+    rows = np.hstack(sets).sum(axis=0)
+    apart = np.repeat([each.analysis.site_by_site for each in reaches], widths := [s.shape[1] for s in sets])
+    kept = np.where(apart, rows >= limits.fewest_rows(fed), (await limits.vote_on_groups(fed, rows)).own)
+    return [each & part for each, part in zip(sets, np.split(kept, np.cumsum(widths)[:-1]), strict=True)]
 
 
 async def _common_levels(fed: Federation, column: Candidate, among: Marks) -> Marks:
