@@ -16,6 +16,7 @@ from ppdm_mpi.cli.options import Sectioned, bundle, flags, json_option, run_opti
 from ppdm_mpi.cli.output import emit, statement
 from ppdm_mpi.cli.private import private_stats_text
 from ppdm_mpi.federation.budget import Guarantee
+from ppdm_mpi.report import survival
 from ppdm_mpi.report.formats import some, table
 from ppdm_mpi.report.table_one import table_one
 from ppdm_mpi.study.describing.groups import Grouping
@@ -34,7 +35,7 @@ def stats(sources: Any, no_label: bool, guarantee: Guarantee, run: Any, as_json:
 
     Only totals are learned. A mean of fewer than --min-rows values is withheld, as is a quantile with fewer
     values beyond it, and a rare category counts as the commonest. Quantiles come from summed histograms, and
-    are approximate.
+    are approximate. With --task survival, it also gives Kaplan-Meier curves and the log-rank test.
 
     \b
     Example:
@@ -50,6 +51,9 @@ def stats(sources: Any, no_label: bool, guarantee: Guarantee, run: Any, as_json:
 def _text(found: Mapping[str, Any]) -> str:
     figures = _groups_text(found) if found["groups"] else _columns_text(found)
     title = f"{some(found['rows'], 'row')} at {some(found['sites'], 'site')}"
+    if found["curves"]:
+        medians = table(survival.TITLES, survival.survival_rows(found))
+        figures += f"\n\n{medians}\n{survival.log_rank_text(found)}".rstrip()
     return "\n\n".join([title, figures, statement(found["disclosure"])])
 
 

@@ -23,7 +23,7 @@ from ppdm_mpi.numerics.arrays import Floats, Ints
 
 Marks = NDArray[np.bool_]
 
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 #: Dates in this form sort as their text does.
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
@@ -50,6 +50,13 @@ def filter_rows(table: Table, options: ColumnOptions) -> tuple[Table, Ints]:
     rows = np.flatnonzero(passes)
     before = cells.words if table.before_filter is None else table.before_filter
     return replace(table.take(rows), before_filter=before), rows
+
+
+def numbers_in(table: Table, j: int) -> Floats:
+    """Column j, with the numbers that words such as <5 stand for."""
+    numbers = table.numbers[:, j].copy()
+    read_number_words(table, j, numbers, lambda text: None)
+    return numbers
 
 
 class _Cells:
@@ -81,7 +88,7 @@ class _Cells:
             raise table.error(no_such_column("--where", column, header))
         j, listed = header.names.index(name), self.listed.get(name)
         vocabulary = listed if isinstance(listed, Vocabulary) else None
-        if test in _ORDERS:
+        if test in ORDERS:
             return self._compare(j, test, values[0])
         present, among = self._look_up(j, condition, vocabulary)
         return {"in": among, "not in": present & ~among, "is": ~present, "is not": present}[test]
@@ -94,12 +101,12 @@ class _Cells:
                 odd = [word for word in words if not _DATE.match(word)]
                 cause = f"--where: column {name} must hold dates that begin with the year, like {value}"
                 raise table.error(cause, first_row(table, j, odd)[0] if odd else None)
-            return cells.where(lambda word: _DATE.match(word) and _ORDERS[test](word[: len(value)], value))
+            return cells.where(lambda word: _DATE.match(word) and ORDERS[test](word[: len(value)], value))
         if isinstance(bound := read_cell(value), str) or np.isnan(bound):
             raise table.error(f"--where: {test} takes a number or a date like 2024-12-31, not {quote(value)}")
         if self.strict:
             check_numbers(table, j)
-        return np.asarray(_ORDERS[test](self._numbers(j), self._as_stored(j, bound)))
+        return np.asarray(ORDERS[test](numbers_in(table, j), self._as_stored(j, bound)))
 
     def _look_up(self, j: int, condition: Condition, listed: Vocabulary | None) -> tuple[Marks, Marks]:
         """The rows that have a value, and those that have one of the condition's."""
@@ -123,13 +130,10 @@ class _Cells:
         exact = not self.blind and (share_a_value(cells.levels) or (has_text and has_fractions(cells.levels)))
         among = Vocabulary(tuple(dict.fromkeys(values)), strict=exact).encode(cells) >= 0
         if j in table.narrow:
-            among |= np.isin(self._numbers(j), [self._as_stored(j, float(k)) for k in keys if is_number(k)])
-        return cells.codes >= 0 if has_text else among | ~np.isnan(self._numbers(j)), among
-
-    def _numbers(self, j: int) -> Floats:
-        numbers = self.table.numbers[:, j].copy()
-        read_number_words(self.table, j, numbers, lambda text: None)
-        return numbers
+            among |= np.isin(
+                numbers_in(table, j), [self._as_stored(j, float(k)) for k in keys if is_number(k)]
+            )
+        return cells.codes >= 0 if has_text else among | ~np.isnan(numbers_in(table, j)), among
 
     @np.errstate(over="ignore")
     def _as_stored(self, j: int, number: float) -> float:

@@ -44,6 +44,14 @@ class Stats:
     #: By column: the standardised difference; and the `test`, its `statistic` and its `p_value`.
     smd: dict[str, float | None] | None = None
     tests: dict[str, dict[str, Any] | None] | None = None
+    #: For survival: the column of times, and the label's value for the event.
+    time: str | None = None
+    event: str | None = None
+    #: By group, or as "all": lists of `time`, `survival`, `lower`, `upper`, `at_risk` and the `events` since
+    #: the time before; and `all_events` and the `median`.
+    curves: dict[str, dict[str, Any] | None] | None = None
+    #: Its `statistic`, `p_value` and `df`.
+    log_rank: dict[str, Any] | None = None
 
 
 def stats(
@@ -60,8 +68,8 @@ def stats(
     That rank also writes them as a table to `output`, whose name ends in .html or .csv.
     """
     if guarantee and guarantee.epsilon is not None:
-        if by is not None or output is not None:
-            raise InputError("--by and -o do not apply with --epsilon, which has no noisy sums by group")
+        if by is not None or output is not None or sources.columns.outcome.timed:
+            raise InputError("--by, -o and --task survival do not apply with --epsilon")
         return private_stats(sources, run, labelled, guarantee)
     if output is not None and Path(output).suffix.lower() not in _KINDS:
         raise InputError("the table's name must end in .html or .csv", file=output)

@@ -24,8 +24,8 @@ Marks = NDArray[np.bool_]
 
 OVERLAPS = Release(
     "overlaps of the analyses",
-    "All sites learned which analyses have the same rows, whether any differ by only a few, and where needed "
-    "which combinations of filters, groups and gaps are common.",
+    "All sites learned whether any analyses differ by only a few rows, and where needed which "
+    "combinations of filters, groups and gaps are common.",
 )
 RELEASES = (OVERLAPS, *limits.RELEASES)
 
@@ -42,21 +42,29 @@ async def owners_that_isolate(
     `sets` (rows, sets) marks this site's rows in each, and `owners` says whose each set is. What one owner's
     sets isolate alone is left to it. With `site_by_site`, each site's own totals are known.
     """
-    if len(set(owners.tolist())) < 2:
-        return []
     patterns, rows = _distinct_rows(sets)
-    differ = await fed.any(OVERLAPS, patterns.T @ (1 - patterns) > 0)
-    new = ~np.tril(~(differ | differ.T), -1).any(axis=1)
-    patterns, owners, free = patterns[:, new], owners[new], np.eye(new.sum())
-    while len(set(owners.tolist())) > 1:
-        involved = await fed.any(OVERLAPS, _exposing(patterns @ free, rows, owners, fewest))
-        if involved.any() and not site_by_site:
-            fewer = free @ await _beside_common_cells(fed, patterns @ free, rows, fewest)
-            if round(fewer.trace()) < round(free.trace()):
-                free = fewer
-                continue
-        return sorted(set(owners[involved].tolist()))
-    return []
+    exposing = await _exposing(fed, patterns, rows, fewest, site_by_site)
+    for owner in np.unique(owners):
+        if not await fed.any(OVERLAPS, exposing.any()):
+            return []
+        alone = await _exposing(fed, patterns[:, owners == owner], rows, fewest, site_by_site)
+        exposing[alone.any(axis=1)] = False
+    involved = np.unique(owners[await fed.any(OVERLAPS, exposing.any(axis=0))])
+    # One is named if the search has stopped short of the others.
+    return list((np.unique(owners) if len(involved) == 1 else involved).tolist())
+
+
+async def _exposing(fed: Federation, patterns: Floats, rows: Ints, fewest: int, site_by_site: bool) -> Marks:
+    """(patterns, sets): for each of this site's patterns that is exposed, the sets that expose it."""
+    free = np.eye(patterns.shape[1])
+    while True:
+        exposing = np.abs(_beside_own_cells(patterns @ free, rows, fewest)) > _ZERO
+        if site_by_site or not await fed.any(OVERLAPS, exposing.any()):
+            return np.asarray(exposing)
+        fewer = free @ await _beside_common_cells(fed, patterns @ free, rows, fewest)
+        if round(fewer.trace()) == round(free.trace()):
+            return np.asarray(exposing)
+        free = fewer
 
 
 def _distinct_rows(sets: Marks) -> tuple[Floats, Ints]:
@@ -67,17 +75,15 @@ def _distinct_rows(sets: Marks) -> tuple[Floats, Ints]:
     return sets[first].astype(np.float64), rows
 
 
-def _exposing(patterns: Floats, rows: Ints, owners: Ints, fewest: int) -> Marks:
-    """The sets that expose some of this site's rows, if only its own large cells are to hide them."""
+def _beside_own_cells(patterns: Floats, rows: Ints, fewest: int) -> Floats:
+    """The patterns, projected on the combinations that vanish on this site's own large cells."""
     while True:
-        patterns, rows = _directions(patterns, rows)
-        cells = np.unique(_keys(patterns)[:2].round(7), axis=1, return_inverse=True)[1].reshape(-1)
-        large = patterns[np.bincount(cells, rows)[cells] >= fewest]
+        directions, counts = _directions(patterns, rows)
+        cells = np.unique(_keys(directions)[:2].round(7), axis=1, return_inverse=True)[1].reshape(-1)
+        large = directions[np.bincount(cells, counts)[cells] >= fewest]
         if not len(large):
-            break
+            return patterns
         patterns = patterns @ _vanishing_on(large.T @ large)
-    used = np.abs(patterns) > _ZERO
-    return np.asarray(used[np.array([len(set(owners[row])) > 1 for row in used], bool)].any(axis=0))
 
 
 async def _beside_common_cells(fed: Federation, patterns: Floats, rows: Ints, fewest: int) -> Floats:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from ppdm_mpi.report.axes import Axis, Scale, Tick
@@ -14,16 +15,14 @@ _APART = 7.0
 
 
 class StepCurve(NamedTuple):
-    """It is 1 at time 0, and falls to each of `survival` at each of `times`."""
+    """Its values at some times from 0 up. Each step is drawn midway between two of them."""
 
     name: str
     times: Sequence[float]
     survival: Sequence[float]
-    #: The ends of the band at those times, if it has one.
-    low: Sequence[float] = ()
-    high: Sequence[float] = ()
-    #: The rows at risk before each step: at time 0, at the first of `times`, and so on.
-    at_risk: Sequence[int] = ()
+    low: Sequence[float]
+    high: Sequence[float]
+    at_risk: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,13 @@ def steps(curves: Sequence[StepCurve], x_title: str, y_title: str = "Without the
     up = Scale(0, 1, 0.2)
 
     def corners(times: Sequence[float], values: Sequence[float]) -> list[str]:
-        levels = [1.0, *values]
-        points = [
-            (time, levels[k + fallen]) for k, time in enumerate(times[: len(values)]) for fallen in (0, 1)
-        ]
-        return [f"{across.across(x):.2f},{up.down(y):.2f}" for x, y in [(0.0, 1.0), *points]]
+        falls = [times[0], *((a + b) / 2 for a, b in pairwise(times)), times[-1]]
+        points = [(x, y) for span, y in zip(pairwise(falls), values, strict=True) for x in span]
+        return [f"{across.across(x):.2f},{up.down(y):.2f}" for x, y in points]
 
     def numbers(curve: StepCurve) -> list[Tick]:
         ticks: list[Tick] = []
-        for time, rows in zip([0.0, *curve.times], curve.at_risk, strict=False):
+        for time, rows in zip(curve.times, curve.at_risk, strict=True):
             if not ticks or across.across(time) - ticks[-1].at >= _APART:
                 ticks.append(Tick(across.across(time), f"{rows:,}"))
         return ticks

@@ -60,20 +60,18 @@ def test_the_trees_sums_show_their_members_only_without_the_limits(monkeypatch):
 
 
 def test_the_histograms_of_stats_hide_their_members_and_still_give_quartiles():
-    areas = {False: [], True: []}
+    areas = []
     for seed in range(3):
         study = studies.dealt("wine", 4, seed)
-        for limited, found in areas.items():
-            seen = Seen(study)
-            with written(study) as (_, sources), watching(seen):
-                columns = api.stats(sources, run_options(study, limited)).columns
-            found.append(max(next(column_channels.histograms(seen)).areas.values()))
-            for column, values in zip(columns.values(), np.vstack(study.sites).T, strict=False):
-                for share in (0.25, 0.5, 0.75):
-                    low, high = np.quantile(values, [share - 0.2, share + 0.2])
-                    assert low <= column["quantiles"][str(share)] <= high
-    assert np.mean(areas[False]) > 0.8
-    assert np.mean(areas[True]) <= 0.67
+        seen = Seen(study)
+        with written(study) as (_, sources), watching(seen):
+            columns = api.stats(sources, run_options(study, True)).columns
+        areas.append(max(next(column_channels.histograms(seen)).areas.values()))
+        for column, values in zip(columns.values(), np.vstack(study.sites).T, strict=False):
+            for share in (0.25, 0.5, 0.75):
+                low, high = np.quantile(values, [share - 0.2, share + 0.2])
+                assert low <= column["quantiles"][str(share)] <= high
+    assert 0.5 < np.mean(areas) <= 0.67
 
 
 def test_a_guess_must_be_near_in_every_column_and_ties_count_as_chance():

@@ -112,9 +112,10 @@ MODEL = '"train"\nmethod = "linear"'
         (where("mark >= 0", "crp is not missing and mark > 1"), "that have a value in 'crp'"),
         (where("mark >= 0", "mark >= 39", command=MODEL), "fewer than 30 rows"),
         (where("mark >= 0", "smoker == 1 and mark > 5", command=MODEL), "a certain value of 'smoker'"),
+        (['"train"\nformula = "died ~ age + I(mark > 201)"', *where("mark >= 200")], "too few rows:"),
         ([MODEL, '"validate"\nmethod = "linear"\nfolds = "sites"'], "a certain value of 'stage'"),
     ],
-    ids=["two", "three", "group", "gaps", "detail", "flag", "merged at one site"],
+    ids=["two", "three", "group", "gaps", "detail", "flag", "formula", "merged at one site"],
 )
 def test_analyses_that_isolate_rows_are_refused_before_any_is_summed(run, summed, tmp_path, entries, cause):
     frames = [cohort(seed=site).assign(mark=np.arange(150) * 3.0 + site) for site in range(3)]

@@ -46,6 +46,13 @@ def test_bands_that_leave_out_two_rows_are_named_though_each_pair_is_far_apart()
     assert search(sets[:, :-1], site_of) == []
 
 
+def test_a_tiny_site_that_only_one_analysis_takes_is_found():
+    site_of = np.repeat([0, 1, 2], [50, 50, 2])
+    assert search(np.column_stack([site_of >= 0, site_of < 2]), site_of) == [0, 1]
+    assert search(np.column_stack([site_of >= 0, site_of == 0, site_of == 1]), site_of) == [0, 1, 2]
+    assert search(np.column_stack([site_of >= 0, site_of >= 0]), site_of) == []
+
+
 def test_only_the_rows_outside_a_site_count():
     rank = np.arange(300)
     sets, site_of = np.column_stack([rank >= 0, (rank >= 50) & (rank < 298)]), rank // 100

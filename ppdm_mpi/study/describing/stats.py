@@ -11,6 +11,7 @@ from ppdm_mpi.data.column import indicators
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.moments import column_moments
 from ppdm_mpi.federation.releases import Plan
@@ -19,7 +20,7 @@ from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.scaling import Moments
 from ppdm_mpi.study.agreement import negotiation
 from ppdm_mpi.study.agreement.negotiation import Agreed, Negotiation
-from ppdm_mpi.study.describing import quantiles
+from ppdm_mpi.study.describing import quantiles, survival
 from ppdm_mpi.study.describing.groups import Groups, agree_on_groups, cells_of
 from ppdm_mpi.study.describing.numbers import WITHHELD, describe_numbers
 from ppdm_mpi.study.describing.table_one import GROUP_COUNTS, by_group
@@ -34,18 +35,28 @@ class Description:
     by: str | None = None
     one_source: bool = False
 
+    def __post_init__(self) -> None:
+        if self.given.outcome.timed and not self.labelled:
+            raise InputError("--task survival needs a label that says whether the event happened")
+
     @property
     def columns(self) -> ColumnOptions:
         """Unless a label is named, `by` stands in for it, and the last column is one like any other."""
         given = self.given
         unnamed = given.label is None and given.declared.label is None and given.declared.classes is None
-        stands_in = self.by is not None and self.labelled and unnamed and not given.numeric_label
+        stands_in = self.by is not None and self.labelled and unnamed and given.task == "classify"
         return replace(given, label=self.by) if stands_in else given
 
     def plan(self, limited: bool) -> Plan:
         releases = [*negotiation.RELEASES, *(quantiles.RELEASES if limited else [quantiles.ORDER])]
-        settings = {"labelled": self.labelled, "by": self.by, **self.columns.shared()}
-        return Plan("stats", [*releases, *[GROUP_COUNTS] * (self.by is not None)], settings)
+        releases += [GROUP_COUNTS] * (self.by is not None) + [*survival.RELEASES] * self.given.outcome.timed
+        settings = {
+            "task of the label": self.given.task,
+            "labelled": self.labelled,
+            "by": self.by,
+            **self.columns.shared(),
+        }
+        return Plan("stats", releases, settings)
 
 
 async def describe(fed: Federation, table: Table, asked: Description) -> dict[str, Any]:
@@ -69,6 +80,10 @@ async def describe(fed: Federation, table: Table, asked: Description) -> dict[st
     if groups is not None:
         fed.site.enter("comparing the groups")
         found |= await _groups(fed, agreed.data, groups, found)
+    if (outcome := asked.columns.outcome).timed:
+        fed.site.enter("drawing the survival curves")
+        schema, _, y = outcome.labelled(agreed.data, asked.columns.positive)
+        found |= outcome.summary(schema) | await survival.describe_survival(fed, y, groups)
     return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from ppdm_mpi.data.options import ColumnOptions
@@ -84,7 +84,7 @@ class Train(Analysis):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.settings = self._given(Settings)
-        self.columns = replace(self._given(ColumnOptions), task=self.settings.task)
+        self.columns = self.settings.reading(self._given(ColumnOptions))
         if self.settings.epsilon is not None:
             raise InputError("epsilon gives no guarantee beside exact analyses; use `ppdm train --epsilon`")
 

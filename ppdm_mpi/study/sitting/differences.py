@@ -3,7 +3,7 @@
 Before any row is summed, each site works out which of its rows each analysis will take. Then the sites look
 for a combination of totals that isolates some (see `overlaps`):
 
-1. among the totals over each analysis's rows, groups and classes;
+1. among the totals over each analysis's rows, groups, classes and the thresholds in its formula;
 2. among the same totals of each column with gaps, which rest on the rows that have a value;
 3. among the models, whose sums over products of columns need five rows for each column that they share, and
    also hold the totals of each category and flag.
@@ -11,17 +11,21 @@ for a combination of totals that isolates some (see `overlaps`):
 
 from __future__ import annotations
 
+import operator
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.codes import value_key
-from ppdm_mpi.data.matching import ColumnPlan
-from ppdm_mpi.data.numeric import read_number_words, stray_words
+from ppdm_mpi.data.filters import ORDERS, numbers_in
+from ppdm_mpi.data.formula import parse
+from ppdm_mpi.data.matching import ColumnPlan, find_column
+from ppdm_mpi.data.numeric import stray_words
 from ppdm_mpi.data.own_rows import OwnRows
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import FederationError
@@ -35,6 +39,7 @@ from ppdm_mpi.study.sitting.analyses import Analysis
 from ppdm_mpi.study.validation.folding import SITE_FACTOR
 
 _BUCKETS = 2048
+_TESTS = ORDERS | {"==": operator.eq, "!=": operator.ne}
 
 
 @dataclass(frozen=True)
@@ -55,21 +60,23 @@ class Reach:
 async def reach_of(fed: Federation, analysis: Analysis, plan: ColumnPlan, own: OwnRows, rows: int) -> Reach:
     """The table has `rows`, of which the agreement's first steps have left `own`."""
     taken, sets = np.ones(len(own.rows), bool), []
-    if analysis.site_by_site and len(taken) < SITE_FACTOR * limits.fewest_rows(fed):
-        taken[:] = False
+    taken &= len(taken) >= SITE_FACTOR * limits.fewest_rows(fed) * analysis.site_by_site
+    taken &= len(taken) >= limits.fewest_for_figures(fed) * plan.by_site
     label = plan.label if analysis.labelled and not analysis.columns.numeric_label else None
     for column, apart in ((analysis.by, True), (label, analysis.fits)):
         if column is not None:
             levels = await _common_levels(fed, cells_of(plan, own, analysis.columns, column), taken)
             taken = levels.any(axis=1)
             sets += [levels] * apart
+    for term in parse(analysis.columns.formula).terms if analysis.columns.formula else ():
+        sets += [marks[:, None] for factor in term for marks in _thresholds(factor.tree, plan, own)]
     return Reach(analysis, plan, own, _spread(np.column_stack([taken, *sets]) & taken[:, None], own, rows))
 
 
 async def refuse_small_differences(fed: Federation, reaches: Sequence[Reach]) -> None:
     fewest = limits.fewest_rows(fed)
     await _refuse(fed, reaches, [each.sets for each in reaches], fewest)
-    by_site = [each for each in reaches if each.analysis.site_by_site]
+    by_site = [each for each in reaches if each.analysis.site_by_site or each.plan.by_site]
     await _refuse(fed, by_site, [each.sets for each in by_site], fewest, " at one site", site_by_site=True)
 
     models = [each for each in reaches if each.analysis.fits]
@@ -154,12 +161,21 @@ async def _kinds_of_value(fed: Federation, models: Sequence[Reach], name: str) -
     return await _common_levels(fed, joined, codes >= 0)
 
 
+def _thresholds(tree: Any, plan: ColumnPlan, own: OwnRows) -> Iterator[Marks]:
+    """The rows that pass each comparison of a column with a number in a formula, which acts as a filter."""
+    match tree:
+        case [str(test), ["column", name], int(bound) | float(bound)] if test in _TESTS:
+            if (column := find_column(plan.layout, name)) in own.places:
+                yield _TESTS[test](numbers_in(own.table, own.places[str(column)]), bound)
+        case [_, *arguments]:
+            for each in arguments:
+                yield from _thresholds(each, plan, own)
+
+
 def _present(table: Table, j: int) -> Marks:
-    if stray_words(table, j):
-        return np.asarray(table.categories(j).codes >= 0)
-    numbers = table.numbers[:, j].copy()
-    read_number_words(table, j, numbers, lambda text: None)
-    return np.asarray(~np.isnan(numbers))
+    return np.asarray(
+        table.categories(j).codes >= 0 if stray_words(table, j) else ~np.isnan(numbers_in(table, j))
+    )
 
 
 def _spread(marks: Marks, own: OwnRows, rows: int) -> Marks:

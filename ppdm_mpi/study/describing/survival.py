@@ -1,0 +1,157 @@
+"""Survival curves on common intervals of time, and the log-rank test stratified by site.
+
+Of the n rows at risk as an interval begins, d have the event in it and c are censored. The curve is that of
+Kaplan and Meier for times that are known only by their interval: it falls by the factor 1 - d / (n - w·c),
+where w is the share of the interval's events that a censored row misses. The band is Greenwood's, on the
+log-log scale. All sites learn d and c for each group and interval, and w for each interval.
+
+The test needs only each site's observed less expected events and their covariance, at its own exact times.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.outcomes.survival import intervals
+from ppdm_mpi.outcomes.survival.follow_up import events, times
+from ppdm_mpi.privacy import limits
+from ppdm_mpi.study.describing.groups import Groups
+from ppdm_mpi.study.describing.small_cells import withheld_groups
+
+LIFE_TABLE = Release(
+    "life table",
+    "All sites learned the federation's events and censored rows in each group and common interval of time, "
+    "and how early in an interval rows are censored. Few rows may be censored in an interval.",
+    rows="min-rows",
+)
+LOG_RANK = Release(
+    "log-rank sums",
+    "All sites learned each group's observed less expected events, and their covariance, summed over the "
+    "sites.",
+    rows="min-rows",
+)
+RELEASES = (LIFE_TABLE, LOG_RANK, *intervals.RELEASES)
+
+#: The name of the one curve of a run without groups.
+ALL = "all"
+_Z = float(special.ndtri(0.975))
+
+
+async def describe_survival(fed: Federation, y: Floats, groups: Groups | None) -> dict[str, Any]:
+    """The `curves` by group, of which a withheld one is None, and with groups the `log_rank` test."""
+    names, codes = groups[1:] if groups else ((ALL,), np.zeros(len(y), np.int64))
+    sizes = await fed.sum_counts(LIFE_TABLE, np.bincount(codes, minlength=len(names)))
+    happened = np.bincount(codes[events(y)], minlength=len(names))
+    (withheld,) = await withheld_groups(fed, [happened[:, None]], sizes)
+    # The withheld groups count as one, since the others' sums could be taken from those of all rows.
+    joined = np.where(withheld[codes], len(names), codes)
+    ends = await intervals.agree_on_intervals(fed, y)
+    ends = await _merge_intervals(fed, ends, _table(y, joined, len(names) + 1, ends))
+    table = await fed.sum_counts(LIFE_TABLE, _table(y, joined, len(names) + 1, ends)[:-1])
+    missed = await _share_missed(fed, y, ends)
+    curves = {
+        name: None if hidden else _curve(ends, *counts, missed)
+        for name, hidden, counts in zip(names, withheld, table, strict=True)
+    }
+    return {"curves": curves, "log_rank": groups and await _log_rank(fed, y, codes, len(names))}
+
+
+def _table(y: Floats, codes: Ints, groups: int, ends: Floats) -> Ints:
+    """(groups, 2, intervals): the events, and all rows whose follow-up ends there."""
+    table, place = np.zeros((groups, 2, len(ends) + 1), np.int64), np.searchsorted(ends, times(y))
+    np.add.at(table, (codes, 0, place), events(y))
+    np.add.at(table, (codes, 1, place), 1)
+    return table
+
+
+async def _merge_intervals(fed: Federation, ends: Floats, own: Ints) -> Floats:
+    """Those of the ends with none or enough events and rows of each group, since the last and after it.
+
+    The ends are a Cox model's on the same rows, so no difference of the two has a thinner interval.
+    """
+    kept, start = [], 0
+    for end in range(1, len(ends) + 1):
+        parts = [own[..., start:end].sum(axis=-1), own[..., end:].sum(axis=-1)]
+        if (await limits.none_or_enough(fed, parts)).all():
+            kept.append(ends[end - 1])
+            start = end
+    return np.array(kept)
+
+
+async def _share_missed(fed: Federation, y: Floats, ends: Floats) -> Floats:
+    """For each interval, the share of its events that come after a row that is censored in it.
+
+    It is a half unless some site has enough of both. With times in whole years, it is none.
+    """
+    place, pairs = np.searchsorted(ends, times(y)), np.zeros((2, len(ends)))
+    for k in range(len(ends)):
+        happened, censored = (np.sort(times(y)[(place == k) & kind]) for kind in (events(y), ~events(y)))
+        if min(len(happened), len(censored)) >= limits.fewest_rows(fed):
+            pairs[:, k] = (
+                censored.searchsorted(happened).mean() / len(censored) * len(happened),
+                len(happened),
+            )
+    later, counted = await fed.sum(LIFE_TABLE, pairs)
+    return np.asarray((later + 0.5) / (counted + 1))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _curve(ends: Floats, happened: Ints, leaving: Ints, missed: Floats) -> dict[str, Any]:
+    """It has a point at time 0, and one at each end up to which any of the group's rows was at risk."""
+    at_risk = leaving[::-1].cumsum()[::-1]
+    steps = min(np.count_nonzero(at_risk), len(ends))
+    d = happened[:steps]
+    n = at_risk[:steps] - missed[:steps] * (leaving[:steps] - d)
+    survival = np.cumprod(1 - d / n)
+    spread = np.nan_to_num(_Z * np.sqrt(np.cumsum(d / (n * (n - d)))) / -np.log(survival))
+    columns = {
+        "survival": survival,
+        "lower": survival ** np.exp(spread),
+        "upper": survival ** np.exp(-spread),
+    }
+    time = [0.0, *ends[:steps].tolist()]
+    return {
+        "time": time,
+        **{name: [1.0, *values.tolist()] for name, values in columns.items()},
+        "at_risk": at_risk[: steps + 1].tolist(),
+        "events": [0, *d.tolist()],
+        "all_events": int(happened.sum()),
+        "median": _median(time, [1.0, *survival]),
+    }
+
+
+def _median(time: Sequence[float], survival: Sequence[float]) -> float | None:
+    return float(np.interp(-0.5, np.negative(survival), time)) if survival[-1] <= 0.5 else None
+
+
+async def _log_rank(fed: Federation, y: Floats, codes: Ints, groups: int) -> dict[str, Any]:
+    moments, place = np.unique(times(y)[events(y)], return_inverse=True)
+    happened = np.zeros((len(moments), groups))
+    np.add.at(happened, (place, codes[events(y)]), 1)
+    followed = (np.sort(times(y)[codes == group]) for group in range(groups))
+    at_risk = np.column_stack([len(each) - each.searchsorted(moments) for each in followed])
+    d, n = happened.sum(axis=1), at_risk.sum(axis=1)
+    shares = at_risk / n[:, None]
+    weighted = shares * (d * (n - d) / np.maximum(n - 1, 1))[:, None]
+    own = np.vstack([happened.sum(axis=0) - d @ shares, np.diag(weighted.sum(axis=0)) - weighted.T @ shares])
+
+    # Only an event with two groups at risk at its site counts, and a few would show in the sums.
+    counting = int(d[np.count_nonzero(at_risk, axis=1) > 1].sum())
+    if (await limits.none_or_enough(fed, [counting]))[0]:
+        excess, *covariance = await fed.sum(LOG_RANK, own)
+        values, vectors = np.linalg.eigh(covariance)
+        if freedom := int((used := values > 1e-9 * max(values[-1], 1)).sum()):
+            statistic = float(((excess @ vectors[:, used]) ** 2 / values[used]).sum())
+            return {
+                "statistic": statistic,
+                "p_value": float(special.chdtrc(freedom, statistic)),
+                "df": freedom,
+            }
+    return dict.fromkeys(("statistic", "p_value", "df"))
