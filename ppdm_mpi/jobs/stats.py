@@ -32,7 +32,8 @@ class Stats:
     label: str | None
     classes: dict[str, int]
     #: By feature: `count`, `missing`, and either `categories` or `mean`, `std` and `quantiles`. What is
-    #: withheld is None. With `by`, `std` is the sample deviation.
+    #: withheld is None. With `by`, `std` is the sample deviation. `holds_rare` names the category that rare
+    #: ones have joined.
     columns: dict[str, dict[str, Any]]
     exact_quantiles: bool
     disclosure: list[str]

@@ -26,8 +26,8 @@ def log_rank_text(found: Mapping[str, Any]) -> str:
     if test["statistic"] is None:
         return "There is no log-rank test: too few events lie at sites that have more than one group."
     p = p_value(test["p_value"])
-    verdict = f"p < {p[1:]}" if p[0] == "<" else f"p = {p}"
-    return f"Log-rank test, stratified by site: χ²({test['df']}) = {test['statistic']:.2f}, {verdict}."
+    verdict = f"p{p}" if p[0] == "<" else f"p={p}"
+    return f"Log-rank test, stratified by site: χ²({test['df']})={test['statistic']:.2f}, {verdict}."
 
 
 def survival_chart(found: Mapping[str, Any]) -> Steps | None:

@@ -68,7 +68,7 @@ def test_a_group_with_few_events_has_no_curve_and_nor_has_one_other(tmp_path, pp
     found = ppdm("stats", *files, *SURVIVAL, "--by", "arm", "--json", "-o", tmp_path / "km.html").json
     assert found["curves"]["2"] is None and list(found["curves"].values()).count(None) == 2
     page = Page((tmp_path / "km.html").read_text(encoding="utf-8"))
-    assert page.says("curves", f"χ²(2) = {found['log_rank']['statistic']:.2f}") and "polygon" in page.tags
+    assert page.says("curves", f"χ²(2)={found['log_rank']['statistic']:.2f}") and "polygon" in page.tags
     alone = ppdm("stats", *files, *SURVIVAL, "--json").json
     assert (list(alone["curves"]), alone["log_rank"]) == (["all"], None)
 

@@ -106,6 +106,7 @@ def test_small_cells_never_enter_a_sum(tmp_path, ppdm, monkeypatch):
 
 def test_the_page_and_the_csv_show_the_same_table_and_text_stays_text(tmp_path, ppdm):
     frames = [cohort(seed=site, arms=["<b>", "=1+1"]).rename(columns={"age": "@age"}) for site in range(2)]
+    frames[0].loc[0, "stage"] = "V"
     files, pooled = save(frames, tmp_path), pd.concat(frames)
     for name in ("table.html", "table.csv", "table.csv"):
         assert not ppdm("stats", *files, "--by", "arm", "-o", tmp_path / name, "--quiet").stdout
@@ -116,6 +117,7 @@ def test_the_page_and_the_csv_show_the_same_table_and_text_stays_text(tmp_path, 
         == f"{pooled['@age'].mean():.1f} ({pooled['@age'].std():.1f})"
     )
     assert table.loc[("smoker", "1"), "All"] == f"{pooled['smoker'].sum()} ({pooled['smoker'].mean():.1%})"
+    assert f"{pooled['stage'].mode()[0]}, with rarer values" in table.loc["stage"].index
     page = Page((tmp_path / "table.html").read_text(encoding="utf-8"))
     assert set(table.stack().dropna()) < set(page.within("table-one", "td"))
     assert "is also an input" in ppdm("stats", *files, "-o", files[0], check=False).stderr

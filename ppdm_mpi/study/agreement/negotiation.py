@@ -119,6 +119,8 @@ class Agreed:
     present: dict[str, int]
     #: For the label and each categorical column, the rows of each class or common category.
     counts: dict[str, dict[str, int]]
+    #: The columns whose commonest category includes rare ones.
+    joined: list[str]
 
 
 def _raise(error: InputError) -> None:
@@ -245,7 +247,10 @@ class Negotiation:
         counts = {name: agreed.counts for name, agreed in values.items()}
         present |= {name: sum(counts[name].values()) for name in present if counts.get(name)}
         present |= dict(zip(names, moments.count[numbers].tolist(), strict=True))
-        return Agreed(data, rows, moments, {name: min(n, rows) for name, n in present.items()}, counts)
+        joined = [name for name, agreed in values.items() if agreed.joined and name != label]
+        return Agreed(
+            data, rows, moments, {name: min(n, rows) for name, n in present.items()}, counts, joined
+        )
 
     async def _incomplete(self, own: OwnRows, rows: int) -> list[str]:
         """A line on the rows that --complete-cases has left out, beside the federation's other `rows`."""

@@ -23,7 +23,7 @@ from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Ints
 from ppdm_mpi.options import Options, Text, option
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.study.agreement.vocabularies import VALUE_COUNTS, Candidate, agree_on_values
+from ppdm_mpi.study.agreement.vocabularies import Candidate, agree_on_values
 
 MOST_GROUPS = 20
 #: With more of the rows in groups that are too small, the column is taken for a measurement.
@@ -69,9 +69,7 @@ async def agree_on_groups(fed: Federation, column: Candidate, one_source: bool) 
 
     values = (await agree_on_values(fed, [column], one_source, True, refuse))[column.name]
     names, rare = values.vocabulary.levels, int(values.rare_rows.sum())
-    if len(names) > MOST_GROUPS or await fed.sum_counts(VALUE_COUNTS, rare) > _MOST_RARE * sum(
-        values.counts.values()
-    ):
+    if len(names) > MOST_GROUPS or values.joined > _MOST_RARE * sum(values.counts.values()):
         raise varied
     if len(names) < 2:
         raise FederationError(f"{by} needs two values with at least {limits.fewest_rows(fed)} rows each")

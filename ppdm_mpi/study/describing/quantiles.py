@@ -14,6 +14,7 @@ from ppdm_mpi.numerics.scaling import Moments
 from ppdm_mpi.study.describing.histogram import Histogram
 from ppdm_mpi.study.describing.histograms import HISTOGRAMS, column_histograms
 
+WHOLE = Release("whole numbers", "All sites learned which columns hold only whole numbers.")
 RELEASES = (HISTOGRAMS,)
 ORDER = Release(
     "exact quantiles", "All sites learned each column's exact quantiles, and the values near them."
@@ -32,6 +33,9 @@ async def column_quantiles(
     found = np.where(moments.std == 0, moments.mean, np.nan)[:, None].repeat(len(shares), axis=1)
     for j, histogram in (await column_histograms(fed, X, varying, moments, rows, shares, fine)).items():
         found[j] = [_quantile(histogram, share) if histogram.resolves(share) else np.nan for share in shares]
+    if fine:
+        whole = ~await fed.any(WHOLE, (X % 1 > 0).any(axis=0))
+        found[whole] = found[whole].round() + 0.0
     return _unless_thin(fed, found, moments, shares)
 
 

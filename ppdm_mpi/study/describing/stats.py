@@ -49,7 +49,9 @@ class Description:
 
     def plan(self, limited: bool) -> Plan:
         releases = [*negotiation.RELEASES, *(quantiles.RELEASES if limited else [quantiles.ORDER])]
-        releases += [GROUP_COUNTS] * (self.by is not None) + [*survival.RELEASES] * self.given.outcome.timed
+        releases += [GROUP_COUNTS, quantiles.WHOLE] * (self.by is not None) + [
+            *survival.RELEASES
+        ] * self.given.outcome.timed
         settings = {
             "task of the label": self.given.task,
             "labelled": self.labelled,
@@ -110,11 +112,14 @@ async def _columns(fed: Federation, agreed: Agreed, for_table: bool) -> dict[str
     X = X if len(numeric) == X.shape[1] else X.take(numeric, axis=1)
     names = [column.name for column in schema.columns if column.categories is None]
     numbers = dict(zip(names, await describe_numbers(fed, X, moments, for_table), strict=True))
-    return {
-        name: {"count": count, "missing": agreed.rows - count}
-        | ({"categories": agreed.counts[name]} if name in agreed.counts else {**numbers.get(name, WITHHELD)})
-        for name, count in agreed.present.items()
-    }
+    described: dict[str, dict[str, Any]] = {}
+    for name, count in agreed.present.items():
+        counts = agreed.counts.get(name)
+        figures = numbers.get(name, WITHHELD) if counts is None else {"categories": counts}
+        described[name] = {"count": count, "missing": agreed.rows - count, **figures}
+        if counts and name in agreed.joined:
+            described[name]["holds_rare"] = max(counts, key=counts.__getitem__)
+    return described
 
 
 async def _groups(fed: Federation, data: SiteData, groups: Groups, found: dict[str, Any]) -> dict[str, Any]:
