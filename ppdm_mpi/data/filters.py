@@ -7,7 +7,6 @@ import re
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppdm_mpi.data import missing
 from ppdm_mpi.data.cells import is_number, listing, quote, read_cell
@@ -19,9 +18,7 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.data.value_labels import as_declared
 from ppdm_mpi.data.vocabulary import ABSENT, UNKNOWN, Vocabulary
-from ppdm_mpi.numerics.arrays import Floats, Ints
-
-Marks = NDArray[np.bool_]
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 #: Dates in this form sort as their text does.
@@ -79,7 +76,7 @@ class _Cells:
         #: For each column that is searched for a word, the rows of each of its values.
         self.words: dict[str, dict[str, int]] = {}
 
-    def meet(self, condition: Condition) -> Marks:
+    def meet(self, condition: Condition) -> Flags:
         table, (column, test, values) = self.table, condition
         header = table.header
         # Each site may have its columns in another order, so a position does not stand for a name.
@@ -93,7 +90,7 @@ class _Cells:
         present, among = self._look_up(j, condition, vocabulary)
         return {"in": among, "not in": present & ~among, "is": ~present, "is not": present}[test]
 
-    def _compare(self, j: int, test: str, value: str) -> Marks:
+    def _compare(self, j: int, test: str, value: str) -> Flags:
         table, name = self.table, quote(self.table.header.names[j])
         if _DATE.fullmatch(value):
             cells, words = table.categories(j), real_words(table, j)
@@ -108,7 +105,7 @@ class _Cells:
             check_numbers(table, j)
         return np.asarray(ORDERS[test](numbers_in(table, j), self._as_stored(j, bound)))
 
-    def _look_up(self, j: int, condition: Condition, listed: Vocabulary | None) -> tuple[Marks, Marks]:
+    def _look_up(self, j: int, condition: Condition, listed: Vocabulary | None) -> tuple[Flags, Flags]:
         """The rows that have a value, and those that have one of the condition's."""
         table, name = self.table, quote(self.table.header.names[j])
         values = list(map(spelling, condition.values))

@@ -22,7 +22,9 @@ def write_plan(output: PathLike, review: Review, run: RunOptions, sources: Sourc
     Guard(sources, run).file(output, "plan")
     roster = None if run.roster is None else read_roster(run.roster)
     names: Any = roster.names if roster else run.site_names
-    own = Site(names, _columns(sources), bool(run.broker), roster and roster.fingerprint, bool(run.ledger))
+    own = Site(
+        names, _columns(sources), bool(run.broker), roster.fingerprint if roster else None, bool(run.ledger)
+    )
     write_page(output, plan_page(review, own))
 
 

@@ -83,7 +83,7 @@ def _keys(classes: Iterable[Any]) -> dict[str, Option]:
 
 def _values(given: Mapping[str, Any], keys: Mapping[str, Option], path: Path) -> dict[str, Any]:
     """The values by the names of their fields."""
-    values = {}
+    values: dict[str, Any] = {}
     for typed, value in given.items():
         key = typed.replace("_", "-")
         if key not in keys and key.removeprefix("no-") in keys and isinstance(value, bool):

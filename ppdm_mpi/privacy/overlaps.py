@@ -13,14 +13,11 @@ cell. Otherwise the sites vote on their cells by hash, and all learn the pattern
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 from ppdm_mpi.privacy import limits
-
-Marks = NDArray[np.bool_]
 
 OVERLAPS = Release(
     "overlaps of the analyses",
@@ -35,7 +32,7 @@ _ZERO = 1e-7
 
 
 async def owners_that_isolate(
-    fed: Federation, sets: Marks, owners: Ints, fewest: int, site_by_site: bool = False
+    fed: Federation, sets: Flags, owners: Ints, fewest: int, site_by_site: bool = False
 ) -> list[int]:
     """The owners whose totals together isolate fewer than `fewest` rows outside some site, if any do.
 
@@ -54,7 +51,7 @@ async def owners_that_isolate(
     return list((np.unique(owners) if len(involved) == 1 else involved).tolist())
 
 
-async def _exposing(fed: Federation, patterns: Floats, rows: Ints, fewest: int, site_by_site: bool) -> Marks:
+async def _exposing(fed: Federation, patterns: Floats, rows: Ints, fewest: int, site_by_site: bool) -> Flags:
     """(patterns, sets): for each of this site's patterns that is exposed, the sets that expose it."""
     free = np.eye(patterns.shape[1])
     while True:
@@ -67,7 +64,7 @@ async def _exposing(fed: Federation, patterns: Floats, rows: Ints, fewest: int, 
         free = fewer
 
 
-def _distinct_rows(sets: Marks) -> tuple[Floats, Ints]:
+def _distinct_rows(sets: Flags) -> tuple[Floats, Ints]:
     packed = np.ascontiguousarray(np.packbits(sets, axis=1))
     _, first, rows = np.unique(
         packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_counts=True

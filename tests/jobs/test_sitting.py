@@ -129,6 +129,13 @@ def test_analyses_that_isolate_rows_are_refused_before_any_is_summed(run, summed
     assert summed <= VOTES and not (tmp_path / "out").exists()
 
 
+def test_tiny_sites_that_will_sit_out_hide_nothing(run, tmp_path):
+    frames = [cohort(rows, site).assign(mark=np.arange(rows) % 2) for site, rows in enumerate((150, 12, 12))]
+    frames[0]["mark"] = np.arange(150) < 2
+    save([frame.astype({"mark": int})[["age", "mark", "died"]] for frame in frames], tmp_path)
+    assert "differ by too few rows" in run(analyses(*where("mark >= 0", "mark == 0")), check=False).stderr
+
+
 @pytest.mark.parametrize(
     ("study", "cause"),
     [

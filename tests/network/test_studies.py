@@ -1,5 +1,6 @@
 """Commands and estimators over a real mosquitto, against the same run in one process."""
 
+import json
 import os
 import random
 
@@ -14,6 +15,8 @@ from ppdm_mpi.study.evaluation.stored import model_digest
 from tests.brokers import MOSQUITTO, NAMES, Wiretap, in_threads, wait_until
 from tests.helpers import finish
 from tests.interruptions import difference, write_sites
+from tests.jobs.test_stats import save
+from tests.study.test_survival_curves import check_against_pooled, followed
 
 pytestmark = pytest.mark.skipif(not (MOSQUITTO or os.environ.get("CI")), reason="needs Debian's mosquitto")
 slow = pytest.mark.slow
@@ -186,3 +189,31 @@ def test_each_site_s_own_command_line_decides_and_all_are_told_of_a_difference(
         error = done.stderr.splitlines()[-1]
         assert done.returncode == 2 and "site 2" in error and cause in error
     assert not (tmp_path / "model.h5").exists()
+
+
+@slow
+def test_a_whole_study_runs_in_one_sitting_and_a_site_that_lost_its_results_gets_them_again(
+    ppdm, tmp_path, study, broker
+):
+    frames = [followed(150, site) for site in range(3)]
+    files, asked = save(frames, tmp_path), tmp_path / "study.toml"
+    asked.write_text(
+        'task = "survival"\ntime = "days"\nlabel = "died"\nwhere = "age >= 50"\n'
+        '[[analysis]]\ncommand = "stats"\nby = "arm"\n[[analysis]]\ncommand = "train"\nformula = "died ~ age * arm"'
+    )
+    expected = ppdm("run", asked, *files, "-o", tmp_path / "expected", "--json").json["analyses"]
+    check_against_pooled(expected["stats-1"], [frame.query("age >= 50") for frame in frames])
+
+    def sit(site):
+        run = RunOptions(threads=1, on_warning=lambda text: None, **study.options(broker, site))
+        return api.run_study(asked, api.Sources([files[site]]), tmp_path / NAMES[site], run)
+
+    for resumed in ([], ["stats-1"]):
+        for found in in_threads(sit, 3):
+            assert found["resumed"] == resumed
+            for name, key in [("stats-1", key) for key in ("groups", "curves", "log_rank")] + [
+                ("train-2", "coefficients")
+            ]:
+                assert json.loads(json.dumps(found["analyses"][name][key])) == expected[name][key]
+        (tmp_path / NAMES[1] / "train-2.h5").unlink()
+    assert all("cleveland" in (tmp_path / name / "report.html").read_text(encoding="utf-8") for name in NAMES)

@@ -20,7 +20,7 @@ from ppdm_mpi.privacy import limits
 from ppdm_mpi.study.agreement.vocabularies import Values
 
 #: Beside one larger site, the others take part if they have so many times the fewest rows of a group.
-_SITE_FACTOR = 5
+SMALL_SITES_FACTOR = 5
 
 Warn = Callable[[str], None]
 
@@ -30,7 +30,7 @@ async def site_takes_part(fed: Federation, own_rows: int, all_rows: int) -> bool
     if not fed.limited:
         return True
     fewest, outside = limits.fewest_rows(fed), all_rows - own_rows
-    dominates = outside < _SITE_FACTOR * fewest <= own_rows
+    dominates = outside < SMALL_SITES_FACTOR * fewest <= own_rows
     alone, too_few = await fed.any(limits.SMALL_GROUPS, [dominates, 0 < outside < fewest])
     if too_few and not alone:
         raise FederationError(
@@ -40,7 +40,7 @@ async def site_takes_part(fed: Federation, own_rows: int, all_rows: int) -> bool
     if alone and own_rows and not dominates:
         fed.site.warn(
             f"its {counted(own_rows, 'row')} sit out: the sites beside the largest hold fewer than "
-            f"{_SITE_FACTOR * fewest} together, which that site could work out from the totals"
+            f"{SMALL_SITES_FACTOR * fewest} together, which that site could work out from the totals"
         )
     return dominates or not alone
 

@@ -10,13 +10,11 @@ from collections.abc import Sequence
 from itertools import chain, compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.numerics.arrays import Ints
+from ppdm_mpi.numerics.arrays import Flags, Ints
 from ppdm_mpi.privacy import limits
 
-Marks = NDArray[np.bool_]
 #: The levels of a column that make up each line of the table.
 Lines = list[list[int]]
 
@@ -32,7 +30,7 @@ async def merge_levels(fed: Federation, own: Sequence[Ints], totals: Sequence[Se
         thin = await _thin(fed, [cells_in(own[k], merged[k]) for k in unsettled])
         for k, marks in zip(unsettled, thin, strict=True):
             if marks.any():
-                merged[k] = _joined(merged[k], marks.any(axis=0), totals[k])
+                merged[k] = _joined(merged[k], np.asarray(marks.any(axis=0)), totals[k])
         unsettled = [
             k for k, marks in zip(unsettled, thin, strict=True) if marks.any() and len(merged[k]) > 2
         ]
@@ -44,7 +42,7 @@ def cells_in(counts: Ints, lines: Lines) -> Ints:
     return np.column_stack([counts[:, levels].sum(axis=1) for levels in lines])
 
 
-def _joined(lines: Lines, thin: Marks, totals: Sequence[int]) -> Lines:
+def _joined(lines: Lines, thin: Flags, totals: Sequence[int]) -> Lines:
     order = sorted(
         range(len(lines)), key=lambda at: (not thin[at], sum(totals[level] for level in lines[at]))
     )
@@ -54,12 +52,12 @@ def _joined(lines: Lines, thin: Marks, totals: Sequence[int]) -> Lines:
     return sorted([joined, *(lines[at] for at in order[count:])])
 
 
-async def withheld_groups(fed: Federation, own: Sequence[Ints], sizes: Ints) -> list[Marks]:
+async def withheld_groups(fed: Federation, own: Sequence[Ints], sizes: Ints) -> list[Flags]:
     """For each column, the groups that are not summed: those with a thin cell, and the smallest others.
 
     `own` counts this site's rows (groups, kinds of value) in each column, and `sizes` the groups' in all.
     """
-    withheld = [marks.any(axis=1) for marks in await _thin(fed, own)]
+    withheld = [np.asarray(marks.any(axis=1)) for marks in await _thin(fed, own)]
     order = np.argsort(sizes, kind="stable")
     while unsettled := [k for k, marks in enumerate(withheld) if marks.any() and not marks.all()]:
         left = await _thin(fed, [own[k][withheld[k]].sum(axis=0) for k in unsettled])
@@ -70,7 +68,7 @@ async def withheld_groups(fed: Federation, own: Sequence[Ints], sizes: Ints) -> 
     return withheld
 
 
-async def _thin(fed: Federation, own: Sequence[Ints]) -> list[Marks]:
+async def _thin(fed: Federation, own: Sequence[Ints]) -> list[Flags]:
     if not own:
         return []
     thin = ~await limits.none_or_enough(fed, np.concatenate([counts.ravel() for counts in own]))

@@ -57,7 +57,7 @@ async def describe_survival(fed: Federation, y: Floats, groups: Groups | None) -
     table = await fed.sum_counts(LIFE_TABLE, _table(y, joined, len(names) + 1, ends)[:-1])
     missed = await _share_missed(fed, y, ends)
     curves = {
-        name: None if hidden else _curve(ends, *counts, missed)
+        name: None if hidden else _curve(ends, counts, missed)
         for name, hidden, counts in zip(names, withheld, table, strict=True)
     }
     return {"curves": curves, "log_rank": groups and await _log_rank(fed, y, codes, len(names))}
@@ -66,8 +66,8 @@ async def describe_survival(fed: Federation, y: Floats, groups: Groups | None) -
 def _table(y: Floats, codes: Ints, groups: int, ends: Floats) -> Ints:
     """(groups, 2, intervals): the events, and all rows whose follow-up ends there."""
     table, place = np.zeros((groups, 2, len(ends) + 1), np.int64), np.searchsorted(ends, times(y))
-    np.add.at(table, (codes, 0, place), events(y))
-    np.add.at(table, (codes, 1, place), 1)
+    np.add.at(table[:, 0], (codes, place), events(y))
+    np.add.at(table[:, 1], (codes, place), 1)
     return table
 
 
@@ -103,10 +103,11 @@ async def _share_missed(fed: Federation, y: Floats, ends: Floats) -> Floats:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _curve(ends: Floats, happened: Ints, leaving: Ints, missed: Floats) -> dict[str, Any]:
+def _curve(ends: Floats, counts: Ints, missed: Floats) -> dict[str, Any]:
     """It has a point at time 0, and one at each end up to which any of the group's rows was at risk."""
+    happened, leaving = counts
     at_risk = leaving[::-1].cumsum()[::-1]
-    steps = min(np.count_nonzero(at_risk), len(ends))
+    steps = min(int(np.count_nonzero(at_risk)), len(ends))
     d = happened[:steps]
     n = at_risk[:steps] - missed[:steps] * (leaving[:steps] - d)
     survival = np.cumprod(1 - d / n)

@@ -28,11 +28,14 @@ from ppdm_mpi.data.matching import ColumnPlan, find_column
 from ppdm_mpi.data.numeric import stray_words
 from ppdm_mpi.data.own_rows import OwnRows
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.data.text_cells import TextCells
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import ROWS_PER_FEATURE
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.numerics.arrays import Flags
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.privacy.overlaps import OVERLAPS, Marks, owners_that_isolate
+from ppdm_mpi.privacy.overlaps import OVERLAPS, owners_that_isolate
+from ppdm_mpi.study.agreement.small_groups import SMALL_SITES_FACTOR
 from ppdm_mpi.study.agreement.vocabularies import Candidate
 from ppdm_mpi.study.describing.groups import MOST_GROUPS, cells_of
 from ppdm_mpi.study.sitting.analyses import Analysis
@@ -50,9 +53,9 @@ class Reach:
     plan: ColumnPlan
     own: OwnRows
     #: (table's rows, sets): all that it takes, and then those of each group or class that it sums apart.
-    sets: Marks
+    sets: Flags
 
-    def spread(self, marks: Marks) -> Marks:
+    def spread(self, marks: Flags) -> Flags:
         """Marks of its `own` rows, as marks of the table's."""
         return _spread(marks, self.own, len(self.sets))
 
@@ -66,7 +69,7 @@ async def reach_of(fed: Federation, analysis: Analysis, plan: ColumnPlan, own: O
     for column, apart in ((analysis.by, True), (label, analysis.fits)):
         if column is not None:
             levels = await _common_levels(fed, cells_of(plan, own, analysis.columns, column), taken)
-            taken = levels.any(axis=1)
+            taken &= levels.any(axis=1)
             sets += [levels] * apart
     for term in parse(analysis.columns.formula).terms if analysis.columns.formula else ():
         sets += [marks[:, None] for factor in term for marks in _thresholds(factor.tree, plan, own)]
@@ -78,6 +81,12 @@ async def refuse_small_differences(fed: Federation, reaches: Sequence[Reach]) ->
     await _refuse(fed, reaches, [each.sets for each in reaches], fewest)
     by_site = [each for each in reaches if each.analysis.site_by_site or each.plan.by_site]
     await _refuse(fed, by_site, [each.sets for each in by_site], fewest, " at one site", site_by_site=True)
+    # A site that has nearly all the rows may be left alone with them: see `site_takes_part`.
+    counts = [each.sets[:, 0].sum() for each in reaches]
+    vote = await limits.vote_on_groups(fed, counts, SMALL_SITES_FACTOR * fewest)
+    if (vote.kept & ~vote.whole).any():
+        sets = [each.sets & own for each, own in zip(reaches, vote.own | ~vote.kept, strict=True)]
+        await _refuse(fed, reaches, sets, fewest)
 
     models = [each for each in reaches if each.analysis.fits]
     rows = [each.sets[:, :1] for each in models]
@@ -108,7 +117,7 @@ async def refuse_small_differences(fed: Federation, reaches: Sequence[Reach]) ->
 async def _refuse(
     fed: Federation,
     reaches: Sequence[Reach],
-    sets: Sequence[Marks],
+    sets: Sequence[Flags],
     fewest: int,
     which: str = "",
     site_by_site: bool = False,
@@ -127,7 +136,7 @@ async def _refuse(
         )
 
 
-async def _summed(fed: Federation, reaches: Sequence[Reach], sets: Sequence[Marks]) -> list[Marks]:
+async def _summed(fed: Federation, reaches: Sequence[Reach], sets: Sequence[Flags]) -> list[Flags]:
     """Without the sets that are so small that their own analysis will hide them."""
     rows = np.hstack(sets).sum(axis=0)
     apart = np.repeat([each.analysis.site_by_site for each in reaches], widths := [s.shape[1] for s in sets])
@@ -135,7 +144,7 @@ async def _summed(fed: Federation, reaches: Sequence[Reach], sets: Sequence[Mark
     return [each & part for each, part in zip(sets, np.split(kept, np.cumsum(widths)[:-1]), strict=True)]
 
 
-async def _common_levels(fed: Federation, column: Candidate, among: Marks) -> Marks:
+async def _common_levels(fed: Federation, column: Candidate, among: Flags) -> Flags:
     """(rows, levels): the rows `among` those marked that hold each level which may be summed."""
     cells, fixed = column.cells, column.fixed
     keys = [str(fixed.code(word)) if fixed else value_key(word) for word in cells.levels]
@@ -146,22 +155,23 @@ async def _common_levels(fed: Federation, column: Candidate, among: Marks) -> Ma
     return np.asarray((buckets[:, None] == common) & vote.own[common])
 
 
-async def _kinds_of_value(fed: Federation, models: Sequence[Reach], name: str) -> Marks:
+async def _kinds_of_value(fed: Federation, models: Sequence[Reach], name: str) -> Flags:
     """(table's rows, kinds): each of a column's few values, or else those that are not zero."""
     columns = [cells_of(each.plan, each.own, each.analysis.columns, name) for each in models]
     if await fed.any(OVERLAPS, any(len(column.cells.levels) > MOST_GROUPS for column in columns)):
         marks = [np.abs(each.own.table.numbers[:, [each.own.places[name]]]) > 0 for each in models]
         return np.asarray(np.any([each.spread(m) for each, m in zip(models, marks, strict=True)], axis=0))
-    codes, levels = np.full(len(models[0].sets), -1, np.int32), []
+    codes = np.full(len(models[0].sets), -1, np.int32)
+    levels: list[str] = []
     for each, column in zip(models, columns, strict=True):
         held = column.cells.codes >= 0
         codes[each.own.rows[held]] = column.cells.codes[held] + len(levels)
         levels += column.cells.levels
-    joined = columns[0]._replace(cells=columns[0].cells._make((codes, levels)))
+    joined = columns[0]._replace(cells=TextCells(codes, levels))
     return await _common_levels(fed, joined, codes >= 0)
 
 
-def _thresholds(tree: Any, plan: ColumnPlan, own: OwnRows) -> Iterator[Marks]:
+def _thresholds(tree: Any, plan: ColumnPlan, own: OwnRows) -> Iterator[Flags]:
     """The rows that pass each comparison of a column with a number in a formula, which acts as a filter."""
     match tree:
         case [str(test), ["column", name], int(bound) | float(bound)] if test in _TESTS:
@@ -172,13 +182,13 @@ def _thresholds(tree: Any, plan: ColumnPlan, own: OwnRows) -> Iterator[Marks]:
                 yield from _thresholds(each, plan, own)
 
 
-def _present(table: Table, j: int) -> Marks:
+def _present(table: Table, j: int) -> Flags:
     return np.asarray(
         table.categories(j).codes >= 0 if stray_words(table, j) else ~np.isnan(numbers_in(table, j))
     )
 
 
-def _spread(marks: Marks, own: OwnRows, rows: int) -> Marks:
+def _spread(marks: Flags, own: OwnRows, rows: int) -> Flags:
     spread = np.zeros((rows, *marks.shape[1:]), bool)
     spread[own.rows] = marks
     return spread
