@@ -134,7 +134,8 @@ def _described(study: Study, limited: bool) -> Iterator[tuple[str, Finding]]:
     seen, options = Seen(study), run_options(study, limited)
     with written(study) as (_, sources), watching(seen):
         api.stats(sources, options)
-    yield "stats: histograms", next(column_channels.histograms(seen))
+    if limited:  # otherwise the quantiles are exact, and there are no histograms
+        yield "stats: histograms", next(column_channels.histograms(seen))
 
     def found(is_shown: bool) -> Finding:
         return Finding(1, int(is_shown), {}, np.inf)

@@ -199,7 +199,8 @@ def test_a_whole_study_runs_in_one_sitting_and_a_site_that_lost_its_results_gets
     files, asked = save(frames, tmp_path), tmp_path / "study.toml"
     asked.write_text(
         'task = "survival"\ntime = "days"\nlabel = "died"\nwhere = "age >= 50"\n'
-        '[[analysis]]\ncommand = "stats"\nby = "arm"\n[[analysis]]\ncommand = "train"\nformula = "died ~ age * arm"'
+        '[[analysis]]\ncommand = "stats"\nby = "arm"\n'
+        '[[analysis]]\ncommand = "train"\nformula = "died ~ age * arm"'
     )
     expected = ppdm("run", asked, *files, "-o", tmp_path / "expected", "--json").json["analyses"]
     check_against_pooled(expected["stats-1"], [frame.query("age >= 50") for frame in frames])
