@@ -24,7 +24,7 @@ from ppdm_mpi.federation.door import Door
 from ppdm_mpi.federation.graphs import Graph
 from ppdm_mpi.federation.policy import Policy
 from ppdm_mpi.federation.releases import UNLIMITED, Release
-from ppdm_mpi.federation.sums import fixed_point
+from ppdm_mpi.federation.sums import complete, fixed_point
 from ppdm_mpi.federation.sums.chunks import Chunks, chunks_needed, describe_chunks
 from ppdm_mpi.federation.sums.consensus import Consensus
 from ppdm_mpi.federation.sums.hypercube import hypercube_sum
@@ -97,8 +97,8 @@ class Federation:
         except FloatingPointError:
             raise _overflow(topic) from None
 
-    async def sum_counts(self, release: Release, values: ArrayLike) -> Ints:
-        """The exact sum of integers."""
+    async def sum_counts(self, release: Release, values: ArrayLike, short: bool = False) -> Ints:
+        """The exact sum of integers. `short` promises that it stays below 2³¹, and sends two to a word."""
         self.door.admit(release)
         topic = release.topic
         array = np.asarray(values)
@@ -106,6 +106,9 @@ class Federation:
             return array.astype(np.int64)
         if array.dtype.kind not in "biu":
             raise TypeError(f"{topic}: counts must be integers, not {array.dtype}")
+        if short and self.site.count > 1:
+            words = await self._sum_words(topic, fixed_point.pack_pairs(array.reshape(-1)))
+            return fixed_point.unpack_pairs(words, array.size).reshape(array.shape)
         bits = fixed_point.value_bits(self.site.count)
         if max(int(array.max()), -int(array.min())) >> bits:
             raise InputError(f"cannot sum {topic}: a count reaches 2^{bits}, so the total might not fit")
@@ -237,7 +240,8 @@ class Federation:
             if masks is not None:
                 masks.apply(words)
             if graph is None:
-                return hypercube_sum(site, topic, kind, words)
+                few = masks is not None and site.count <= complete.MOST_SITES
+                return (complete.complete_sum if few else hypercube_sum)(site, topic, kind, words)
             return consensus.sum(topic, kind, words, graph.neighbours[site.index])
 
         return add

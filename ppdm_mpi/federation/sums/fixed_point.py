@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ppdm_mpi.numerics.arrays import Floats, Words
+from ppdm_mpi.numerics.arrays import Floats, Ints, Words
 
 # Words handled at a time, so that every temporary stays in the second-level cache.
 TILE = 1 << 15
@@ -53,6 +54,22 @@ def decode(words: Words, scale: Floats) -> Floats:
         whole = words[tile].view(np.int64).astype(np.float64)
         np.multiply(whole, 1 / (scale[tile] if scale.ndim else scale), out=values[tile])
     return values
+
+
+def pack_pairs(values: NDArray[np.integer]) -> Words:
+    """low + 2³²·high for the first and the second half of the values. A sum of these keeps both apart."""
+    half = -(-values.size // 2)
+    words = values[:half].astype(np.int64)
+    words[: values.size - half] += np.left_shift(values[half:], 32, dtype=np.int64)
+    return words.view(np.uint64)
+
+
+def unpack_pairs(words: Words, count: int) -> Ints:
+    """The inverse of `pack_pairs`, for so many values."""
+    values, signed = np.empty((2, words.size), np.int64), words.view(np.int64)
+    values[0] = signed.astype(np.int32)
+    np.right_shift(signed - values[0], 32, out=values[1])
+    return values.reshape(-1)[:count]
 
 
 def encode_wide(values: Floats, noise: Words, count: int) -> Words:

@@ -6,11 +6,12 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include <fenv.h>
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "../../../numerics/_float_state.h"
 
 enum {
     PANEL = 64, /* centres that are stored together */
@@ -189,21 +190,9 @@ static PyMethodDef METHODS[] = {
 
 static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_fused", .m_methods = METHODS};
 
-/* A link with fast math adds a constructor that makes the whole thread flush small numbers to 0. This one runs
- * before it, so that the module's start can undo that. */
-static fenv_t before_loading;
-static int just_loaded;
-
-__attribute__((constructor(101))) static void note_environment(void)
-{
-    just_loaded = !fegetenv(&before_loading);
-}
-
 PyMODINIT_FUNC PyInit__fused(void)
 {
-    if (just_loaded)
-        fesetenv(&before_loading);
-    just_loaded = 0;
+    restore_float_state();
     PyObject *module = PyModule_Create(&MODULE);
     if (module && (PyModule_AddIntMacro(module, PANEL) || PyModule_AddIntMacro(module, GROUP) ||
                    PyModule_AddIntMacro(module, BLOCK)))
