@@ -1,5 +1,7 @@
 from .errors import InputError as InputError
 from .errors import PpdmError as PpdmError
+from .estimators.blend import BlendClassifier as BlendClassifier
+from .estimators.blend import BlendRegressor as BlendRegressor
 from .estimators.classifiers import CommitteeClassifier as CommitteeClassifier
 from .estimators.classifiers import PooledRidgeClassifier as PooledRidgeClassifier
 from .estimators.dictionary import CollaborativeDictionary as CollaborativeDictionary

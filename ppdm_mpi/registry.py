@@ -31,6 +31,7 @@ class Registry(Choice, Generic[T]):
 
 
 METHODS: Registry[Method] = Registry(
+    blend="ppdm_mpi.methods.blend.method:BLEND",
     committee="ppdm_mpi.methods.kernel.method:COMMITTEE",
     pooled="ppdm_mpi.methods.kernel.method:POOLED",
     linear="ppdm_mpi.methods.linear.method:LINEAR",

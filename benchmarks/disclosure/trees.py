@@ -23,8 +23,9 @@ from benchmarks.disclosure.studies import Study, dealt
 from benchmarks.disclosure.watching import Seen, watch_training
 from ppdm_mpi.methods.trees import boosting
 from ppdm_mpi.methods.trees.coding import Coding
-from ppdm_mpi.methods.trees.growing import Level
-from ppdm_mpi.methods.trees.loops import TRIES, loops
+from ppdm_mpi.methods.trees.forest import Forest
+from ppdm_mpi.methods.trees.growing import ABREAST, Level
+from ppdm_mpi.methods.trees.loops import TRIES
 from ppdm_mpi.methods.trees.veil import GRADIENT_NOISE, UNIT, in_units
 from ppdm_mpi.numerics.arrays import Floats, Ints
 
@@ -35,11 +36,13 @@ MOST_TESTED = 1000
 
 
 class Step(NamedTuple):
-    """What is public of one sum: each fit's level before it and after it, and the terms' typical sizes."""
+    """What is public of one sum: the level before it and after it, and the terms' units."""
 
-    before: list[Level]
-    after: list[Level]
-    typical: Floats
+    before: Level
+    after: Level
+    units: Floats
+    #: At a round's last level, each fit's new trees.
+    forests: list[Forest]
 
 
 def measure(limited: bool, quick: bool) -> list[dict[str, Any]]:
@@ -74,38 +77,42 @@ def cell_sums(study: Study, limited: bool) -> Finding:
     labels = records[:, -1]
     if not study.numeric:
         labels = (labels[:, None] == np.array(seen.model.schema.classes, float)).argmax(axis=1)
-    wanted, outputs = booster.target.encode(labels)[:, -len(booster.start) :], len(booster.start)
+    outputs, fits = len(booster.start), booster.fits
+    codes = np.array([fit.coding.codes(seen.read(records)) for fit in fits])
+    scores = np.tile(booster.start, (len(fits), len(records), 1))
 
     # For each record and size of cell: how many such cells it is in, and how well they agree with it.
     visits, agreement = np.zeros((2, len(records), len(SIZES) + 1))
-    guesses = []
-    for index, fit in enumerate(booster.fits):
-        codes, scores = fit.coding.codes(seen.read(records)), np.tile(booster.start, (len(records), 1))
-        for step, sums in zip(steps, seen.sums[boosting.CELL_SUMS.topic], strict=True):
-            level, first = step.before[index], sum(each.columns.size for each in step.before[:index])
-            if not len(level.nodes):
-                continue
-            cells = sums.others.reshape(-1, TRIES + 1, sums.others.shape[1])[first:][: level.columns.size]
-            cells = cells.reshape(*level.columns.shape, *cells.shape[1:])
-            if level.forest.depth == 0:
-                terms = boosting.derivatives(scores, wanted, study.numeric)
-                gradients, boxes = in_units(terms, step.typical[index])[:, :outputs] / UNIT, {}
-                places, rows = np.indices((len(level.nodes), len(records)), np.int32).reshape(2, -1)
-            tried = np.arange(level.columns.shape[1])
-            part = (codes[rows[:, None], level.columns[places]][..., None] > level.cuts[places]).sum(axis=2)
-            own = cells[places[:, None], tried, part] / UNIT
-            slots = (rows[:, None] * visits.shape[1] + SIZES.searchsorted(own[..., -1])).ravel()
-            products = np.einsum("rjk,rk->rj", own[..., :outputs], gradients[rows]).ravel()
-            visits += np.bincount(slots, minlength=visits.size).reshape(visits.shape)
-            agreement += np.bincount(slots, products, visits.size).reshape(visits.shape)
-            if index == 0:
-                _narrow(boxes, level, cells, fit.coding)
-            after = step.after[index]
-            kept = loops().route(codes, after.turns, rows, places)
-            rows, places = rows[:kept], places[:kept]
-            if not len(after.nodes):
-                after.forest.add_to(scores, codes)
-                guesses += _centres(boxes, fit.coding)
+    guesses, leaf_sums = [], iter(seen.sums[boosting.LEAF_SUMS.topic])
+    # The same for the leaves, in which a record weighs the more, the fewer rows of others they have.
+    in_leaves = np.zeros((3, len(records)))
+    for (level, after, units, forests), sums in zip(steps, seen.sums[boosting.CELL_SUMS.topic], strict=True):
+        cells, tried = sums.others.transpose(2, 3, 1, 0), np.arange(level.columns.shape[1])
+        if level.depth == 0:
+            terms = [in_units(booster.target.derivatives(each, labels), UNIT * units[:-1]) for each in scores]
+            places, rows = np.indices((len(level.nodes), len(records))).reshape(2, -1)
+            own_codes = codes[places[:, None] // ABREAST, rows[:, None], level.columns[places]]
+            gradients, boxes, ended = np.array(terms)[places // ABREAST, :outputs, rows] / UNIT, {}, []
+        part = sum(own_codes > level.cuts[places, each, : len(tried)] for each in range(TRIES))
+        own = cells[places[:, None], tried, part] / UNIT
+        slots = (rows[:, None] * visits.shape[1] + SIZES.searchsorted(own[..., -1])).ravel()
+        products = np.einsum("rjk,rk->rj", own[..., :outputs], gradients).ravel()
+        visits += np.bincount(slots, minlength=visits.size).reshape(visits.shape)
+        agreement += np.bincount(slots, products, visits.size).reshape(visits.shape)
+        _narrow(boxes, level, cells, fits[0].coding)
+        column, cut, left, right = after.turns[places].T
+        places = np.where(own_codes[np.arange(len(rows)), column] > cut, right, left)
+        ended.append((~places[places < 0], rows[places < 0], gradients[places < 0]))
+        places, rows, own_codes, gradients = (a[places >= 0] for a in (places, rows, own_codes, gradients))
+        if forests:
+            nodes, rows, gradients = map(np.concatenate, zip(*ended, strict=True))
+            own = next(leaf_sums).others.T[after.leaves.searchsorted(nodes)] / UNIT
+            weight = 1 / (own[:, -1].clip(0) + 3)
+            clues = weight, weight * (own[:, :outputs] * gradients).sum(axis=1), own[:, -1] < 0.5
+            in_leaves += [np.bincount(rows, each, len(records)) for each in clues]
+            for forest, own_scores, coded in zip(forests, scores, codes, strict=True):
+                forest.add_to(own_scores, coded)
+            guesses += _centres(boxes, fits[0].coding)
 
     weights = 1 / (GRADIENT_NOISE**2 * limited + np.r_[SIZES, 100].clip(0.5))
     small, agreeing = visits.cumsum(axis=1), agreement.cumsum(axis=1)
@@ -114,7 +121,14 @@ def cell_sums(study: Study, limited: bool) -> Finding:
         loss = np.square(predicted[:, 0] - labels)
     else:
         loss = 1 - seen.model.predictor.probabilities(predicted)[np.arange(len(labels)), labels]
-    clues = np.c_[np.log1p(small), small / small[:, -1:], agreeing / (small + 1), loss]
+    clues = np.c_[
+        np.log1p(small),
+        small / small[:, -1:],
+        agreeing / (small + 1),
+        in_leaves.T,
+        in_leaves[1] / in_leaves[0],
+        loss,
+    ]
     # This test is stronger than the watched site could make it, since it learns from known members.
     learned = cross_val_predict(
         HistGradientBoostingClassifier(learning_rate=0.05, max_leaf_nodes=8, random_state=0),
@@ -125,6 +139,7 @@ def cell_sums(study: Study, limited: bool) -> Finding:
     )
     tests = {
         "agreement": agreement @ weights / (visits @ weights),
+        "agreement in the leaves": in_leaves[1] / in_leaves[0],
         "empty cells": -small[:, 3] / small[:, -1],
         "the model's loss": -loss,
         "learned": learned[:, 1],
@@ -137,32 +152,38 @@ def cell_sums(study: Study, limited: bool) -> Finding:
 
 def _watch(study: Study, limited: bool) -> tuple[Seen, boosting.Booster, list[Step]]:
     """A run in one process, where each level is split once for all sites."""
-    steps, boosters, split, fit = [], [], boosting.split_all, boosting.Booster.fit
+    steps, boosters, split, finish, fit = [], [], Level.split, Level.forests, boosting.Booster.fit
 
-    def splitting(levels: list[Level], totals: Ints, units: Floats, sizes: Any) -> list[Level]:
-        steps.append(Step(levels, split(levels, totals, units, sizes), units * UNIT))
+    def splitting(level: Level, totals: Ints, units: Floats, *more: Any) -> Level:
+        steps.append(Step(level, split(level, totals, units, *more), units, []))
         return steps[-1].after
+
+    def finishing(*given: Any) -> list[Forest]:
+        steps[-1].forests.extend(finish(*given))
+        return steps[-1].forests
 
     def fitting(booster: boosting.Booster) -> Any:
         boosters.append(booster)
         return fit(booster)
 
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(boosting, "split_all", splitting))
+        stack.enter_context(mock.patch.object(Level, "split", splitting))
         stack.enter_context(mock.patch.object(boosting.Booster, "fit", fitting))
+        stack.enter_context(mock.patch.object(Level, "forests", finishing))
         seen = watch_training(study, limited, method="trees")
     return seen, boosters[0], steps
 
 
 def _narrow(boxes: dict[bytes, Ints], level: Level, cells: Ints, coding: Coding) -> None:
-    """Narrow the box of codes of each gradient that seems to be alone in a cell."""
-    whole = coding.ranges
-    for node, j, part in np.argwhere(np.abs(cells[..., -1] - UNIT) < UNIT / 8):
+    """Narrow the box of codes of each gradient of the model's fit that seems to be alone in a cell."""
+    whole, trees = coding.ranges, level.owners[level.nodes]
+    alone = (np.abs(cells[..., -1] - UNIT) < UNIT / 8) & (trees < ABREAST)[:, None, None]
+    for node, j, part in np.argwhere(alone):
         box = boxes.setdefault(cells[node, j, part, :-1].tobytes(), whole.copy())
-        ranges = level.ranges[node].copy()
-        bounds = np.r_[ranges[j, 0] - 1, level.cuts[node, j], ranges[j, 1]]
+        ranges = level.ranges[:, node].T.copy()
+        bounds = np.r_[ranges[j, 0] - 1, level.cuts[node, :, j], ranges[j, 1]]
         ranges[j] = bounds[part] + 1, min(bounds[part + 1], ranges[j, 1])
-        columns = level.columns[node]
+        columns = level.columns[trees[node]]
         box[columns, 0] = np.maximum(box[columns, 0], ranges[:, 0])
         box[columns, 1] = np.minimum(box[columns, 1], ranges[:, 1])
 

@@ -8,8 +8,9 @@ import click
 
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import SCHEME, column_options, source_options
-from ppdm_mpi.cli.options import Numeric, Sectioned, bundle, flags, json_option, run_options
+from ppdm_mpi.cli.options import Numeric, Sectioned, json_option, run_options
 from ppdm_mpi.cli.output import emit, printable, statement
+from ppdm_mpi.cli.settings import settings_options
 from ppdm_mpi.errors import site_label
 from ppdm_mpi.options import Number
 from ppdm_mpi.study.settings import Settings
@@ -66,7 +67,7 @@ def split(
 @click.command(cls=Sectioned)
 @source_options
 @no_label_option
-@bundle("settings", Settings, flags(Settings))
+@settings_options
 @click.option("-o", "--output", hidden=True)
 @run_options
 @json_option

@@ -12,14 +12,13 @@ from ppdm_mpi.cli.figures import figures_text
 from ppdm_mpi.cli.options import (
     Flag,
     Sectioned,
-    bundle,
-    flags,
     json_option,
     model_argument,
     run_options,
     with_flags,
 )
 from ppdm_mpi.cli.output import emit
+from ppdm_mpi.cli.settings import settings_options
 from ppdm_mpi.study.evaluation.options import Measuring
 from ppdm_mpi.study.settings import Settings
 from ppdm_mpi.study.validation.folding import SITES, Folding
@@ -50,7 +49,7 @@ def evaluate(model: str, sources: Any, run: Any, per_site: bool, as_json: bool, 
 @results_option
 @with_flags(Folding)
 @with_flags(Measuring, "by")
-@bundle("settings", Settings, flags(Settings))
+@settings_options
 @click.option(
     "--basis", cls=Flag, section="Model", metavar="DIR", help="Draw the landmarks from this dictionary."
 )

@@ -11,14 +11,15 @@ import click
 from ppdm_mpi import api
 from ppdm_mpi.cli.columns import source_options
 from ppdm_mpi.cli.inspect import summary
-from ppdm_mpi.cli.options import Flag, Sectioned, bundle, flags, json_option, run_options
+from ppdm_mpi.cli.options import Flag, Sectioned, json_option, run_options
 from ppdm_mpi.cli.output import emit, shared
+from ppdm_mpi.cli.settings import settings_options
 from ppdm_mpi.study.settings import Settings
 
 
 @click.command(cls=Sectioned)
 @click.option("-o", "--output", metavar="MODEL.h5", help="The model file to write.")
-@bundle("settings", Settings, flags(Settings))
+@settings_options
 @click.option(
     "--basis", cls=Flag, section="Model", metavar="DIR", help="Draw the landmarks from this dictionary."
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ppdm_mpi.errors import InputError
+from ppdm_mpi.estimators.blend import BlendClassifier, BlendRegressor
 from ppdm_mpi.estimators.classifiers import CommitteeClassifier, PooledRidgeClassifier
 from ppdm_mpi.estimators.dictionary import CollaborativeDictionary
 from ppdm_mpi.estimators.linear import LinearClassifier, LinearRegressor
@@ -22,6 +23,8 @@ from ppdm_mpi.study.model import load_model
 _ESTIMATORS: dict[tuple[str, str], type[SupervisedEstimator]] = {
     (kind._task, kind._method): kind
     for kind in (
+        BlendClassifier,
+        BlendRegressor,
         CommitteeClassifier,
         PooledRidgeClassifier,
         CommitteeRegressor,

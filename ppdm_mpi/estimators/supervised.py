@@ -66,8 +66,8 @@ class SupervisedEstimator(FederatedEstimator):
             given = given_options(self, Settings)
             if given.get("positive") is not None:
                 given["positive"] = spelling(given["positive"])
-            if self._method == "committee" and getattr(self, "epsilon", None) is not None:
-                pooled = type(self).__name__.replace("Committee", "PooledRidge")
+            if self._method in ("blend", "committee") and getattr(self, "epsilon", None) is not None:
+                pooled = type(self).__name__.replace(self._method.capitalize(), "PooledRidge")
                 raise InputError(f"a committee cannot be used with epsilon: {COMMITTEE}. Use {pooled}")
             if getattr(self, "task", "regress") not in ("regress", "count"):
                 raise InputError("a regressor's task must be 'regress' or 'count'")
@@ -128,7 +128,7 @@ class SupervisedEstimator(FederatedEstimator):
     def _adopt(self, model: Model) -> None:
         self._model, self._familiar = model, familiar_to(model)
         self.summary_ = summarise(model)
-        self.sigma_, self.ridge_ = model.trained.settings.sigma, model.trained.settings.ridge
+        self.sigma_, self.ridge_ = self.summary_["sigma"], self.summary_["ridge"]
         self.validation_error_ = self.summary_["validation_error"]
         self.disclosure_ = list(map(for_python, model.disclosure))
 

@@ -100,7 +100,13 @@ class FolderCheckpoint(Checkpoint):
         self.note_phase(self._phase)
 
     def implied(self, settings: Any) -> dict[str, Any]:
-        return {"kernel": "gaussian"} if settings.kernel is None and self._of_first_release() else {}
+        if not (self.exists and self.complete) or (stored := _read(self._folder / "identity.h5")).version > 1:
+            return {}
+        # The committee was the default up to this version.
+        by_default = settings.method == "blend" and stored.meta.get("method") == "committee"
+        return ({"method": "committee"} if by_default else {}) | (
+            _implied(stored.meta) if settings.kernel is None else {}
+        )
 
     def _of_first_release(self) -> bool:
         return self.exists and self.complete and bool(_implied(_read(self._folder / "identity.h5").meta))

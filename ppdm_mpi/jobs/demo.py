@@ -35,7 +35,7 @@ def demo(
     # Each rank writes the same split to a folder of its own, so that hosts need no common disk.
     with tempfile.TemporaryDirectory(prefix="ppdm-demo-") as folder:
         sizes, (test, *files) = _write_split(Path(folder), sites, options.seed)
-        methods = [Settings(), Settings(method="pooled")]
+        methods = [Settings(method="committee"), Settings(method="pooled")]
         if sampler.installed() and options.privacy == "masks":
             methods.append(Settings(epsilon=EPSILON))
         models = {}

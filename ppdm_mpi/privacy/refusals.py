@@ -27,7 +27,9 @@ def method_of(settings: Any) -> str:
             raise FederationError(f"--method {METHOD} needs --epsilon")
         return str(settings.method or DEFAULT_METHOD)
     if settings.method not in (None, "pooled", METHOD):
-        raise refusal(f"--method {settings.method}", COMMITTEE if settings.method == "committee" else _EXACT)
+        raise refusal(
+            f"--method {settings.method}", COMMITTEE if settings.method in ("blend", "committee") else _EXACT
+        )
     options = declared(type(settings))
     for name in changed(settings):
         if name not in _ALLOWED:

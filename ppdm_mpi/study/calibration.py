@@ -8,7 +8,8 @@ from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.calibration import INVERSE_TEMPERATURES, log_loss_terms, log_losses
-from ppdm_mpi.outcomes.targets import Labels, Target
+from ppdm_mpi.outcomes.targets import Labels, Target, are_uneven
+from ppdm_mpi.study.census import Census
 
 #: Offsets are fitted for at most so many classes, with at least so many rows for each on average.
 MOST_CLASSES = 32
@@ -91,6 +92,14 @@ async def fit_slope(fed: Federation, target: Target, y: Labels, outputs: Floats)
     products, squares, errors, total = await fed.sum(LOSSES, own)
     pull = errors / total / SLOPE_PRIOR**2 + 1e-12
     return max(float((products + pull) / (squares + pull)), 0.0)
+
+
+async def fit_line(fed: Federation, census: Census, y: Labels, outputs: Floats) -> tuple[float, Floats]:
+    """The factor and the offsets that turn the outputs into log-odds, or into the standardised number."""
+    if census.target.numeric:
+        return await fit_slope(fed, census.target, y, outputs), np.zeros(1)
+    factor, offsets = await fit_offsets(fed, census.target, y, outputs, are_uneven(census.class_counts))
+    return factor, factor * offsets
 
 
 def _soft(target: Target, y: Labels, total: int) -> Floats:

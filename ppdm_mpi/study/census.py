@@ -19,6 +19,9 @@ from ppdm_mpi.outcomes.targets import Target
 from ppdm_mpi.privacy import limits
 from ppdm_mpi.study.selection import Isolable, isolable_among
 
+#: Above so many rows, fits without whole folds cost more than they tell.
+LARGE_ROWS = 50_000
+
 CLASS_COUNTS = Release("class counts", "All sites learned the federation's rows of each class.")
 RELEASES = (CLASS_COUNTS, *limits.RELEASES, *moments.RELEASES)
 
@@ -34,6 +37,10 @@ class Census:
     @property
     def rows(self) -> int:
         return int(self.class_counts.sum())
+
+    @property
+    def large(self) -> bool:
+        return self.rows > LARGE_ROWS
 
     @property
     def varying(self) -> int:

@@ -13,7 +13,6 @@ import numpy as np
 
 from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.federation.releases import SITE_ZERO, Release
-from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.sharing import for_every_user
 from ppdm_mpi.numerics.arrays import Floats
@@ -23,7 +22,7 @@ from ppdm_mpi.outcomes.predictions import Predictions
 from ppdm_mpi.privacy.limits import fewest_for_figures
 from ppdm_mpi.registry import METHODS
 from ppdm_mpi.study import census, folds
-from ppdm_mpi.study.method import Learner, LeftOut, Task
+from ppdm_mpi.study.method import LeftOut, Task
 from ppdm_mpi.study.model import Trained
 from ppdm_mpi.study.predictor import Predictor
 from ppdm_mpi.study.settings import Settings
@@ -76,8 +75,7 @@ async def fit_model(
     task = Task(fed, settings, data, counted, dealt, order, mixture, everywhere)
     learner = await method.prepare(task)
     predictor, assessment = await learner.fit(), None
-    left_out = await _held_out(task, learner) if learner.folds_to_hold_out else learner.leave_one_out()
-    if left_out:
+    if left_out := await learner.left_out():
         fed.site.enter("assessing the model")
         predictor, outputs = await learner.calibrated(predictor, left_out)
         assessment = await _assess(task, predictor, left_out._replace(outputs=outputs))
@@ -88,19 +86,6 @@ async def fit_model(
 
 def rates_each_site(fed: Federation, settings: Settings) -> bool:
     return settings.per_site and fed.allows(SITE_ACCURACIES)
-
-
-async def _held_out(task: Task, learner: Learner) -> LeftOut:
-    fed, shape = task.fed, (2, len(task.data.X), task.census.target.outputs)
-    state = await resume(fed, "held_out") or {"done": 0, "scores": np.zeros(shape)}
-    together, alone = scores = state["scores"]
-    for done, fold in list(enumerate(learner.folds_to_hold_out, 1))[state["done"] :]:
-        held = task.folds.among([fold])
-        together[held], of_site = await learner.held_out(fold)
-        alone[held] = 0 if of_site is None else of_site
-        fed.checkpoint.save("held_out", {"done": done, "scores": scores}, done)
-    rows = np.flatnonzero(task.folds.among(learner.folds_to_hold_out))
-    return LeftOut(rows, together[rows], alone[rows] if learner.compares_alone else None, "held-out")
 
 
 async def _assess(task: Task, predictor: Predictor, left_out: LeftOut) -> Assessment:
@@ -117,7 +102,8 @@ async def _assess(task: Task, predictor: Predictor, left_out: LeftOut) -> Assess
     def rate(outputs: Floats | None) -> float | None:
         if outputs is None or len(y) < fewest_for_figures(fed):
             return None
-        return round(max(float(target.hits(outputs[:, None], y).sum()) / len(y), 0.0), 3)
+        hits = float(target.hits(outputs[:, None], y).sum())
+        return None if np.isnan(hits) else round(max(hits / len(y), 0.0), 3)
 
     rates = await fed.gather(SITE_ACCURACIES, [rate(left_out.alone), rate(left_out.outputs)])
     return replace(found, site_rates=await for_every_user(fed, SITE_ACCURACIES, rates))

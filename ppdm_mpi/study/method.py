@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ppdm_mpi.data.limits import MOST_INDICATORS
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.numerics.gaussians import Gaussians
@@ -22,6 +25,10 @@ from ppdm_mpi.study.folds import Folds
 from ppdm_mpi.study.model import Model, Trained
 from ppdm_mpi.study.predictor import Predictor
 from ppdm_mpi.study.settings import Settings
+
+
+class TooFewRowsError(FederationError):
+    """A method has too few rows. All sites raise it at the same step, so they can go on without it."""
 
 
 @dataclass(frozen=True)
@@ -71,9 +78,30 @@ class Learner(ABC):
     async def held_out(self, fold: int) -> tuple[Floats, Floats | None]:
         """The outputs at this site's rows of the fold, of a model without them: together, and alone."""
 
+    def without(self, fold: int) -> Predictor | None:
+        """The model without a fold, not yet calibrated, if it is at hand once the fold has been held out."""
+        return None
+
     def leave_one_out(self) -> LeftOut | None:
         """What stands in if no fold is held out. Without it, the run gives no figure."""
         return None
+
+    async def left_out(self, resumable: bool = True) -> LeftOut | None:
+        """The outputs of the folds that are held out, or else those of `leave_one_out`."""
+        task, folds = self.task, self.folds_to_hold_out
+        if not folds:
+            return self.leave_one_out()
+        state = resumable and await resume(task.fed, "held_out")
+        state = state or {"done": 0, "scores": np.zeros((2, len(task.data.X), task.census.target.outputs))}
+        together, alone = scores = state["scores"]
+        for done, fold in list(enumerate(folds, 1))[state["done"] :]:
+            held = task.folds.among([fold])
+            together[held], of_site = await self.held_out(fold)
+            alone[held] = 0 if of_site is None else of_site
+            if resumable:
+                task.fed.checkpoint.save("held_out", {"done": done, "scores": scores}, done)
+        rows = np.flatnonzero(task.folds.among(folds))
+        return LeftOut(rows, together[rows], alone[rows] if self.compares_alone else None, "held-out")
 
     async def calibrated(self, predictor: Predictor, left_out: LeftOut) -> tuple[Predictor, Floats]:
         """The model once it is calibrated on the rows left out, and its outputs there."""

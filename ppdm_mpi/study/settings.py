@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -39,9 +40,9 @@ class Settings(Decision, Guarantee):
 
     method: str = option(
         cast(str, None),
-        "A committee of the sites' own models (modules); kernel ridge on their summed statistics; "
-        "logistic or linear regression, with coefficients and standard errors; or boosted trees "
-        "(default: committee)",
+        "A blend of the committee and the trees; a committee of the sites' own models (modules); kernel "
+        "ridge on their summed statistics; regression with coefficients and standard errors; or boosted "
+        "trees (default: blend, but committee with a flag of the kernel or the committee)",
         METHODS,
         parameter=False,
     )
@@ -166,15 +167,16 @@ class Settings(Decision, Guarantee):
         return replace(columns, task=self.task, **given)
 
     def _implied_method(self) -> str | None:
-        """That of the task, or of a flag that only `linear` takes. It refuses one that cannot fit."""
+        """That of the task, or of the other options. It refuses one that cannot fit."""
         able = self.outcome.methods
         if able and self.epsilon is not None:
             raise refusal(f"--task {self.task}", "the private method fits only classes and numbers")
         if able and self.method not in (None, *able):
             others = " or ".join(f"--method {name}" for name in able)
             raise FederationError(f"--method {self.method} cannot fit --task {self.task}. Use {others}")
-        adjusted = any(declared(self)[name].only_for == ("linear",) for name in changed(self))
-        return self.method or (able[0] if able else "linear" if adjusted and self.epsilon is None else None)
+        if able or self.method or self.epsilon is not None:
+            return self.method or (able[0] if able else None)
+        return method_for(changed(self))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -200,3 +202,9 @@ class Settings(Decision, Guarantee):
             )
         if self.meta_ridge is not None and self.combiner not in ("rn", "per-class"):
             raise FederationError(f"--meta-ridge does not apply to --combiner {self.combiner}")
+
+
+def method_for(options: Iterable[str]) -> str | None:
+    """The method that giving these options implies, if any: the first that takes the most particular one."""
+    takers = [declared(Settings)[name].only_for for name in options]
+    return min(filter(None, takers), key=len)[0] if any(takers) else None

@@ -59,6 +59,7 @@ async def train(
         return schema, _for_event(trained, schema)
 
     settings = replace(settings, **fed.checkpoint.implied(settings))
+    method = METHODS[settings.method]
     await consent(fed, training_plan(settings, columns, label_type is not None), len(table))
     width = 1 if settings.formula else len(table.header.names) - len(columns.drop) - 1
     method.check_features(width)

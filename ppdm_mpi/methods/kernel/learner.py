@@ -19,6 +19,7 @@ from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.methods.kernel import calibration
 from ppdm_mpi.methods.kernel.committee import fitting, pilot
 from ppdm_mpi.methods.kernel.committee.combiners import check_combiner
+from ppdm_mpi.methods.kernel.networks.kernel import KernelModel
 from ppdm_mpi.methods.kernel.networks.ridge import fit_on_basis
 from ppdm_mpi.methods.kernel.networks.rows import Rows
 from ppdm_mpi.methods.kernel.pooled.solvers import fit_pooled
@@ -42,8 +43,6 @@ from ppdm_mpi.study.method import Learner, LeftOut, Task
 from ppdm_mpi.study.model import Trained
 from ppdm_mpi.study.predictor import Predictor
 
-#: Above so many rows, leave-one-out takes the place of fits without folds, unless there are copies or groups.
-LARGE_ROWS = 50_000
 #: So many rows with leave-one-out scores are enough to train the meta network and to calibrate.
 MOST_SAMPLE_ROWS = 20_000
 #: Pooled ridge compares with each site alone only if those further fits take fewer operations than this.
@@ -85,15 +84,19 @@ class KernelLearner(Learner):
         self.fed, self.tuner = task.fed, tuner
         self._committee = tuner.settings.method == "committee"
         self._of_folds: dict[int, KernelChoice] = {}
+        self._networks: dict[int, KernelModel | None] = {}
         #: Whether tuning left out the first fold, so that leave-one-out holds for that fold's rows.
         self._tuned_without_first = False
 
     async def tune(self) -> None:
-        """Leave-one-out is flattered by copies, by groups, and by a choice that has seen the rows' labels."""
+        """In a large run, leave-one-out takes the place of fits without folds, unless it would flatter.
+
+        It is flattered by copies, by groups, and by a choice that has seen the rows' labels.
+        """
         tuner, folds = self.tuner, self.task.folds
         if self.fed.limited and self.fed.checkpoint.predates_limits:
             await self._refuse_choices_beyond_limits()
-        flattered = tuner.learns_from_labels and tuner.census.rows <= LARGE_ROWS
+        flattered = tuner.learns_from_labels and not tuner.census.large
         if self.folds_to_hold_out and not (
             flattered or folds.grouped or await has_copies(self.fed, folds.keys, folds.counts.sum())
         ):
@@ -112,9 +115,8 @@ class KernelLearner(Learner):
         fits, rows = max(len(self._of_folds), 1), tuner.census.rows
         affordable = fits * rows * choice.features**2 <= ALONE_WORK
         self.compares_alone = self._committee or (affordable and rates_each_site(self.fed, tuner.settings))
-        label = problem.rows.target if isinstance(problem.rows.target, Number) else None
         encoder, shares = tuner.encoder(choice), tuner.importance(choice)
-        return KernelPredictor(encoder, fit.network, fit.rule, fit.modules, label=label, shares=shares)
+        return KernelPredictor(encoder, fit.network, fit.rule, fit.modules, label=self._label, shares=shares)
 
     async def held_out(self, fold: int) -> tuple[Floats, Floats | None]:
         fed, tuner, choice, held = self.fed, self.tuner, self._of_folds[fold], self.task.folds.among([fold])
@@ -132,12 +134,22 @@ class KernelLearner(Learner):
         )
         X = tuner.mapped(choice, tuner.rows.X[held])
         if self._fit.rule:
-            return await fitting.held_out_committee(
-                fed, problem, self._fit.rule, X, self._problem.rows.X[held]
-            )
-        network = (await fit_pooled(fed, problem)).network
+            rule, for_rule = self._fit.rule, self._problem.rows.X[held]
+            network, outputs, alone = await fitting.held_out_committee(fed, problem, rule, X, for_rule)
+            self._networks[fold] = network
+            return outputs, alone
+        network = self._networks[fold] = (await fit_pooled(fed, problem)).network
         assert network
         return network.outputs(X), self._fit_alone(problem, X)[0] if self.compares_alone else None
+
+    def without(self, fold: int) -> Predictor | None:
+        if (network := self._networks.get(fold)) is None:
+            return None
+        return KernelPredictor(self.tuner.encoder(self._of_folds[fold]), network, label=self._label)
+
+    @property
+    def _label(self) -> Number | None:
+        return target if isinstance(target := self.tuner.rows.target, Number) else None
 
     def leave_one_out(self) -> LeftOut:
         rows, alone = self._problem.rows, self._fit.alone

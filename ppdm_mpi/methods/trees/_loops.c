@@ -5,85 +5,178 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include <fenv.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "../../numerics/_float_state.h"
 
 enum {
     TRIES = 3,    /* cuts of a column at a node */
     TOP = 255,    /* no code is above it, so a node with this cut sends every row left */
-    ABREAST = 16, /* rows that walk a tree together, so that their loads overlap */
+    STRIP = 16,   /* columns of a sample that are compared at once */
+    LANES = 4,    /* terms that are added at once */
+    ABREAST = 8,  /* rows that walk a tree together, so that their loads overlap */
     BLOCK = 512,  /* rows whose codes stay in cache while all trees pass */
-    MOST_ARRAYS = 7,
+    MOST_ARRAYS = 6,
+    NO_MEMORY = -2,
 };
 
+typedef uint8_t Strip __attribute__((vector_size(STRIP), aligned(1), may_alias));
+typedef int16_t Terms __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+typedef int32_t Sums __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
 #define SIZE(array, axis) (a[array].shape[axis])
+#define INLINE static inline __attribute__((always_inline))
 
 static inline int outside(int64_t index, Py_ssize_t count)
 {
     return index < 0 || index >= count;
 }
 
-/* `terms` is a constant where this is inlined, which lets the compiler unroll the innermost loop. */
-static inline __attribute__((always_inline)) Py_ssize_t add_to_cells(const Py_buffer *a, Py_ssize_t terms)
+/* codes, terms, rows, columns, sampled codes, sampled terms */
+static int gather(const Py_buffer *a, int Py_UNUSED(depth))
 {
-    const uint8_t *codes = a[0].buf, *cuts = a[5].buf;
-    const int32_t *values = a[1].buf, *rows = a[2].buf, *places = a[3].buf, *columns = a[4].buf;
-    const Py_ssize_t n = SIZE(0, 0), width = SIZE(0, 1), count = SIZE(2, 0), nodes = SIZE(4, 0), tried = SIZE(4, 1);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        if (outside(rows[i], n) || outside(places[i], nodes))
+    const int16_t *terms = a[1].buf;
+    const int64_t *rows = a[2].buf;
+    const int32_t *columns = a[3].buf;
+    const Py_ssize_t n = SIZE(0, 0), width = SIZE(0, 1), count = SIZE(2, 0), tried = SIZE(3, 0), T = SIZE(1, 0);
+    const Py_ssize_t code_room = SIZE(4, 1), term_room = SIZE(5, 1);
+    if (SIZE(1, 1) != n || SIZE(4, 0) != count || SIZE(5, 0) != count || code_room < tried || term_room < T)
+        return -1;
+    for (Py_ssize_t j = 0; j < tried; j++)
+        if (outside(columns[j], width))
             return -1;
-        const Py_ssize_t first = places[i] * tried;
-        const uint8_t *row = codes + rows[i] * width, *cut = cuts + first * TRIES;
-        const int32_t *own = values + rows[i] * terms;
-        int64_t *restrict cells = (int64_t *)a[6].buf + first * (TRIES + 1) * terms;
-        for (Py_ssize_t j = 0; j < tried; j++, cut += TRIES) {
-            const uint8_t code = row[columns[first + j]];
-            const Py_ssize_t cell = j * (TRIES + 1) + (code > cut[0]) + (code > cut[1]) + (code > cut[2]);
-            for (Py_ssize_t k = 0; k < terms; k++)
-                cells[cell * terms + k] += own[k];
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (outside(rows[i], n))
+            return -1;
+        if (i + 8 < count && !outside(rows[i + 8], n))
+            __builtin_prefetch((const uint8_t *)a[0].buf + rows[i + 8] * width);
+        const uint8_t *row = (const uint8_t *)a[0].buf + rows[i] * width;
+        uint8_t *restrict own_codes = (uint8_t *)a[4].buf + i * code_room;
+        int16_t *restrict own_terms = (int16_t *)a[5].buf + i * term_room;
+        for (Py_ssize_t j = 0; j < tried; j++)
+            own_codes[j] = row[columns[j]];
+        for (Py_ssize_t k = 0; k < T; k++)
+            own_terms[k] = terms[k * n + rows[i]];
+    }
+    return 0;
+}
+
+/* Add a row's terms to eight columns' cells, or to `count` if that is less. Each byte of `cells` names one. */
+INLINE void add_to_cells(uint64_t cells, int count, const Sums *own, Sums *restrict sums, Py_ssize_t groups)
+{
+#pragma GCC unroll 8
+    for (int j = 0; j < 8; j++) {
+        if (j >= count)
+            break;
+        const size_t cell = (uint8_t)(cells >> (PY_LITTLE_ENDIAN ? 8 * j : 56 - 8 * j));
+#pragma GCC unroll 4
+        for (Py_ssize_t g = 0; g < groups; g++)
+            sums[cell * groups + g] += own[g];
+    }
+}
+
+/* Rows go in batches of 64, through passes in which no address of a store waits for a long chain of loads.
+ * A processor that does not let loads pass stores would otherwise take one row at a time.
+ * `groups` of LANES terms is a constant where this is inlined. */
+INLINE int descend_rows(const Py_buffer *a, Sums *sums, Py_ssize_t groups)
+{
+    const int32_t(*turns)[4] = a[2].buf;
+    const Py_ssize_t n = SIZE(0, 0), room = SIZE(0, 1), above = SIZE(2, 0), tried = SIZE(5, 3);
+    for (Py_ssize_t batch = 0; batch < n && above; batch += 64) {
+        const uint8_t *codes = (const uint8_t *)a[0].buf + batch * room;
+        const Terms *terms = (const Terms *)a[1].buf + batch * groups;
+        int32_t *places = (int32_t *)a[4].buf + batch;
+        uint64_t going = 0, cells[64][2];
+        for (int i = 0; i < Py_MIN(64, n - batch); i++) {
+            const int32_t place = places[i], in_leaf = -(place < 0);
+            if (place >= above)
+                return -1;
+            const int32_t *turn = turns[place & ~in_leaf];
+            places[i] = (place & in_leaf) | (turn[2 + (codes[i * room + turn[0]] > turn[1])] & ~in_leaf);
+            going |= (uint64_t)(places[i] >= 0) << i;
+        }
+        for (Py_ssize_t first = 0; first < tried; first += STRIP) {
+            for (uint64_t left = going; left; left &= left - 1) {
+                const int i = __builtin_ctzll(left);
+                const uint8_t *cuts = (const uint8_t *)a[3].buf + places[i] * TRIES * room + first;
+                const Strip strip = *(const Strip *)(codes + i * room + first);
+                Strip cell = {0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60};
+                for (int t = 0; t < TRIES; t++)
+                    cell -= (Strip)(strip > *(const Strip *)(cuts + t * room));
+                *(Strip *)cells[i] = cell;
+            }
+            const int count = Py_MIN(STRIP, tried - first);
+            for (uint64_t left = going; left; left &= left - 1) {
+                const int i = __builtin_ctzll(left);
+                const uint64_t lower = cells[i][0], upper = cells[i][1];
+                Sums own[groups], *of_strip = sums + (places[i] * tried + first) * (TRIES + 1) * groups;
+#pragma GCC unroll 4
+                for (Py_ssize_t g = 0; g < groups; g++)
+                    own[g] = __builtin_convertvector(terms[i * groups + g], Sums);
+                add_to_cells(lower, count, own, of_strip, groups);
+                add_to_cells(upper, count - 8, own, of_strip, groups);
+            }
         }
     }
     return 0;
 }
 
-/* codes, terms, rows, places, columns, cuts, cells */
-static Py_ssize_t cell_sums(const Py_buffer *a, int Py_UNUSED(depth))
+/* sampled codes, sampled terms, turns, cuts, places, cells */
+static int descend(const Py_buffer *a, int Py_UNUSED(depth))
 {
-    const Py_ssize_t nodes = SIZE(4, 0), tried = SIZE(4, 1), terms = SIZE(1, 1);
-    if (SIZE(1, 0) != SIZE(0, 0) || SIZE(3, 0) != SIZE(2, 0) || SIZE(5, 0) != nodes || SIZE(5, 1) != tried ||
-        SIZE(5, 2) != TRIES || SIZE(6, 0) != nodes || SIZE(6, 1) != tried || SIZE(6, 2) != TRIES + 1 ||
-        SIZE(6, 3) != terms)
+    const Py_ssize_t room = SIZE(0, 1), groups = SIZE(1, 1) / LANES, T = SIZE(5, 0), nodes = SIZE(5, 2);
+    const Py_ssize_t columns = nodes * SIZE(5, 3);
+    if (room % STRIP || SIZE(1, 1) % LANES || SIZE(1, 0) != SIZE(0, 0) || SIZE(2, 1) != 4 || SIZE(3, 0) != nodes ||
+        SIZE(3, 1) != TRIES || SIZE(3, 2) != room || SIZE(4, 0) != SIZE(0, 0) || outside(T - 1, SIZE(1, 1)) ||
+        SIZE(5, 1) != TRIES + 1 || SIZE(5, 3) > room)
         return -1;
-    for (Py_ssize_t i = 0; i < nodes * tried; i++)
-        if (outside(((const int32_t *)a[4].buf)[i], SIZE(0, 1)))
+    const int32_t(*turns)[4] = a[2].buf;
+    for (Py_ssize_t i = 0; i < SIZE(2, 0); i++)
+        if (outside(turns[i][0], room) || turns[i][2] >= nodes || turns[i][3] >= nodes)
             return -1;
-    return terms == 2 ? add_to_cells(a, 2) : terms == 3 ? add_to_cells(a, 3) : add_to_cells(a, terms);
+    /* Here a cell's terms lie side by side. */
+    Sums *sums = calloc(columns * (TRIES + 1) * groups + 1, sizeof(Sums));
+    if (!sums)
+        return NO_MEMORY;
+    const int result = groups == 1   ? descend_rows(a, sums, 1)
+                       : groups == 2 ? descend_rows(a, sums, 2)
+                       : groups == 3 ? descend_rows(a, sums, 3)
+                       : groups == 4 ? descend_rows(a, sums, 4)
+                                     : descend_rows(a, sums, groups);
+    int32_t *cells = a[5].buf;
+    for (Py_ssize_t first = 0; first < columns; first += STRIP)
+        for (Py_ssize_t k = 0; k < T; k++)
+            for (int part = 0; part <= TRIES; part++)
+                for (Py_ssize_t j = first; j < Py_MIN(first + STRIP, columns); j++)
+                    cells[(k * (TRIES + 1) + part) * columns + j] =
+                        ((int32_t *)sums)[(j * (TRIES + 1) + part) * groups * LANES + k];
+    free(sums);
+    return result;
 }
 
-/* codes, turns, rows, places */
-static Py_ssize_t route(const Py_buffer *a, int Py_UNUSED(depth))
+/* Add one tree's leaves to the scores of `count` rows. That is a constant where this is inlined. */
+INLINE void walk(const uint8_t *codes, Py_ssize_t width, const int32_t (*links)[3], int32_t root, int depth,
+                 const double *values, Py_ssize_t K, double *restrict scores, int count)
 {
-    const uint8_t *codes = a[0].buf;
-    int32_t *rows = a[2].buf, *places = a[3].buf;
-    Py_ssize_t kept = 0;
-    if (SIZE(1, 1) != 4 || SIZE(3, 0) != SIZE(2, 0))
-        return -1;
-    for (Py_ssize_t i = 0; i < SIZE(2, 0); i++) {
-        if (outside(rows[i], SIZE(0, 0)) || outside(places[i], SIZE(1, 0)))
-            return -1;
-        const int32_t *turn = (const int32_t *)a[1].buf + 4 * (Py_ssize_t)places[i];
-        if (outside(turn[0], SIZE(0, 1)))
-            return -1;
-        const int32_t next = turn[2 + (codes[rows[i] * SIZE(0, 1) + turn[0]] > turn[1])];
-        rows[kept] = rows[i], places[kept] = next;
-        kept += next >= 0;
-    }
-    return kept;
+    size_t at[ABREAST];
+    for (int i = 0; i < count; i++)
+        at[i] = root;
+    for (int level = 0; level < depth; level++)
+#pragma GCC unroll 8
+        for (int i = 0; i < count; i++) {
+            const uint32_t *link = (const uint32_t *)links[at[i]];
+            at[i] = link[2] + (codes[i * width + link[0]] > link[1]);
+        }
+    for (Py_ssize_t k = 0; k < K; k++)
+#pragma GCC unroll 8
+        for (int i = 0; i < count; i++)
+            scores[i * K + k] += values[at[i] * K + k];
 }
 
 /* codes, roots, links, values, scores */
-static Py_ssize_t add_leaves(const Py_buffer *a, int depth)
+static int add_leaves(const Py_buffer *a, int depth)
 {
     const uint8_t *codes = a[0].buf;
     const int32_t *roots = a[1].buf, (*links)[3] = a[2].buf;
@@ -96,24 +189,17 @@ static Py_ssize_t add_leaves(const Py_buffer *a, int depth)
         if (outside(roots[t], nodes))
             return -1;
     for (Py_ssize_t i = 0; i < nodes; i++)
-        if (outside(links[i][0], width) || outside(links[i][2], nodes - (links[i][1] < TOP)))
+        if (outside(links[i][0], width) || outside(links[i][1], TOP + 1) ||
+            outside(links[i][2], nodes - (links[i][1] < TOP)))
             return -1;
     for (Py_ssize_t block = 0; block < n; block += BLOCK)
-        for (Py_ssize_t t = 0; t < trees; t++)
-            for (Py_ssize_t first = block; first < Py_MIN(block + BLOCK, n); first += ABREAST) {
-                const Py_ssize_t count = Py_MIN(ABREAST, n - first);
-                Py_ssize_t at[ABREAST];
-                for (int i = 0; i < count; i++)
-                    at[i] = roots[t];
-                for (int level = 0; level < depth; level++)
-                    for (int i = 0; i < count; i++) {
-                        const int32_t *link = links[at[i]];
-                        at[i] = (Py_ssize_t)link[2] + (codes[(first + i) * width + link[0]] > link[1]);
-                    }
-                for (int i = 0; i < count; i++)
-                    for (Py_ssize_t k = 0; k < K; k++)
-                        scores[(first + i) * K + k] += values[at[i] * K + k];
-            }
+        for (Py_ssize_t t = 0; t < trees; t++) {
+            Py_ssize_t i = block;
+            for (; i + ABREAST <= Py_MIN(block + BLOCK, n); i += ABREAST)
+                walk(codes + i * width, width, links, roots[t], depth, values, K, scores + i * K, ABREAST);
+            for (; i < Py_MIN(block + BLOCK, n); i++)
+                walk(codes + i * width, width, links, roots[t], depth, values, K, scores + i * K, 1);
+        }
     return 0;
 }
 
@@ -125,7 +211,7 @@ static int has_type(const Py_buffer *array, char type)
 
 /* Run a loop without the interpreter's lock. Each array has a type and a number of axes, and those from
  * `first_output` on are written to. A whole number may follow the arrays. */
-static PyObject *run(Py_ssize_t (*loop)(const Py_buffer *, int), PyObject *args, const char *types,
+static PyObject *run(int (*loop)(const Py_buffer *, int), PyObject *args, const char *types,
                      const char *axes, int first_output)
 {
     Py_buffer a[MOST_ARRAYS] = {{0}};
@@ -137,7 +223,7 @@ static PyObject *run(Py_ssize_t (*loop)(const Py_buffer *, int), PyObject *args,
         ok = !PyObject_GetBuffer(PyTuple_GetItem(args, i), &a[i], flags) && has_type(&a[i], types[i]) &&
              a[i].ndim == axes[i] - '0';
     }
-    Py_ssize_t result = -1;
+    int result = -1;
     if (ok) {
         Py_BEGIN_ALLOW_THREADS
         result = loop(a, depth);
@@ -145,19 +231,21 @@ static PyObject *run(Py_ssize_t (*loop)(const Py_buffer *, int), PyObject *args,
     }
     for (int i = 0; i < arrays; i++)
         PyBuffer_Release(&a[i]);
+    if (result == NO_MEMORY)
+        return PyErr_NoMemory();
     if (result < 0 && !PyErr_Occurred())
         PyErr_SetString(PyExc_ValueError, "the arrays' shapes, types or indices do not fit");
-    return result < 0 ? NULL : PyLong_FromSsize_t(result);
+    return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *call_cell_sums(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *call_gather(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    return run(cell_sums, args, "BiiiiBq", "2211234", 6);
+    return run(gather, args, "BhqiBh", "221122", 4);
 }
 
-static PyObject *call_route(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *call_descend(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    return run(route, args, "Biii", "2211", 2);
+    return run(descend, args, "BhiBii", "222314", 4);
 }
 
 static PyObject *call_add_leaves(PyObject *Py_UNUSED(module), PyObject *args)
@@ -166,27 +254,16 @@ static PyObject *call_add_leaves(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 static PyMethodDef METHODS[] = {
-    {"cell_sums", call_cell_sums, METH_VARARGS, "See loops.NumPyLoops."},
-    {"route", call_route, METH_VARARGS, "See loops.NumPyLoops."},
+    {"gather", call_gather, METH_VARARGS, "See loops.NumPyLoops."},
+    {"descend", call_descend, METH_VARARGS, "See loops.NumPyLoops."},
     {"add_leaves", call_add_leaves, METH_VARARGS, "See loops.NumPyLoops."},
     {0},
 };
 
 static struct PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_loops", .m_methods = METHODS};
 
-/* As in _fused.c: undo the flushing of small numbers that a link with fast math turns on. */
-static fenv_t before_loading;
-static int just_loaded;
-
-__attribute__((constructor(101))) static void note_environment(void)
-{
-    just_loaded = !fegetenv(&before_loading);
-}
-
 PyMODINIT_FUNC PyInit__loops(void)
 {
-    if (just_loaded)
-        fesetenv(&before_loading);
-    just_loaded = 0;
+    restore_float_state();
     return PyModule_Create(&MODULE);
 }

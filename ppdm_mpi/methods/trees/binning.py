@@ -13,8 +13,8 @@ import numpy as np
 
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.methods.trees.coding import Column
-from ppdm_mpi.methods.trees.loops import Codes, Int32s
-from ppdm_mpi.methods.trees.veil import UNIT, Veil
+from ppdm_mpi.methods.trees.loops import Codes, Terms
+from ppdm_mpi.methods.trees.veil import LEVEL_NOISE, UNIT, Veil
 from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 from ppdm_mpi.privacy import limits
 from ppdm_mpi.study.describing.histogram import Histogram
@@ -94,7 +94,7 @@ def _edges(histogram: Histogram) -> tuple[Floats, int]:
     return low / 2 + high / 2, int(ranks.searchsorted(rows / 2))
 
 
-async def category_columns(task: Task, veil: Veil, terms: Int32s, rows: Flags, fit: int) -> list[Column]:
+async def category_columns(task: Task, veil: Veil, terms: Terms, rows: Flags, fit: int) -> list[Column]:
     """Those of the other categories, from the marked rows' `terms` before the first tree."""
     fed, (schema, X, _), variables = task.fed, task.data, task.data.schema.variables
     widths, firsts = np.bincount(variables), np.unique(variables, return_index=True)[1]
@@ -105,12 +105,12 @@ async def category_columns(task: Task, veil: Veil, terms: Int32s, rows: Flags, f
     ]
     if not found:
         return []
-    sums = [np.zeros((column.levels + 1, terms.shape[1]), np.int64) for column in found]
-    for column, own in zip(found, sums, strict=True):
-        np.add.at(own, column.slots(X)[rows], terms[rows].astype(np.int64))
-    cells = np.concatenate(sums)
-    groups = await limits.vote_on_groups(fed, cells[:, -1] // UNIT, max(FEWEST_ROWS, fed.min_rows))
-    totals = await fed.sum_counts(LEVEL_SUMS, veil.noisy(cells * groups.own[:, None], fit))
+    sums = [
+        [np.bincount(column.slots(X)[rows], term, column.levels + 1) for term in terms] for column in found
+    ]
+    cells = np.hstack(sums).astype(np.int64)
+    groups = await limits.vote_on_groups(fed, cells[-1] // UNIT, max(FEWEST_ROWS, fed.min_rows))
+    totals = (await fed.sum_counts(LEVEL_SUMS, veil.noisy(cells * groups.own, LEVEL_NOISE, fit))).T
     commonest = np.argsort(-task.census.class_counts, kind="stable")[:MOST_ORDERS]
     outputs = commonest if len(schema.classes) > 2 else np.array([0])
     return fed.site.once(partial(_ordered, found, totals * groups.kept[:, None], outputs))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Coding:
         list(map_tiles(fill, len(X), _TILE_ROWS))
         return codes
 
-    @property
+    @cached_property
     def ranges(self) -> Ints:
         """(columns, 2): the lowest code and the highest."""
         return np.array([(column.codes.min(), column.codes.max()) for column in self.columns], np.int64)

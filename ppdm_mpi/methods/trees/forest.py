@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.methods.trees.coding import Coding, whole_numbers
 from ppdm_mpi.methods.trees.loops import TOP, Codes, Int32s, loops
-from ppdm_mpi.numerics.arrays import Floats, ReadArray
+from ppdm_mpi.numerics.arrays import Flags, Floats, ReadArray
 from ppdm_mpi.numerics.threads import map_tiles
 from ppdm_mpi.study.predictor import Predictor
 
@@ -28,8 +28,8 @@ class Forest(NamedTuple):
     links: Int32s
     #: (nodes, outputs): what a leaf adds to the scores.
     values: Floats
-    #: The loss that each node's split saved.
-    gains: Floats
+    #: The rows of its tree's sample in each leaf, with noise but at least 1; and 0 at the other nodes.
+    rows: Floats
     depth: int
 
     def add_to(self, scores: Floats, codes: Codes) -> None:
@@ -49,14 +49,23 @@ class Forest(NamedTuple):
             np.concatenate(roots, dtype=np.int32),
             np.concatenate(links, dtype=np.int32),
             np.concatenate([part.values for part in parts]),
-            np.concatenate([part.gains for part in parts]),
+            np.concatenate([part.rows for part in parts]),
             max(part.depth for part in parts),
+        )
+
+    def among(self, kept: Flags) -> Forest:
+        """The trees whose nodes are marked."""
+        places = (kept.cumsum() - 1).astype(np.int32)
+        links = self.links[kept]
+        links[:, 2] = places[links[:, 2]]
+        return Forest(
+            places[self.roots[kept[self.roots]]], links, self.values[kept], self.rows[kept], self.depth
         )
 
     def first(self, trees: int) -> Forest:
         """The first so many trees, which must end where one of the joined parts did."""
         end = self.roots[trees] if trees < len(self.roots) else None
-        return Forest(self.roots[:trees], self.links[:end], self.values[:end], self.gains[:end], self.depth)
+        return Forest(self.roots[:trees], self.links[:end], self.values[:end], self.rows[:end], self.depth)
 
     def stored(self) -> dict[str, NDArray[Any]]:
         return {name: np.atleast_1d(part) for name, part in self._asdict().items()}
@@ -71,13 +80,9 @@ class Forest(NamedTuple):
             raise ValueError("its nodes do not form trees")
         roots = whole_numbers(array("roots", (None,)), nodes).astype(np.int32)
         values = array("values", (nodes, outputs)).astype(np.float64, order="C")
-        gains = array("gains", (nodes,)).astype(np.float64)
-        if (
-            not len(roots)
-            or np.abs(values).max() > _LARGEST
-            or gains.min() < 0
-            or not np.isfinite(gains.sum())
-        ):
+        rows = array("rows", (nodes,)).astype(np.float64)
+        counted = (rows >= (links[:, 1] == TOP)) & (rows < 2**31)
+        if not len(roots) or np.abs(values).max() > _LARGEST or not counted.all():
             raise ValueError("its trees hold impossible values")
         depth, reached = int(whole_numbers(array("depth", (1,)), _DEEPEST)[0]), roots
         for _ in range(depth):
@@ -85,7 +90,7 @@ class Forest(NamedTuple):
             reached = np.union1d(children, children + 1)
         if (links[reached, 1] < TOP).any():
             raise ValueError("its trees are deeper than it says")
-        return cls(roots, links, values, gains, depth)
+        return cls(roots, links, values, rows, depth)
 
 
 def tree_outputs(outputs: int) -> int:
@@ -107,6 +112,8 @@ class Trees(Predictor):
     forest: Forest
     shift: Floats
     scale: float
+    #: See `importance`.
+    shares: Floats | None = None
 
     @property
     def reads_gaps(self) -> bool:
@@ -118,23 +125,18 @@ class Trees(Predictor):
         return self.shift + self.scale * widened(sums, len(self.shift))
 
     def importance(self) -> Floats | None:
-        """By the loss that the splits saved. A category's share goes to its first indicator."""
-        features = np.array([column.feature for column in self.coding.columns])
-        gains = np.bincount(features[self.forest.links[:, 0]], self.forest.gains, self.coding.features)
-        return gains / gains.sum() if gains.any() else None
+        return self.shares
 
     def stored(self) -> tuple[dict[str, Any], Mapping[str, NDArray[Any]]]:
-        return {}, {
-            **self.coding.stored(),
-            **self.forest.stored(),
-            "shift": self.shift,
-            "scale": np.array([self.scale]),
-        }
+        arrays = {**self.coding.stored(), **self.forest.stored(), "shift": self.shift}
+        arrays |= {} if self.shares is None else {"importance": self.shares}
+        return {"scale": self.scale, "importance": self.shares is not None}, arrays
 
     @classmethod
     def restored(cls, meta: Mapping[str, Any], array: ReadArray, features: int, outputs: int) -> Trees:
         coding = Coding.restored(array, features)
         forest = Forest.restored(array, len(coding.columns), tree_outputs(outputs))
-        return cls(
-            coding, forest, array("shift", (outputs,)).astype(np.float64), float(array("scale", (1,))[0])
-        )
+        if not np.isfinite(scale := float(meta["scale"])):
+            raise ValueError("its scale is not a number")
+        shares = array("importance", (features,)) if meta["importance"] else None
+        return cls(coding, forest, array("shift", (outputs,)).astype(np.float64), scale, shares)

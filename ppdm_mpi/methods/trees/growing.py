@@ -1,7 +1,8 @@
 """Growing a round's trees level by level, from totals that all sites hold. No row is looked at here.
 
 A node tries a few public random cuts of each of its tree's columns. With G and H the sums of the gradients
-and curvatures on one side of a cut, it takes the cut with the greatest Σ G²/(H + λ). A leaf adds -G/(H + λ).
+and curvatures on one side of a cut, it takes the cut with the greatest Σ G²/(H + λ). The leaves are summed
+once more, with less noise, and each adds -G/(H + λ).
 
 The totals are whole numbers, and only exactly rounded operations in a fixed order follow. So all sites grow
 the same trees to the bit.
@@ -9,26 +10,24 @@ the same trees to the bit.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ppdm_mpi.methods.trees.forest import Forest
-from ppdm_mpi.methods.trees.loops import TOP, TRIES, Codes, Int32s
+from ppdm_mpi.methods.trees.loops import STRIP, TOP, TRIES, Codes, Int32s, padded
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.numerics.hashing import scrambled
 
-#: The trees of a round. They share their sums, so they cost no further messages.
+#: The trees of each fit in a round. They share their sums, so they cost no further messages.
 ABREAST = 8
 DEPTH = 8
-#: The share of a Newton step that a round takes grows with the rounds. Noisy labels want small steps, and
-#: stop early. Others would need too many rounds of small ones.
-FIRST_RATE, RATE_STEP, LAST_RATE = 0.25, 0.012, 0.7
-#: λ
-PENALTY = 10.0
+#: λ, for choosing a cut and for a leaf.
+CUT_PENALTY, LEAF_PENALTY = 15.0, 4.0
 #: A tree tries this share of the columns, within these bounds. Many classes lower the upper one.
-COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS, MOST_TERMS = 0.7, 4, 40, 800
+COLUMN_SHARE, FEWEST_COLUMNS, MOST_COLUMNS, MOST_TERMS = 2 / 3, 4, 48, 160
 
 
 class Sizes(NamedTuple):
@@ -43,95 +42,114 @@ class Sizes(NamedTuple):
 class Level:
     """A round's trees so far, and their open nodes: those that the next sum is over."""
 
-    forest: Forest
-    nodes: Ints
-    #: (open nodes, columns tried): their trees' columns, and with a last axis the codes that can reach them.
+    #: All nodes, as in a `Forest`, and the tree of each. The roots come first.
+    links: Int32s
+    owners: Ints
+    depth: int
+    #: (trees, columns tried)
     columns: Int32s
+    nodes: Ints
+    #: (2, open nodes, columns tried): the lowest and the highest code that can reach them.
     ranges: Ints
-    #: (open nodes, columns tried, TRIES)
+    #: These two are as `NumPyLoops.descend` takes them. Above the roots, each tree has one node.
     cuts: Codes
-    #: For each open node of the level above, where its rows go. See `NumPyLoops.route`.
     turns: Int32s
     seed: int
-    rate: float
 
     @classmethod
-    def of_roots(cls, ranges: Ints, outputs: int, seed: int, rounds_done: int) -> Level:
-        """`ranges` has each column's lowest and highest code."""
-        most = min(round(COLUMN_SHARE * len(ranges)), MOST_COLUMNS, MOST_TERMS // (2 * outputs + 1))
-        order = _uniform(seed, 0, ABREAST, len(ranges)).argsort(axis=1, kind="stable")
-        columns, nodes = order[:, : max(most, FEWEST_COLUMNS)].astype(np.int32), np.arange(ABREAST)
-        forest = Forest(
-            nodes.astype(np.int32), _leaves(nodes), np.zeros((ABREAST, outputs)), np.zeros(ABREAST), 0
-        )
-        cuts, rate = _cuts(ranges[columns], seed, 0), min(FIRST_RATE + RATE_STEP * rounds_done, LAST_RATE)
-        return cls(forest, nodes, columns, ranges[columns], cuts, np.empty((0, 4), np.int32), seed, rate)
+    def of_roots(cls, ranges: Sequence[Ints], outputs: int, seed: int) -> Level:
+        """`ranges` has, for each fit, each column's lowest and highest code."""
+        width, trees = len(ranges[0]), np.arange(ABREAST * len(ranges))
+        most = min(round(COLUMN_SHARE * width), MOST_COLUMNS, MOST_TERMS // (2 * outputs + 1))
+        order = _uniform(seed, 0, len(trees), width).argsort(axis=1, kind="stable")
+        columns = order[:, : max(most, FEWEST_COLUMNS)].astype(np.int32, order="C")
+        own = np.array(ranges)[trees[:, None] // ABREAST, columns].transpose(2, 0, 1)
+        return cls(_leaves(trees), trees, 0, columns, trees, own, _cuts(own, seed, 0), staying(trees), seed)
 
-    def split(self, cells: Floats, sizes: Sizes) -> Level:
-        """The next level, from the totals (open nodes, columns tried, TRIES + 1, terms) of this one's cells.
+    @property
+    def leaves(self) -> Ints:
+        return np.flatnonzero(self.links[:, 1] == TOP)
+
+    def split(self, cells: Ints, units: Floats, sizes: Sizes) -> Level:
+        """The next level, from the totals (terms, TRIES + 1, open nodes, columns tried) of this one's cells.
 
         The terms are the gradients, then the curvatures, and last the rows, which are a number's curvature.
+        Each is in its `units`.
         """
-        forest, outputs = self.forest, self.forest.values.shape[1]
-        sides = _sides(cells, outputs)
-        steps = -sides[:outputs] / (sides[outputs : 2 * outputs] + PENALTY)
-        whole = sides[:, 0, :, :1, :1] + sides[:, 1, :, :1, :1]
-        saved = (-steps * sides[:outputs]).cumsum(axis=0)[-1]
-        gains = saved[0] + saved[1] - sum(whole[:outputs] ** 2 / (whole[outputs : 2 * outputs] + PENALTY))
-        gains = np.where((self.cuts < TOP) & (sides[-1].min(axis=0) >= sizes.leaf), gains, 0)
-        gains = gains.reshape(len(cells), self.cuts.shape[1] * TRIES)
+        outputs, tried = len(cells) // 2, self.columns.shape[1]
+        sides, whole = _sides(cells, units, outputs)
+        cuts = self.cuts[:, :, :tried].transpose(1, 0, 2)
+        gains = sum(_saved(sides, outputs)) - _saved(whole, outputs)
+        gains *= (cuts < TOP) & (np.minimum(*sides[-1]) >= sizes.leaf)
+        gains = gains.transpose(1, 2, 0).reshape(len(self.nodes), tried * TRIES)
 
         split = np.flatnonzero(gains.max(axis=1) > 1e-9)
-        j, tried = np.divmod(gains[split].argmax(axis=1), TRIES)
-        cut, each = self.cuts[split, j, tried].astype(np.int64), np.arange(len(split))
-        children = len(forest.links) + np.arange(2 * len(split))
-        links = np.concatenate([forest.links, _leaves(children)])
-        links[self.nodes[split]] = np.column_stack([self.columns[split, j], cut, children[::2]])
-        values = steps[:, :, split, j, tried].T.reshape(-1, outputs) * (self.rate / ABREAST)
-        all_gains = np.concatenate([forest.gains, np.zeros(len(children))])
-        all_gains[self.nodes[split]] = gains[split].max(axis=1)
-        depth = forest.depth + 1
+        j, k = np.divmod(gains[split].argmax(axis=1), TRIES)
+        cut, owners = cuts[k, split, j].astype(np.int64), self.owners[self.nodes[split]]
+        children, depth = len(self.links) + np.arange(2 * len(split)), self.depth + 1
+        links = np.concatenate([self.links, _leaves(children)])
+        links[self.nodes[split]] = np.column_stack([self.columns[owners, j], cut, children[::2]])
 
-        ranges = self.ranges[split].repeat(2, axis=0)
-        ranges[2 * each, j, 1], ranges[2 * each + 1, j, 0] = cut, cut + 1
-        is_open = (sides[-1][:, split, j, tried].T.reshape(-1) >= sizes.node) & (depth < DEPTH)
-        turns = np.full((len(cells), 4), [0, TOP, -1, -1], np.int32)
-        turns[split, :2] = links[self.nodes[split], :2]
-        turns[split, 2:] = np.where(is_open, is_open.cumsum() - 1, -1).reshape(-1, 2)
-        return Level(
-            Forest(forest.roots, links, np.ascontiguousarray(np.r_[forest.values, values]), all_gains, depth),
-            children[is_open],
-            self.columns[split].repeat(2, axis=0)[is_open],
-            ranges[is_open],
-            _cuts(ranges[is_open], self.seed, depth),
-            turns,
-            self.seed,
-            self.rate,
-        )
+        ranges, left = self.ranges[:, split].repeat(2, axis=1), 2 * np.arange(len(split))
+        ranges[1, left, j], ranges[0, left + 1, j] = cut, cut + 1
+        is_open = (sides[-1][:, k, split, j].T.reshape(-1) >= sizes.node) & (depth < DEPTH)
+        turns = staying(~self.nodes)
+        turns[split, 0], turns[split, 1] = j, cut
+        turns[split, 2:] = np.where(is_open, is_open.cumsum() - 1, ~children).reshape(-1, 2)
+        owners, ranges = np.concatenate([self.owners, owners.repeat(2)]), ranges[:, is_open]
+        cuts = _cuts(ranges, self.seed, depth)
+        return Level(links, owners, depth, self.columns, children[is_open], ranges, cuts, turns, self.seed)
+
+    def forests(self, totals: Ints, units: Floats, rate: float) -> list[Forest]:
+        """Each fit's trees, from the totals (terms, leaves). Together they take `rate` Newton steps."""
+        outputs, sums, fits = len(totals) // 2, totals * units[:, None], self.owners // ABREAST
+        steps = -sums[:outputs] / (np.maximum(sums[outputs : 2 * outputs], 0) + LEAF_PENALTY)
+        values, rows = np.zeros((len(self.links), outputs)), np.zeros(len(self.links))
+        values[self.leaves], rows[self.leaves] = steps.T * (rate / ABREAST), np.maximum(np.rint(sums[-1]), 1)
+        whole = Forest(np.arange(len(self.columns), dtype=np.int32), self.links, values, rows, self.depth)
+        return [whole.among(fits == fit) for fit in range(len(self.columns) // ABREAST)]
 
 
-def _sides(cells: Floats, outputs: int) -> Floats:
-    """(terms, 2, nodes, columns, TRIES): the totals to the left of each cut, and to the right.
+def _sides(cells: Ints, units: Floats, outputs: int) -> tuple[Floats, Floats]:
+    """The totals (terms, 2, TRIES, nodes, columns) on either side of each cut, and those (terms, nodes, 1).
 
     Each column's cells add up to the node. Making them agree takes out some of the noise.
     """
-    running = np.ascontiguousarray(cells.transpose(3, 0, 1, 2)).cumsum(axis=3)
-    whole = running[..., -1:].cumsum(axis=2)[:, :, -1:] / cells.shape[1]
+    of_columns = cells.sum(axis=1, dtype=np.int64)
+    whole = of_columns.sum(axis=2, keepdims=True) / cells.shape[3]
     np.maximum(whole[outputs:], 0, out=whole[outputs:])
-    left = running[..., :-1] + (whole - running[..., -1:]) * (np.arange(1, TRIES + 1) / (TRIES + 1))
-    left[outputs:] = left[outputs:].clip(0, whole[outputs:])
-    return np.stack([left, whole - left], axis=1)
+    sides = np.empty((len(cells), 2, TRIES, *cells.shape[2:]))
+    left = np.add(cells[:, :TRIES], ((whole - of_columns) / (TRIES + 1))[:, None], out=sides[:, 0])
+    for cut in range(1, TRIES):
+        left[:, cut] += left[:, cut - 1]
+    np.minimum(np.maximum(left[outputs:], 0), whole[outputs:, None], out=left[outputs:])
+    left *= units[:, None, None, None]
+    whole *= units[:, None, None]
+    np.subtract(whole[:, None], left, out=sides[:, 1])
+    return sides, whole
+
+
+def _saved(totals: Floats, outputs: int) -> Floats:
+    """Σ G²/(H + λ) over the outputs."""
+    return np.asarray(sum(np.square(totals[k]) / (totals[outputs + k] + CUT_PENALTY) for k in range(outputs)))
 
 
 def _leaves(nodes: Ints) -> Int32s:
     return np.column_stack([0 * nodes, 0 * nodes + TOP, nodes]).astype(np.int32)
 
 
+def staying(places: Ints) -> Int32s:
+    """Turns that take all of each node's rows to one place."""
+    return np.column_stack([_leaves(places), places]).astype(np.int32)
+
+
 def _cuts(ranges: Ints, seed: int, depth: int) -> Codes:
     """One cut in each equal part of each range, or `TOP` where only one code is left."""
-    low, width = ranges[..., :1], ranges[..., 1:] - ranges[..., :1]
-    shares = (np.arange(TRIES) + _uniform(seed, 1 + depth, *ranges.shape[:2], TRIES)) / TRIES
-    return np.where(width > 0, low + shares * width, TOP).astype(np.uint8)
+    (nodes, tried), low, width = ranges.shape[1:], ranges[0, :, None], (ranges[1] - ranges[0])[:, None]
+    shares = (np.arange(TRIES)[:, None] + _uniform(seed, 1 + depth, nodes, TRIES, tried)) / TRIES
+    cuts = np.full((nodes, TRIES, padded(tried, STRIP)), TOP, np.uint8)
+    cuts[:, :, :tried] = np.where(width > 0, low + shares * width, TOP)
+    return cuts
 
 
 def _uniform(seed: int, use: int, *shape: int) -> Floats:

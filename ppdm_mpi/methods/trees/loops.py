@@ -22,41 +22,45 @@ except ImportError:
     compiled = None
 
 Codes = NDArray[np.uint8]
+Terms = NDArray[np.int16]
 Int32s = NDArray[np.int32]
 
-#: The cuts of a column that a node tries. _loops.c has the same number.
+#: _loops.c has the same four numbers. These are the cuts of a column that a node tries.
 TRIES = 3
 #: No code is above this cut.
 TOP = 255
+#: A sample has room for a multiple of so many columns, and of so many terms.
+STRIP, LANES = 16, 4
 
 
 class NumPyLoops:
-    """`rows` and `places` list rows, each with the place of a node that it is in. A row may come often."""
-
     @staticmethod
-    def cell_sums(
-        codes: Codes, terms: Int32s, rows: Int32s, places: Int32s, columns: Int32s, cuts: Codes, cells: Ints
+    def gather(
+        codes: Codes, terms: Terms, rows: Ints, columns: Int32s, sampled_codes: Codes, sampled_terms: Terms
     ) -> None:
-        """Add each row's terms to `cells` (nodes, columns, TRIES + 1, terms), between its node's `cuts`."""
-        own, (nodes, tried, parts, _) = terms[rows].T.astype(np.float64), cells.shape
-        for j in range(tried):
-            code = codes[rows, columns[places, j]]
-            cell = places * parts + sum(code > cuts[places, j, each] for each in range(TRIES))
-            for k, term in enumerate(own):
-                cells[:, j, :, k] += (
-                    np.bincount(cell, term, nodes * parts).astype(np.int64).reshape(-1, parts)
-                )
+        """Copy these columns of these rows into a sample, with the rows' `terms` (terms, all rows)."""
+        sampled_codes[:, : len(columns)] = codes[rows][:, columns]
+        sampled_terms[:, : len(terms)] = terms[:, rows].T
 
     @staticmethod
-    def route(codes: Codes, turns: Int32s, rows: Int32s, places: Int32s) -> int:
-        """Move the rows a level down, in place, and say how many go on.
+    def descend(
+        codes: Codes, terms: Terms, turns: Int32s, cuts: Codes, places: Int32s, cells: Int32s
+    ) -> None:
+        """Move a sample's rows a level down, and sum their terms between the `cuts` of their new nodes.
 
-        A node's `turns` are its column, its cut, and its children's places, or -1 for a leaf.
+        A row's place is that of its node among the open ones, or ~node once it is in a leaf. An upper node's
+        `turns` are its column, its cut and its children's places. `cuts` is (nodes, TRIES, columns), and
+        `cells` is (terms, TRIES + 1, nodes, columns tried).
         """
-        below = turns[places, 2 + (codes[rows, turns[places, 0]] > turns[places, 1])]
-        kept = np.flatnonzero(below >= 0)
-        rows[: len(kept)], places[: len(kept)] = rows[kept], below[kept]
-        return len(kept)
+        rows = np.flatnonzero(places >= 0)
+        turn = turns[places[rows]]
+        places[rows] = np.where(codes[rows, turn[:, 0]] > turn[:, 1], turn[:, 3], turn[:, 2])
+        rows, (count, parts, nodes, tried) = np.flatnonzero(places >= 0), cells.shape
+        own, node = terms[rows, :count].T.astype(np.float64), places[rows]
+        for j in range(tried):
+            cell = nodes * sum(codes[rows, j] > cuts[node, each, j] for each in range(TRIES)) + node
+            for k, term in enumerate(own):
+                cells[k, :, :, j] = np.bincount(cell, term, parts * nodes).reshape(parts, nodes)
 
     @staticmethod
     def add_leaves(
@@ -79,7 +83,7 @@ def loops() -> Any:
 @cache
 def _is_right() -> bool:
     """Whether each loop of this build gives what NumPy gives. It is asked once, before the first use."""
-    for terms in (2, 3, 7):
+    for terms in (3, 7, 9, 13):
         if not all(map(np.array_equal, trial(compiled, 50, terms), trial(NumPyLoops, 50, terms))):
             sys.stderr.write(
                 "Warning: NumPy computes the trees, since their loops were miscompiled; reinstall with "
@@ -89,21 +93,23 @@ def _is_right() -> bool:
     return True
 
 
+def padded(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
 def trial(twin: Any, count: int, terms: int) -> list[NDArray[Any]]:
     """What the three loops make of so many random rows."""
-    rng, nodes, width = np.random.default_rng(0), 6, 5
+    rng, nodes, width, tried = np.random.default_rng(0), 6, 25, STRIP + 3
 
-    def draw(low: Any, high: Any, *shape: int) -> Int32s:
-        return rng.integers(low, high, shape, np.int32)
+    def draw(low: Any, high: Any, *shape: int, kind: Any = np.int32) -> NDArray[Any]:
+        return rng.integers(low, high, shape, kind)
 
-    codes = draw(0, TOP + 1, count, width).astype(np.uint8)
-    rows, places = draw(0, count, 2 * count), draw(0, nodes, 2 * count)
-    cells, scores = np.zeros((nodes, 4, TRIES + 1, terms), np.int64), np.zeros((count, terms))
-    cuts = draw(0, TOP + 1, nodes, 4, TRIES).astype(np.uint8)
-    twin.cell_sums(
-        codes, draw(-9999, 9999, count, terms), rows, places, draw(0, width, nodes, 4), cuts, cells
-    )
-    kept = twin.route(codes, draw([0, 0, -1, -1], [width, TOP, 3, 3], nodes, 4), rows, places)
+    codes, own = draw(0, TOP + 1, count, width, kind=np.uint8), draw(-999, 999, terms, count, kind=np.int16)
+    sample = np.zeros((count, 2 * STRIP), np.uint8), np.zeros((count, padded(terms, LANES)), np.int16)
+    twin.gather(codes, own, draw(0, max(count, 1), count, kind=np.int64), draw(0, width, tried), *sample)
+    turns, places = draw([0, 0, -1, -1], [tried, TOP, nodes, nodes], 3, 4), draw(-1, 3, count)
+    cells, scores = np.empty((terms, TRIES + 1, nodes, tried), np.int32), np.zeros((count, terms))
+    twin.descend(*sample, turns, draw(0, TOP + 1, nodes, TRIES, 2 * STRIP, kind=np.uint8), places, cells)
     links, values = draw(0, [width, TOP, nodes - 1], nodes, 3), rng.normal(size=(nodes, terms))
     twin.add_leaves(codes, draw(0, nodes, 4), links, values, scores, 3)
-    return [cells, rows[:kept], places[:kept], scores]
+    return [*sample, places, cells, scores]

@@ -10,6 +10,7 @@ import numpy as np
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.methods.trees import boosting
 from ppdm_mpi.methods.trees.forest import Trees
+from ppdm_mpi.methods.trees.holding_out import with_small_first_fold
 from ppdm_mpi.methods.trees.loops import TOP
 from ppdm_mpi.methods.trees.veil import agree_on_veil
 from ppdm_mpi.study.method import Learner, Method, Task
@@ -27,6 +28,7 @@ class BoostedTrees(Method):
         return boosting.RELEASES
 
     async def prepare(self, task: Task) -> Learner:
+        task = await with_small_first_fold(task)
         return boosting.Booster(task, await agree_on_veil(task))
 
     def reads_gaps(self, settings: Settings) -> bool:

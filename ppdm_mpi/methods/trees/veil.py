@@ -1,39 +1,44 @@
 """What keeps single rows from showing in the trees' sums. It is not differential privacy.
 
 - A row's terms are clipped at five times the typical one.
-- Each tree sees a secret sample of each site's rows.
-- Every cell gets noise of several rows' worth, which is still there when a site takes out its own part.
+- Every cell gets noise of many rows' worth, which is still there when a site takes out its own part. A leaf
+  gets less, since it is summed once where a node's rows are summed for every column.
 - No node is summed unless, by its size, a recipient would on average be left with enough rows of others.
+- Boosting stops before the errors on its own rows stand apart from those on new ones: see `stopping`.
 
 Without the limits on detail there is no noise, and nodes may be small.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.methods.trees.growing import ABREAST, Sizes
-from ppdm_mpi.methods.trees.loops import Int32s
-from ppdm_mpi.numerics.arrays import Flags, Floats, Ints, Words
+from ppdm_mpi.methods.trees.loops import Terms
+from ppdm_mpi.numerics.arrays import Floats, Ints, Words
 from ppdm_mpi.privacy import limits
-from ppdm_mpi.study.method import Task
+from ppdm_mpi.study.method import Task, TooFewRowsError
 
 #: Terms are summed as whole numbers, in which the typical one is so large.
 UNIT = 256
 CLIP = 5.0
 #: In typical rows. Every row adds to its cell's count and curvature alike, so those show more and need more.
-GRADIENT_NOISE, COUNT_NOISE = 3.0, 7.0
+GRADIENT_NOISE, COUNT_NOISE = 6.0, 14.0
+#: A leaf gets this share of a cell's noise, and a category's level this.
+LEAF_NOISE, LEVEL_NOISE = 0.25, 0.5
 #: The terms of a class with fewer isolable rows get more noise, in proportion.
 RARE_ROWS = 50
-#: The isolable rows of the smallest node that is summed, and the rows of the smallest leaf.
-LIMITED = Sizes(125, 15)
+#: The smallest node that is summed and the smallest leaf, and the isolable rows of that node.
+LIMITED, ISOLABLE_ROWS = Sizes(170, 12), 90
 UNLIMITED = Sizes(20, 5)
-#: A tree's sample is this share of the rows, but no more than so many.
-ROW_SHARE, MOST_ROWS = 0.7, 100_000
+#: Each tree sees a secret sample of at most about so many rows, which also keeps its sums below 2³¹.
+MOST_ROWS = 100_000
 
 NOISE_SHARES = Release("noise shares", "All sites learned how many of them have rows enough to seed noise.")
 
@@ -47,36 +52,45 @@ class Veil:
     #: It follows from the site's rows, so that runs repeat and resume exactly.
     secret: Words
 
-    def sample(self, rows: Flags, *step: int) -> tuple[Int32s, Int32s]:
-        """Some of the marked rows for each tree of a round, and their trees."""
-        random = limits.secret_generator("tree samples", self.secret, np.array(step))
-        draws = np.frombuffer(random.bytes(2 * ABREAST * len(rows)), "<u2").reshape(ABREAST, len(rows))
-        chosen = [np.flatnonzero((each < round(self.row_share * 2**16)) & rows) for each in draws]
-        trees = np.arange(ABREAST, dtype=np.int32).repeat([len(each) for each in chosen])
-        return np.concatenate(chosen, dtype=np.int32), trees
+    def samples(self, rows: Sequence[int], done: int) -> list[Ints]:
+        """For fits of so many rows at this site, some of them for each tree of the next round."""
+        if self.row_share == 1:
+            return [each for n in rows for each in [np.arange(n)] * ABREAST]
+        random = limits.secret_generator("tree samples", self.secret, np.array(done)).bit_generator
+        draws = (random.random_raw(-(-n // 4)).view("<u2")[:n] for n in rows for _ in range(ABREAST))
+        return [np.flatnonzero(each <= int(self.row_share * 2**16)) for each in draws]
 
-    def noisy(self, cells: Ints, *step: int) -> Ints:
-        """The cells (..., terms) with this site's share of the noise.
+    def noisy(self, cells: NDArray[Any], strength: float, *step: int) -> NDArray[Any]:
+        """The cells (terms, ...) with this site's share of the noise.
 
         The noise depends on the cells too. If another run drew the same for other sums, it would cancel.
         """
         if not self.noise.any():
             return cells
         random = limits.secret_generator("tree noise", self.secret, np.array(step), cells)
-        noise = random.standard_normal(cells.shape, np.float32) * self.noise.astype(np.float32)
-        return cells + np.rint(noise, out=noise).astype(np.int64)
+        # The difference of two uniform numbers is drawn several times as quickly as a Gaussian one.
+        draws = random.bit_generator.random_raw(-(-cells.size // 2)).view("<u2")[: 2 * cells.size]
+        noise = np.subtract(*draws.reshape(2, len(cells), cells[0].size), dtype=np.float32)
+        noise *= (strength * 6**0.5 / 2**16 * self.noise[:, None]).astype(np.float32)
+        return cells + np.rint(noise, out=noise).astype(cells.dtype).reshape(cells.shape)
 
 
-def in_units(terms: Floats, typical: Floats) -> Int32s:
-    return np.rint((terms * (UNIT / typical)).clip(-CLIP * UNIT, CLIP * UNIT)).astype(np.int32, order="C")
+def in_units(derivatives: NDArray[np.float32], typical: Floats) -> Terms:
+    """The rows' terms (terms, rows): their clipped derivatives, and last their count."""
+    terms = np.full((len(derivatives) + 1, derivatives.shape[1]), UNIT, np.int16)
+    scaled = derivatives * (UNIT / typical[:, None]).astype(np.float32)
+    terms[:-1] = np.rint(scaled.clip(-CLIP * UNIT, CLIP * UNIT, out=scaled), out=scaled)
+    return terms
 
 
 async def agree_on_veil(task: Task) -> Veil:
     """Refuses rows that are too few for any split."""
     fed, census, (_, X, y) = task.fed, task.census, task.data
-    sizes, share = UNLIMITED, min(ROW_SHARE, MOST_ROWS / census.rows)
+    sizes, share = UNLIMITED, min(1.0, MOST_ROWS / census.rows)
     if fed.limited:
-        sizes = LIMITED._replace(node=LIMITED.node * census.rows / max(census.isolable.rows, 1))
+        sizes = LIMITED._replace(
+            node=max(LIMITED.node, ISOLABLE_ROWS * census.rows / max(census.isolable.rows, 1))
+        )
     sizes = Sizes(max(sizes.node, 2 * fed.min_rows), max(sizes.leaf, fed.min_rows))
     _refuse_too_few(task, sizes.node / share)
 
@@ -112,7 +126,7 @@ def _refuse_too_few(task: Task, wanted: float) -> None:
     fed, rows, folds = task.fed, task.census.rows, len(task.folds)
     wanted *= folds / (folds - 1) if folds > 1 else 1
     if rows < wanted:
-        raise FederationError(
+        raise TooFewRowsError(
             f"the sites hold {rows:,} rows, too few for any split by --method trees, which would need about "
             f"{max(int(wanted) + 1, rows + 1):,}{' under the limits on detail' * fed.limited}. Use --method "
             "committee, --method pooled or --method linear, which suit small tables"

@@ -10,7 +10,9 @@ from ppdm_mpi.methods.trees.loops import NumPyLoops, trial
 pytestmark = pytest.mark.skipif(not loops.compiled, reason="the trees' loops were not compiled")
 
 
-@pytest.mark.parametrize(("rows", "terms"), [(0, 3), (1, 2), (17, 3), (1100, 2), (600, 13)])
+@pytest.mark.parametrize(
+    ("rows", "terms"), [(0, 3), (1, 2), (17, 3), (1100, 2), (70, 7), (200, 9), (600, 13), (90, 21)]
+)
 def test_the_twins_give_the_same_bits(rows, terms):
     for found, expected in zip(
         trial(loops.compiled, rows, terms), trial(NumPyLoops, rows, terms), strict=True
@@ -26,24 +28,26 @@ def arguments():
         given[name] = [np.copy(each) if np.ndim(each) else each for each in arrays]
         return getattr(NumPyLoops, name)(*arrays)
 
-    names = ("cell_sums", "route", "add_leaves")
+    names = ("gather", "descend", "add_leaves")
     trial(SimpleNamespace(**{name: functools.partial(note, name) for name in names}), 20, 3)
     return given
 
 
-@pytest.mark.parametrize("index", [-1, 2**31 - 1])
 @pytest.mark.parametrize(
-    ("name", "array", "place"),
+    ("name", "array", "place", "index"),
     [
-        ("cell_sums", 2, 0),
-        ("cell_sums", 3, 0),
-        ("cell_sums", 4, 0),
-        ("route", 1, (..., 0)),
-        ("route", 2, 0),
-        ("route", 3, 0),
-        ("add_leaves", 1, 0),
-        ("add_leaves", 2, (0, 0)),
-        ("add_leaves", 2, (0, 2)),
+        *[("descend", *where, 2**31 - 1) for where in [(2, (0, 2)), (2, (0, 3)), (4, 0)]],
+        *[
+            (*where, index)
+            for where in [
+                ("gather", 2, 0),
+                ("gather", 3, 0),
+                ("descend", 2, (0, 0)),
+                ("add_leaves", 1, 0),
+                *[("add_leaves", 2, (0, part)) for part in range(3)],
+            ]
+            for index in (-1, 2**31 - 1)
+        ],
     ],
 )
 def test_an_index_out_of_range_is_refused(name, array, place, index):

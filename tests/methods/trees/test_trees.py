@@ -6,8 +6,8 @@ import ppdm_mpi
 from ppdm_mpi import InputError, PpdmError, TreesClassifier, TreesRegressor
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.session import Federation
-from ppdm_mpi.methods.trees import boosting, growing, loops, veil
-from ppdm_mpi.methods.trees.growing import ABREAST, DEPTH, PENALTY
+from ppdm_mpi.methods.trees import boosting, growing, loops, sample, stopping, veil
+from ppdm_mpi.methods.trees.growing import ABREAST, CUT_PENALTY, DEPTH, LEAF_PENALTY
 from ppdm_mpi.methods.trees.veil import CLIP, UNIT
 from ppdm_mpi.storage.hdf5 import write_file
 from ppdm_mpi.study.model import KIND, VERSION, load_model, model_contents
@@ -42,7 +42,7 @@ def estimator(kind, **options):
 
 @pytest.fixture
 def few_rounds(monkeypatch):
-    monkeypatch.setattr(boosting, "MOST_ROUNDS", 12)
+    monkeypatch.setattr(stopping, "MOST_ROUNDS", 12)
 
 
 @pytest.fixture
@@ -62,22 +62,25 @@ def naive_round(codes, terms, ranges, done, outputs):
     """What a round adds to each row's scores, by masks over the pooled rows."""
     added, sizes = np.zeros((len(codes), outputs)), veil.UNLIMITED
 
-    def step(rows):
+    def step(rows, penalty=LEAF_PENALTY):
         total = terms[rows].sum(axis=0)
-        return -total[:outputs] / (total[outputs : 2 * outputs] + PENALTY)
+        return -total[:outputs] / (total[outputs : 2 * outputs] + penalty)
 
     def saved(rows):
-        return -step(rows) @ terms[rows, :outputs].sum(axis=0)
+        return -step(rows, CUT_PENALTY) @ terms[rows, :outputs].sum(axis=0)
 
-    seed = done << 8
-    roots = growing.Level.of_roots(ranges, outputs, seed, done)
+    roots = growing.Level.of_roots([ranges], outputs, done)
     nodes = [(np.ones(len(codes), bool), columns, ranges[columns], 0) for columns in roots.columns]
     for depth in range(DEPTH):
         below = []
-        all_cuts = growing._cuts(np.array([node[2] for node in nodes]), seed, depth) if nodes else []
+        all_cuts = (
+            growing._cuts(np.array([node[2] for node in nodes]).transpose(2, 0, 1), done, depth)
+            if nodes
+            else []
+        )
         for (rows, columns, bounds, value), cuts in zip(nodes, all_cuts, strict=True):
             best, gain = None, 1e-9
-            for (j, _), cut in np.ndenumerate(cuts):
+            for (j, _), cut in np.ndenumerate(cuts.T[: len(columns)]):
                 left, right = rows & (codes[:, columns[j]] <= cut), rows & (codes[:, columns[j]] > cut)
                 found = saved(left) + saved(right) - saved(rows)
                 if min(left.sum(), right.sum()) >= sizes.leaf and found > gain + 1e-9:
@@ -94,13 +97,12 @@ def naive_round(codes, terms, ranges, done, outputs):
                 else:
                     added[child] += step(child)
         nodes = below
-    return added * (growing.FIRST_RATE + done * growing.RATE_STEP) / ABREAST
+    return added * (boosting.FIRST_RATE + done * boosting.RATE_STEP) / ABREAST
 
 
 @pytest.mark.parametrize("kind", ["two", "three", "number"])
 def test_without_noise_three_sites_grow_the_trees_of_a_naive_reference(monkeypatch, kind):
-    monkeypatch.setattr(boosting, "MOST_ROUNDS", 2)
-    monkeypatch.setattr(veil, "ROW_SHARE", 1.0)
+    monkeypatch.setattr(stopping, "MOST_ROUNDS", 2)
     monkeypatch.setattr(veil, "UNLIMITED", growing.Sizes(90, 25))
     X, y = labelled(300, kind)
     model = estimator(kind, allow_row_sharing=True).fit(X, y, sites=3)
@@ -122,12 +124,13 @@ def test_without_noise_three_sites_grow_the_trees_of_a_naive_reference(monkeypat
         terms = np.rint(terms / unit).clip(-CLIP * UNIT, CLIP * UNIT) * unit
         scores += naive_round(codes, terms, trees.coding.ranges, done, len(start))
     assert trees.forest.depth >= 3
-    np.testing.assert_allclose(found, scores - start, atol=1e-9)
+    # The product takes its derivatives in float32, which now and then rounds a term to the next unit.
+    np.testing.assert_allclose(found, scores - start, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["two", "three", "number"])
 def test_the_model_is_good_and_its_figures_hold_on_new_rows(monkeypatch, kind, tmp_path):
-    monkeypatch.setattr(boosting, "MOST_ROUNDS", 25)
+    monkeypatch.setattr(stopping, "MOST_ROUNDS", 25)
     (X, y), (new, truth) = labelled(3000, kind), labelled(4000, kind, 1)
     model = estimator(kind).fit(X, y, sites=3)
     error, (low, high) = 1 - model.score(new, truth), model.summary_["validation_interval"]
@@ -170,13 +173,13 @@ def test_a_gap_that_training_never_had_counts_as_the_median(few_rounds):
 
 @pytest.mark.parametrize("sizes", [(400, 400), (300, 300, 300, 4), (8,) * 40])
 def test_the_noise_holds_when_a_site_takes_out_its_own_part(monkeypatch, sizes):
-    monkeypatch.setattr(boosting, "MOST_ROUNDS", 1)
+    monkeypatch.setattr(stopping, "MOST_ROUNDS", 1)
     noise, noisy = {}, veil.Veil.noisy
 
     def noting(self, cells, *step):
         sent = noisy(self, cells, *step)
-        if step == (0, 0):
-            noise[id(self)] = sent - cells
+        if step == (1.0, 0, 0):
+            noise[id(self)] = (sent - cells).reshape(2, -1).T
         return sent
 
     monkeypatch.setattr(veil.Veil, "noisy", noting)
@@ -185,37 +188,48 @@ def test_the_noise_holds_when_a_site_takes_out_its_own_part(monkeypatch, sizes):
     assert len(noise) == len(sizes)
     for own in noise.values():
         left = (sum(noise.values()) - own).std(axis=0) / UNIT
-        assert (left > [2.6, 6]).all() and (left < [4.3, 10]).all()
+        assert (left > [5.2, 12]).all() and (left < [8.6, 20]).all()
     # The rows of a tiny site can be guessed, so no noise may follow from them.
     assert sum(not own.any() for own in noise.values()) == sizes.count(4)
 
 
 def test_other_sums_get_other_noise_and_each_tree_its_own_sample():
     mine, theirs = (veil.Veil(veil.LIMITED, 0.7, np.full(2, 768.0), np.array([k], "u8")) for k in (1, 2))
-    cells = np.zeros((500, 2), np.int64)
+    cells = np.zeros((2, 500), np.int32)
     changed = cells.copy()
     changed[0, 0] = 1
-    assert np.array_equal(mine.noisy(cells, 0), mine.noisy(cells, 0))
-    for other in (mine.noisy(changed, 0), mine.noisy(cells, 1), theirs.noisy(cells, 0)):
-        assert abs(np.corrcoef(other.ravel(), mine.noisy(cells, 0).ravel())[0, 1]) < 0.15
-    marked = np.arange(2000) % 2 == 0
-    rows, trees = mine.sample(marked, 0)
-    assert marked[rows].all() and np.bincount(trees) == pytest.approx([700] * ABREAST, abs=60)
-    assert len({rows[trees == tree].tobytes() for tree in range(ABREAST)}) == ABREAST
-    assert not np.array_equal(rows, theirs.sample(marked, 0)[0])
+    assert np.array_equal(mine.noisy(cells, 1, 0), mine.noisy(cells, 1, 0))
+    for other in (mine.noisy(changed, 1, 0), mine.noisy(cells, 1, 1), theirs.noisy(cells, 1, 0)):
+        assert abs(np.corrcoef(other.ravel(), mine.noisy(cells, 1, 0).ravel())[0, 1]) < 0.15
+    samples = mine.samples([1000], 0)
+    assert list(map(len, samples)) == pytest.approx([700] * ABREAST, abs=60)
+    assert len({rows.tobytes() for rows in samples}) == ABREAST
+    assert not np.array_equal(samples[0], theirs.samples([1000], 0)[0])
+
+
+def test_boosting_stops_before_a_rows_error_shows_that_it_took_part(monkeypatch):
+    def auc():
+        X = np.random.default_rng(0).normal(size=(2600, 10))
+        y = np.sin(2 * X).sum(axis=1)
+        errors = np.abs(TreesRegressor().fit(X[:600], y[:600], sites=2).predict(X) - y)
+        return (errors[:600, None] < errors[600:]).mean()
+
+    assert auc() < 0.67
+    monkeypatch.setattr(stopping, "WIDEST_GAP", 99)
+    assert auc() > 0.7
 
 
 def test_no_small_node_is_summed(monkeypatch, few_rounds):
     smallest, split = [], growing.Level.split
 
-    def noting(self, cells, sizes):
-        smallest.append(cells[..., -1].sum(axis=2).mean(axis=1).min(initial=np.inf))
-        return split(self, cells, sizes)
+    def noting(self, cells, units, sizes):
+        smallest.append(cells[-1].sum(axis=0).mean(axis=1).min() / UNIT)
+        return split(self, cells, units, sizes)
 
     monkeypatch.setattr(growing.Level, "split", noting)
     TreesClassifier().fit(*labelled(1500, "two"), sites=2)
     # A site can isolate half of a node, and a node's size is known only with noise.
-    assert min(smallest) == pytest.approx(2 * veil.LIMITED.node, abs=40)
+    assert min(smallest) == pytest.approx(2 * veil.ISOLABLE_ROWS, abs=75)
 
 
 def test_too_few_rows_are_refused_with_the_other_methods(few_rounds):
@@ -232,7 +246,7 @@ def test_the_commands_take_trees(ppdm, files, few_rounds, tmp_path):
     text = ppdm("train", *files, "--method", "trees", "-o", model).stdout
     assert text.startswith("Boosted trees: 3 sites, 900 rows") and "Most important" in text
     found = ppdm("inspect", model, "--json").json
-    assert found["leaves"] > 2 * found["trees"] > 0 and "secret samples" in " ".join(found["disclosure"])
+    assert found["leaves"] > 2 * found["trees"] > 0 and "each leaf" in " ".join(found["disclosure"])
     validated = ppdm("validate", *files, "--method", "trees", "--folds", 3, "-o", results, "--json").json
     assert validated["accuracy"] == pytest.approx(1 - found["validation_error"], abs=0.05)
     ppdm("report", model, "--results", results, "-o", page)
@@ -244,12 +258,12 @@ def test_the_commands_take_trees(ppdm, files, few_rounds, tmp_path):
 def test_a_run_that_broke_off_resumes_to_the_same_model(ppdm, files, few_rounds, monkeypatch, tmp_path):
     train, sums, count = ("train", *files, "--method", "trees", "-o"), [], Federation.sum_counts
 
-    async def counting(fed, release, values):
+    async def counting(fed, release, values, **more):
         if release.topic == boosting.CELL_SUMS.topic and fed.site.index == 0:
             sums.append(release)
             if len(sums) == last:
                 raise FederationError("broken off")
-        return await count(fed, release, values)
+        return await count(fed, release, values, **more)
 
     monkeypatch.setattr(Federation, "sum_counts", counting)
     last = None
@@ -263,10 +277,10 @@ def test_a_run_that_broke_off_resumes_to_the_same_model(ppdm, files, few_rounds,
 
 
 def test_numpy_and_tiles_on_threads_give_the_same_model(ppdm, files, monkeypatch, tmp_path):
-    monkeypatch.setattr(boosting, "MOST_ROUNDS", 3)
+    monkeypatch.setattr(stopping, "MOST_ROUNDS", 3)
     ppdm("train", *files, "--method", "trees", "-o", tmp_path / "first.h5", "--threads", 1)
     monkeypatch.setattr(loops, "compiled", None)
-    monkeypatch.setattr(boosting, "_TILE_ROWS", 900)
+    monkeypatch.setattr(sample, "_TILE_ROWS", 900)
     ppdm("train", *files, "--method", "trees", "-o", tmp_path / "second.h5", "--threads", 2)
     assert same_trees(tmp_path / "first.h5", tmp_path / "second.h5")
 
@@ -293,16 +307,13 @@ def test_a_damaged_model_is_refused(few_rounds, tmp_path):
         *(changed("links", (0, 2), child) for child in (-1, 0, nodes - 1, nodes)),
         changed("roots", 0, nodes),
         changed("values", 0, 1e308),
-        changed("gains", 0, -1),
+        changed("rows", -1, 0),
         *(changed("depth", 0, depth) for depth in (1, 10**9)),
         changed("columns", (0, 0), 99),
         changed("columns", (-1, 1), 16),
         changed("edges", 0, 1e9),
         {"links": arrays["links"] + 0.5},
-        *(
-            {name: arrays[name][:0]}
-            for name in ("links", "roots", "values", "columns", "codes", "shift", "scale")
-        ),
+        *({name: arrays[name][:0]} for name in ("links", "roots", "values", "columns", "codes", "shift")),
     ):
         write_file(path, KIND, VERSION, meta, arrays | damage)
         with pytest.raises(InputError, match="damaged"):

@@ -122,8 +122,9 @@ async def fit_committee(fed: Federation, problem: Problem) -> Fit:
 
 async def held_out_committee(
     fed: Federation, problem: Problem, rule: Rule, X: Floats, for_rule: Floats
-) -> tuple[Floats, Floats]:
-    """The scores at X of a committee of new modules under a given rule, and those of this site alone.
+) -> tuple[KernelModel | None, Floats, Floats]:
+    """A committee of new modules under a given rule: its network if it is one, and its scores at X and this
+    site's alone.
 
     `for_rule` holds the same rows as X, in the space that the rule was made in.
     """
@@ -131,8 +132,9 @@ async def held_out_committee(
     (module, _, _), _, (alone, _, _) = await _train_modules(fed, problem, to_validate=False)
     site.enter("assessing the model")
     if isinstance(rule, Weighted) and not problem.settings.exact:
-        outputs = module_outputs([await _summed(fed, problem, rule, module), alone], X)
-        return outputs[:, 0], outputs[:, 1]
+        network = await _summed(fed, problem, rule, module)
+        outputs = module_outputs([network, alone], X)
+        return network, outputs[:, 0], outputs[:, 1]
     release = FOLD_ROWS if problem.settings.exact else FOLD_MODULE
     outputs = np.empty((len(X), site.count, problem.rows.outputs))
     outputs[:, site.index] = module.outputs(X)
@@ -140,7 +142,8 @@ async def held_out_committee(
         sender = (site.index - distance) % site.count
         send_module(fed, release, (site.index + distance) % site.count, module)
         outputs[:, sender] = module_in(await fed.receive(release, sender), module).outputs(X)
-    return rule.scores(for_rule, outputs), outputs[:, site.index] if module is alone else alone.outputs(X)
+    own = outputs[:, site.index] if module is alone else alone.outputs(X)
+    return None, rule.scores(for_rule, outputs), own
 
 
 def within_limits(fed: Federation, settings: Settings) -> Settings:
