@@ -13,6 +13,7 @@ from .estimators.regressors import CommitteeRegressor as CommitteeRegressor
 from .estimators.regressors import PooledRidgeRegressor as PooledRidgeRegressor
 from .estimators.sums import masked_sum as masked_sum
 from .estimators.survival import CoxRegressor as CoxRegressor
+from .estimators.survival import CoxTreesRegressor as CoxTreesRegressor
 from .estimators.trees import TreesClassifier as TreesClassifier
 from .estimators.trees import TreesRegressor as TreesRegressor
 

@@ -13,7 +13,7 @@ from ppdm_mpi.estimators.messages import warn
 from ppdm_mpi.estimators.regressors import CommitteeRegressor, PooledRidgeRegressor
 from ppdm_mpi.estimators.running import whole_number
 from ppdm_mpi.estimators.supervised import SupervisedEstimator
-from ppdm_mpi.estimators.survival import CoxRegressor
+from ppdm_mpi.estimators.survival import CoxRegressor, CoxTreesRegressor
 from ppdm_mpi.estimators.trees import TreesClassifier, TreesRegressor
 from ppdm_mpi.jobs.opening import is_dictionary, read_dictionary
 from ppdm_mpi.storage.atomic import PathLike
@@ -32,6 +32,7 @@ _ESTIMATORS: dict[tuple[str, str], type[SupervisedEstimator]] = {
         LinearClassifier,
         LinearRegressor,
         CoxRegressor,
+        CoxTreesRegressor,
         TreesClassifier,
         TreesRegressor,
     )

@@ -1,4 +1,4 @@
-"""`ppdm train --task survival` as a scikit-learn estimator."""
+"""`ppdm train --task survival` as scikit-learn estimators."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.labels import Labels
 from ppdm_mpi.estimators.linear import by_term, terms_of
 from ppdm_mpi.estimators.messages import python_errors, warn
+from ppdm_mpi.estimators.parameters import with_parameters
 from ppdm_mpi.estimators.supervised import SupervisedEstimator, with_method
 from ppdm_mpi.estimators.tables import table_of
 from ppdm_mpi.jobs.predict import checked_times
@@ -27,17 +28,9 @@ from ppdm_mpi.outcomes.survival.concordance import pair_counts
 from ppdm_mpi.study.model import Model
 
 
-@with_method("linear")
-class CoxRegressor(RegressorMixin, SupervisedEstimator):
-    """Cox's model, stratified by site, as if the rows had been pooled.
-
-    y has two columns: each row's time, and whether it ended in the event. A column of booleans may also come
-    first, as in scikit-survival. If `time` names a column of X, y holds the events alone. The other
-    parameters are the flags of `ppdm train --task survival`. See docs/regression.md.
-
-    After `fit`, `coefficients_` holds each term's estimate, standard error and hazard ratio, and `coef_` (T,)
-    the estimates for `terms_`.
-    """
+@with_parameters()
+class SurvivalEstimator(RegressorMixin, SupervisedEstimator):
+    """What the models of survival share."""
 
     _task: ClassVar[str] = "survival"
 
@@ -87,15 +80,33 @@ class CoxRegressor(RegressorMixin, SupervisedEstimator):
             super()._column_options(X, labelled), time=int(self.time) - 1 if from_end else self.time
         )
 
+    def _remember_stored_columns(self, schema: Schema) -> None:
+        names = tuple(name for name in schema.layout.names if name not in (schema.label, schema.time))
+        self._remember_columns(Header(names, schema.layout.named))
+        self.positive = schema.events.levels[-1]
+
+
+@with_method("linear")
+class CoxRegressor(SurvivalEstimator):
+    """Cox's model, stratified by site, as if the rows had been pooled.
+
+    y has two columns: each row's time, and whether it ended in the event. A column of booleans may also come
+    first, as in scikit-survival. If `time` names a column of X, y holds the events alone. The other
+    parameters are the flags of `ppdm train --task survival`. See docs/regression.md.
+
+    After `fit`, `coefficients_` holds each term's estimate, standard error and hazard ratio, and `coef_` (T,)
+    the estimates for `terms_`.
+    """
+
     def _adopt(self, model: Model) -> None:
         super()._adopt(model)
         self.coef_, self.terms_ = by_term(model)[1:, 0], terms_of(model)
         self.coefficients_ = self.summary_["coefficients"]
 
-    def _remember_stored_columns(self, schema: Schema) -> None:
-        names = tuple(name for name in schema.layout.names if name not in (schema.label, schema.time))
-        self._remember_columns(Header(names, schema.layout.named))
-        self.positive = schema.events.levels[-1]
+
+@with_method("trees")
+class CoxTreesRegressor(SurvivalEstimator):
+    """Boosted trees on the partial likelihood of Cox's model. It takes y as `CoxRegressor` does."""
 
 
 def _times_and_events(y: Any) -> tuple[Floats, Any]:

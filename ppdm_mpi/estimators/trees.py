@@ -17,7 +17,9 @@ class TreesClassifier(FederatedClassifier):
 
 @with_method("trees")
 class TreesRegressor(FederatedRegressor):
-    """Boosted trees for a number, grown from masked sums. The held-out rows choose how many.
+    """Boosted trees for a number or a count, grown from masked sums. The held-out rows choose how many.
 
     The parameters are the flags of `ppdm train --task regress --method trees`. See docs/python.md.
     """
+
+    task: str = "regress"

@@ -31,6 +31,7 @@ class Classes:
     """A network has one output for each class, and is fitted to one-hot labels."""
 
     numeric: ClassVar[bool] = False
+    is_rate: ClassVar[bool] = False
     #: The scores' unit, in outputs.
     scale: ClassVar[float] = 1.0
     #: The weight of a row of each class.
@@ -96,6 +97,8 @@ class Number:
     numeric: ClassVar[bool] = True
     outputs: ClassVar[int] = 1
     weighted: ClassVar[bool] = False
+    #: Whether the score is the logarithm of a rate. The loss then has a curvature for each row.
+    is_rate: ClassVar[bool] = False
     mean: float
     scale: float
 

@@ -20,6 +20,7 @@ UNEVEN_OFFSET_PRIOR = 30.0
 #: That of a number's slope from 1.
 SLOPE_PRIOR = 0.5
 MOST_STEPS = 30
+RATE_STEPS = 5
 
 _SENTENCE = "All sites learned the federation's totals of calibration losses, and their derivatives."
 SCORE_SPREAD = Release("score spread", _SENTENCE, rows="min-rows")
@@ -95,11 +96,27 @@ async def fit_slope(fed: Federation, target: Target, y: Labels, outputs: Floats)
 
 
 async def fit_line(fed: Federation, census: Census, y: Labels, outputs: Floats) -> tuple[float, Floats]:
-    """The factor and the offsets that turn the outputs into log-odds, or into the standardised number."""
+    """The factor and offsets that turn the outputs into log-odds, a log rate or the standardised number."""
+    if census.target.is_rate:
+        return await _fit_log_rate(fed, census, y, outputs)
     if census.target.numeric:
         return await fit_slope(fed, census.target, y, outputs), np.zeros(1)
     factor, offsets = await fit_offsets(fed, census.target, y, outputs, are_uneven(census.class_counts))
     return factor, factor * offsets
+
+
+async def _fit_log_rate(fed: Federation, census: Census, y: Labels, outputs: Floats) -> tuple[float, Floats]:
+    """By a few Newton steps on the target's own loss. The factor is drawn towards 1."""
+    start = census.target.first_scores(census.class_counts)
+    centred, factor, offset, pull = outputs - start, 1.0, 0.0, SLOPE_PRIOR**-2
+    for _ in range(RATE_STEPS):
+        terms = census.target.derivatives(start + factor * centred + offset, y)
+        (g0, g1, _), (h0, h1, h2) = (await fed.sum(LOSSES, terms @ centred ** np.arange(3))).tolist()
+        g1, h0, h2 = g1 + pull * (factor - 1), h0 + 1e-6, h2 + pull
+        step = (h0 * g1 - h1 * g0) / (h0 * h2 - h1 * h1)
+        step = min(max(step, -0.5), factor / 2)
+        factor, offset = factor - step, offset - max((g0 - h1 * step) / h0, -1.0)
+    return factor, (1 - factor) * start + offset
 
 
 def _soft(target: Target, y: Labels, total: int) -> Floats:

@@ -10,7 +10,6 @@ from ppdm_mpi.data.formula import SITE
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.methods.linear import cox, expansion, fitting, report
 from ppdm_mpi.methods.linear.predictor import LinearModel
-from ppdm_mpi.outcomes.survival import baseline
 from ppdm_mpi.study.describing import quantiles
 from ppdm_mpi.study.method import Learner, Method, Task
 from ppdm_mpi.study.model import Model
@@ -26,7 +25,7 @@ class Linear(Method):
         of_formula = [*quantiles.RELEASES] * bool(settings.formula)
         if re.search(rf"\b{SITE}\b", settings.formula or ""):
             of_formula += [expansion.SITE_ROWS, expansion.SITE_SUMS]
-        return (*fitting.RELEASES, *of_formula, *[cox.TRENDS, *baseline.RELEASES] * settings.outcome.timed)
+        return (*fitting.RELEASES, *of_formula, *[cox.TRENDS] * settings.outcome.timed)
 
     async def prepare(self, task: Task) -> Learner:
         return await fitting.prepare(task)

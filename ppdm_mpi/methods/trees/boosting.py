@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from ppdm_mpi.federation.checkpoints import State
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.resuming import resume
 from ppdm_mpi.methods.trees import binning, stopping
 from ppdm_mpi.methods.trees.coding import Coding
@@ -24,6 +24,7 @@ from ppdm_mpi.methods.trees.sample import Sample
 from ppdm_mpi.methods.trees.stopping import Stopping
 from ppdm_mpi.methods.trees.veil import LEAF_NOISE, NOISE_SHARES, UNIT, Veil, in_units
 from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
+from ppdm_mpi.outcomes.survival.baseline import estimate_baseline
 from ppdm_mpi.outcomes.targets import WILDEST, Labels
 from ppdm_mpi.study import calibration, importance
 from ppdm_mpi.study.method import Learner, LeftOut, Task, TooFewRowsError
@@ -131,8 +132,22 @@ class Booster(Learner):
         shift = self.target.decode(factor * self.target.outputs_for(predictor.shift) + offsets)
         models = {fold: self.without(fold) for fold in self.folds_to_hold_out}
         shares = await importance.by_shuffling(task, importance.held_out_rows(task, list(models)), models)
-        scale = factor * predictor.scale
-        return replace(predictor, shift=shift, scale=scale, shares=shares), factor * outputs + offsets
+        predictor = replace(predictor, shift=shift, scale=factor * predictor.scale, shares=shares)
+        if self.target.is_rate:
+            predictor = await self._levelled(predictor)
+        return predictor, factor * outputs + offsets
+
+    async def _levelled(self, trees: Trees) -> Trees:
+        """The model of a rate, made to expect as many counts or events as all rows have."""
+        fed, (_, X, y) = self.task.fed, self.task.data
+        scores = trees.scores(X)
+        if self.task.settings.outcome.timed:
+            if fed.ceiling < UNLIMITED:  # the folds' times at risk would subtract to those of a few rows
+                return trees
+            return replace(trees, baseline=await estimate_baseline(fed, y, scores[:, 0], np.ones(len(y))))
+        own = self.target.derivatives(scores, y).sum(axis=1, dtype=np.float64)
+        surplus, expected = await fed.sum(calibration.LOSSES, own)
+        return replace(trees, shift=trees.shift + np.log1p(-surplus / expected))
 
     def _trees(self, fit: Fit, rounds: int) -> Trees:
         """The model of the first so many rounds."""

@@ -13,6 +13,7 @@ from ppdm_mpi.methods.trees.coding import Coding, whole_numbers
 from ppdm_mpi.methods.trees.loops import TOP, Codes, Int32s, loops
 from ppdm_mpi.numerics.arrays import Flags, Floats, ReadArray
 from ppdm_mpi.numerics.threads import map_tiles
+from ppdm_mpi.outcomes.survival.baseline import Baseline
 from ppdm_mpi.study.predictor import Predictor
 
 _TILE_ROWS = 1 << 13
@@ -114,6 +115,7 @@ class Trees(Predictor):
     scale: float
     #: See `importance`.
     shares: Floats | None = None
+    baseline: Baseline | None = None
 
     @property
     def reads_gaps(self) -> bool:
@@ -130,7 +132,8 @@ class Trees(Predictor):
     def stored(self) -> tuple[dict[str, Any], Mapping[str, NDArray[Any]]]:
         arrays = {**self.coding.stored(), **self.forest.stored(), "shift": self.shift}
         arrays |= {} if self.shares is None else {"importance": self.shares}
-        return {"scale": self.scale, "importance": self.shares is not None}, arrays
+        meta = {"scale": self.scale, "importance": self.shares is not None}
+        return {**meta, **({"baseline": self.baseline.to_json()} if self.baseline else {})}, arrays
 
     @classmethod
     def restored(cls, meta: Mapping[str, Any], array: ReadArray, features: int, outputs: int) -> Trees:
@@ -139,4 +142,5 @@ class Trees(Predictor):
         if not np.isfinite(scale := float(meta["scale"])):
             raise ValueError("its scale is not a number")
         shares = array("importance", (features,)) if meta["importance"] else None
-        return cls(coding, forest, array("shift", (outputs,)).astype(np.float64), scale, shares)
+        baseline = Baseline.from_json(meta["baseline"]) if "baseline" in meta else None
+        return cls(coding, forest, array("shift", (outputs,)).astype(np.float64), scale, shares, baseline)

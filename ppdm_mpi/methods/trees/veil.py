@@ -97,7 +97,12 @@ async def agree_on_veil(task: Task) -> Veil:
     secret = limits.secret_generator(f"trees {fed.seed} {fed.site.index}", X, y).integers(
         2**64, size=4, dtype="u8"
     )
-    noise = UNIT * _noise_in_rows(census.isolable.by_class)
+    isolable = census.isolable.by_class
+    if census.target.is_rate:
+        # Events and high counts stand out from the other rows as a class does.
+        high = int(np.count_nonzero(census.target.encode(y) > 0))
+        isolable = await limits.isolable_rows(fed, [len(y) - high, high])
+    noise = UNIT * _noise_in_rows(isolable)
     if not fed.limited:
         return Veil(sizes, share, 0 * noise, secret)
     # Whoever guessed all the rows of a tiny site could draw its noise, and so confirm the guess.

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import kl_div
 
 from ppdm_mpi.data.cells import number_text, quote
 from ppdm_mpi.data.schema import Schema, SiteData
@@ -17,7 +20,7 @@ from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.outcomes.number.outcome import NumberOutcome
 from ppdm_mpi.outcomes.outcome import Calibration
 from ppdm_mpi.outcomes.predictions import Predictions
-from ppdm_mpi.outcomes.targets import Labels, Number, Target
+from ppdm_mpi.outcomes.targets import WILDEST, Labels, Number, Target
 
 _HIGHEST_SCORE = 100.0
 
@@ -26,6 +29,7 @@ _HIGHEST_SCORE = 100.0
 class Count(Number):
     """A model has one output, which is its score."""
 
+    is_rate: ClassVar[bool] = True
     mean: float = 0.0
     scale: float = 1.0
     #: The counts' own mean and deviation.
@@ -37,9 +41,21 @@ class Count(Number):
     def hits(self, outputs: Floats, y: Labels) -> Floats:
         return self.label.hits((expected(outputs) - self.label.mean) / self.label.scale, y)
 
+    def first_scores(self, counts: Ints) -> Floats:
+        return np.log([self.label.mean])
+
+    def derivatives(self, scores: Floats, y: Labels) -> NDArray[np.float32]:
+        """(2, n), for Poisson's loss. Large counts are taken in units of their mean."""
+        fitted = expected(scores[:, 0])
+        found = np.array([fitted - y, fitted]) / max(self.label.mean, 1)
+        return found.clip(-WILDEST, WILDEST).astype(np.float32)
+
+    def loss(self, scores: Floats, y: Labels) -> float:
+        return float((kl_div(y, expected(scores[:, 0])) / max(self.label.mean, 1)).clip(max=WILDEST**2).sum())
+
 
 class CountOutcome(NumberOutcome):
-    methods = ("linear",)
+    methods = ("linear", "trees")
 
     def describe(self, classes: Sequence[str]) -> str:
         return "a count"

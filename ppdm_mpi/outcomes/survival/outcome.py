@@ -6,9 +6,10 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.schema import Schema, SiteData
@@ -21,9 +22,11 @@ from ppdm_mpi.outcomes.decision import Decision, meaning
 from ppdm_mpi.outcomes.measures import Measure, decimal
 from ppdm_mpi.outcomes.outcome import Calibration, Outcome
 from ppdm_mpi.outcomes.predictions import Detail, Figures, Predictions, Totals
+from ppdm_mpi.outcomes.survival import baseline
 from ppdm_mpi.outcomes.survival.concordance import PAIRS, measure_concordance, pair_counts
 from ppdm_mpi.outcomes.survival.follow_up import events
-from ppdm_mpi.outcomes.targets import Labels, Number, Target
+from ppdm_mpi.outcomes.survival.risk_sets import RiskSets, relative_risks
+from ppdm_mpi.outcomes.targets import WILDEST, Labels, Number, Target
 from ppdm_mpi.privacy import limits
 
 #: Such a value may be the later of two, and is still not the event.
@@ -34,6 +37,7 @@ _NO_EVENT = re.compile(r"(?i)\b(alive|living|surviv\w*|cens\w*|no|none|not)\b")
 class Hazard(Number):
     """A model has one output, the risk. Labels are as in `follow_up`."""
 
+    is_rate: ClassVar[bool] = True
     mean: float = 0.0
     scale: float = 1.0
     #: The share of the federation's rows that have the event.
@@ -50,15 +54,26 @@ class Hazard(Number):
         pairs, net = np.transpose([pair_counts(y, risks).sum(axis=1) for risks in outputs[..., 0].T])
         return np.asarray(len(y) * (1 + net / np.maximum(pairs, 1)) / 2)[:, None]
 
+    def derivatives(self, scores: Floats, y: Labels) -> NDArray[np.float32]:
+        """(2, n), for these rows' own partial likelihood. A row's curvature is its expected events."""
+        sets, ratios = RiskSets(y), np.exp(relative_risks(scores))
+        expected = (ratios * sets.accrued(1 / sets.sums(ratios)))[:, 0].clip(max=WILDEST)
+        return np.array([expected - events(y), expected], np.float32)
+
+    def loss(self, scores: Floats, y: Labels) -> float:
+        sets, risks = RiskSets(y), relative_risks(scores)
+        return float(np.sum(np.log(sets.sums(np.exp(risks))) - risks[sets.rows]))
+
 
 class SurvivalOutcome(Outcome):
     numeric, timed, noun, rate = False, True, "survival model", "concordance"
-    methods = ("linear",)
+    methods = ("linear", "trees")
     measures = (
         Measure("concordance", "concordance", decimal, "concordance"),
         Measure("events", "events", "{:,}".format, "events"),
     )
-    figure_releases = training_releases = (PAIRS, *limits.RELEASES)
+    figure_releases = (PAIRS, *limits.RELEASES)
+    training_releases = (*figure_releases, *baseline.RELEASES)
 
     def describe(self, classes: Sequence[str]) -> str:
         return "the time to an event"

@@ -131,7 +131,7 @@ def test_names_need_not_be_pythons():
         ("log(y) ~ age", "left of ~"),
         ("log(sex)", "'sex' is a category"),
         ("C(ward, ref='z')", "has no level 'z'"),
-        ("log(age - 60)", r"site 0.*row \d+.*'log\(age - 60\)' has no finite value"),
+        ("log(age - 60)", r"site \d: row \d+.*'log\(age - 60\)' has no finite value"),
         ("ns(died, 4)", "too few different values"),
         ("age + I(2 * age)", "collinear"),
     ],
