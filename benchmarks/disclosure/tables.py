@@ -1,4 +1,4 @@
-"""The sums of `stats --by`, and the differences between the analyses of `ppdm run`."""
+"""The sums of Table 1 and of survival curves, and the differences between a study's analyses."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.disclosure import column_channels, studies
 from benchmarks.disclosure.findings import Finding, judged, table
 from benchmarks.disclosure.studies import Study, dealt
-from benchmarks.disclosure.watching import Seen, run_options, written
+from benchmarks.disclosure.watching import Seen, run_options, watching, written
 from ppdm_mpi import api
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.numerics.arrays import Floats
@@ -33,6 +33,8 @@ def measure(limited: bool, quick: bool) -> list[dict[str, Any]]:
             found["three filters", f"{name}, one row apart"].append(difference(study, limited, 1, 3))
             if limited:
                 found["two filters, the nearest allowed", name].append(difference(study, limited, 5, 2))
+        for sites, rows in [(4, 50)] if quick else [(2, 40), (4, 50), (12, 15), (4, 250)]:
+            found["survival curves", f"{sites} sites of {rows}"].append(curves(sites, rows, seed, limited))
     return table(found)
 
 
@@ -118,3 +120,32 @@ def difference(study: Study, limited: bool, rows: int, filters: int) -> Finding:
     means = np.r_[(whole[0] * whole[1] - sum(part[0] * part[1] for part in parts)) / rows, 1]
     finding = _by_distance(study, means, np.r_[whole[2], np.inf], members, study.sites[0][:, :-1])
     return finding._replace(recovered=judged(study, [means], {}, members).recovered)
+
+
+def curves(sites: int, rows: int, seed: int, limited: bool) -> Finding:
+    """Made-up rows of a group, a time and an event. Here the site knows their distribution.
+
+    An event is recovered if it is the other sites' only one in its group and interval.
+    """
+    rng = np.random.default_rng(seed)
+
+    def drawn(count: int) -> Floats:
+        group, leaving = rng.integers(0, 2, count), rng.exponential(600, count)
+        death = rng.exponential(300 + 200 * group)
+        return np.column_stack([group, np.minimum(death, leaving), death < leaving])
+
+    study = Study([drawn(rows) for _ in range(sites)], [drawn(2000)] * 2, seed)
+    seen, columns = Seen(study), api.ColumnOptions(task="survival", time="x1", accept=["x0", "label"])
+    with written(study) as (_, sources), watching(seen):
+        found = api.stats(replace(sources, columns=columns), run_options(study, limited), by="x0")
+    ends = max((curve["time"][1:] for curve in found.curves.values()), key=len)
+    happened, leaving = seen.sums["life table"][1].others.transpose(1, 0, 2)
+
+    def cells(some: Floats) -> Any:
+        place = some[:, 2], some[:, 0], np.searchsorted(ends, some[:, 1])
+        return np.ravel_multi_index(np.array(place, np.int64), (2, *happened.shape))
+
+    counts = np.ravel([leaving - happened, happened])
+    excess = counts / np.bincount(cells(drawn(100_000)), minlength=counts.size).clip(1)
+    finding = judged(study, None, {"full cells": excess[cells(study.candidates)]})
+    return finding._replace(recovered=int((happened == 1).sum()))

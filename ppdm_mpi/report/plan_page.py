@@ -117,4 +117,4 @@ def _settings(plan: Plan) -> Iterator[str]:
     for name, value in plan.settings.items():
         if name in options and value not in (options[name].default, [], None):
             shown = ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
-            yield f"{options[name].flag_name[2:]}: {shown}"
+            yield options[name].flag_name[2:] + f": {shown}" * (value is not True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ppdm_mpi.registry import METHODS
 from ppdm_mpi.report.model_page import model_sections, model_title
 from ppdm_mpi.report.page import fill, render_findings
 from ppdm_mpi.report.results import results_sections, results_title
@@ -28,6 +29,7 @@ def study_page(study: Mapping[str, Any], parts: Sequence[Part]) -> str:
 
 def _shown(part: Part) -> dict[str, Any]:
     name, title, found, model = part
+    facts = METHODS[found["method"]].facts(found) if model else {}
     if model:
         usual, (findings, details) = model_title(found), model_sections(model, found)
     elif "folds" in found:
@@ -36,4 +38,4 @@ def _shown(part: Part) -> dict[str, Any]:
         usual, findings, details = stats_title(found), stats_sections(found), ""
     # Two analyses of one kind have the same sections. Users' own quotation marks are escaped by now.
     findings, details = (html.replace(' id="', f' id="{name}-') for html in (findings, details))
-    return {"title": title or usual, "found": found, "findings": findings, "details": details}
+    return {"title": title or usual, "found": found, "findings": findings, "details": details, "facts": facts}

@@ -9,6 +9,12 @@ from benchmarks.disclosure import tables
 def test_small_cells_and_differences_are_closed():
     without, limited = ({row["channel"]: row for row in tables.measure(on, True)} for on in (False, True))
     leaking = {channel for channel, row in without.items() if row["recovered"]}
-    assert leaking == {"Table 1: a small cell", "two filters", "three filters"} < limited.keys()
+    assert (
+        leaking
+        == {"Table 1: a small cell", "two filters", "three filters", "survival curves"}
+        < limited.keys()
+    )
     assert not any(row["recovered"] for row in limited.values())
-    assert all(row["auc"] < 0.75 for name, row in limited.items() if name.startswith("Table 1: group"))
+    assert all(
+        row["auc"] < 0.75 for name, row in limited.items() if name.startswith(("Table 1: group", "survival"))
+    )
