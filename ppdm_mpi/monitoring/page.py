@@ -51,6 +51,7 @@ def dictionary_page(
         shared=shared,
         schema=stored.schema,
         sites=shared.sites,
+        site_names=stored.names,
         rows=rows,
         disclosure=stored.disclosure,
         shares=charts.bars(((f"Atom {k}", share) for k, share in enumerate(shares.tolist())), percent),

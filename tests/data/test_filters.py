@@ -10,6 +10,8 @@ from ppdm_mpi import InputError, LinearClassifier
 from ppdm_mpi.data.filters import filter_rows
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.table import Table
+from ppdm_mpi.study.describing.stats import Description, describe
+from tests.helpers import federate
 from tests.jobs.test_stats import save
 
 
@@ -138,3 +140,17 @@ def test_a_code_that_the_sites_read_as_missing_passes_no_filter(tmp_path, ppdm):
     frames[0]["chol"] = 0
     found = ppdm("stats", *save(frames, tmp_path), "--where", "chol < 250", "--drop", "chol", "--json").json
     assert found["rows"] == low
+
+
+def test_sites_must_give_the_same_filter_however_they_space_it():
+    def describing(*filters):
+        async def program(fed):
+            asked = Description(ColumnOptions(where=filters[fed.site.index]))
+            return (await describe(fed, Table.from_arrays(patients(seed=fed.site.index)), asked))["rows"]
+
+        return federate(2, program)
+
+    adults = sum((patients(seed=site)["age"] >= 18).sum() for site in range(2))
+    assert describing("age>=18", "age >= 18") == [adults] * 2
+    with pytest.raises(InputError, match="the --where is"):
+        describing("age >= 18", "age > 18")

@@ -131,8 +131,9 @@ async def _refuse(
             f"{which}: a site could subtract their totals, and be left with those of fewer than {fewest} "
             "rows of the others. No row has been summed. Give them the same rows, with a `where` at the top "
             "of the study file that leaves out any gaps and rare values, or rows that differ by more"
-            + "; or `drop` that column from one of them"
-            * (bool(which) and not site_by_site)
+            + "; or `drop` that column from one of them" * (bool(which) and not site_by_site)
+            + '; or use a number of `folds`, since "sites" merges what is rare at one site'
+            * any(reaches[at].analysis.site_by_site for at in involved)
         )
 
 
