@@ -26,7 +26,7 @@ def isolates(sets, site_of):
     return bool(((outside > 0) & (outside < 5)).any())
 
 
-@pytest.mark.parametrize("sites", [2, 4, 9])
+@pytest.mark.parametrize("sites", [2, 4, pytest.param(9, marks=pytest.mark.slow)])
 def test_whatever_isolates_rows_is_found_and_little_else(sites):
     rng, verdicts = np.random.default_rng(sites), []
     for _ in range(25):
