@@ -44,6 +44,7 @@ WRITERS = {
     "predict": "model.h5 ONE",
     "evaluate": "model.h5 ALL",
     "validate": f"ALL {FIT} --folds 2",
+    "run": "study.toml ALL -o new",
     "report": "model.h5 -o new",
     "reproduce": "--dataset iris --repeats 1",
     "dictionary fit": "ALL --atoms 1 -o new",
@@ -113,6 +114,7 @@ def here(trained, tmp_path, monkeypatch):
     shutil.copy(trained / "model.h5", tmp_path)
     for name in ("fitted", "keys"):
         shutil.copytree(trained / name, tmp_path / name)
+    (tmp_path / "study.toml").write_text('[[analysis]]\ncommand = "stats"')
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

@@ -170,6 +170,9 @@ def test_a_dry_run_writes_a_page_for_the_officer(run, ppdm, files, summed, tmp_p
     plan = ["--dry-run", "-o", tmp_path / "plan.html"]
     ppdm("train", *files, "--label", "died", "--modules", "exact", "--allow-row-sharing", *plan)
     assert page().says("summary", "would send individual records") and page().says("detail", "are lifted")
+    (tmp_path / "schema.json").write_text('{"columns": {"age": "number"}}')
+    ppdm("stats", *files, "--no-label", "--schema", tmp_path / "schema.json", "--epsilon", 1, *plan)
+    assert page().says("detail", "differentially private with ε = 1")
     (tmp_path / "policy.json").write_text('{"version": 1, "min_sites": 4}')
     refused = ppdm("dictionary", "fit", *files, "--policy", tmp_path / "policy.json", *plan, check=False)
     assert refused.returncode == 2 and page().says("releases", "Refused by the policy of site 0")

@@ -75,11 +75,11 @@ async def agree_on_groups(fed: Federation, column: Candidate, one_source: bool) 
         raise FederationError(f"{by} needs two values with at least {limits.fewest_rows(fed)} rows each")
     if rare:
         fed.site.warn(
-            f"{counted(rare, 'row')} with {listing(values.rare)} in column {quote(column.name)} sit out: "
+            f"{counted(rare, 'row')} with {listing(values.rare)} in column {quote(column.name)} left out: "
             "other sites hold too few such rows to hide them in a total"
         )
     if gaps := int((cells.codes < 0).sum()):
-        fed.site.warn(f"{counted(gaps, 'row')} without a value in column {quote(column.name)} sit out")
+        fed.site.warn(f"{counted(gaps, 'row')} without a value in column {quote(column.name)} left out")
     return Groups(
         column.name, names, np.where(values.rare_rows, -1, values.vocabulary.encode(cells).clip(-1))
     )

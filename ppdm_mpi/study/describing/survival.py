@@ -3,7 +3,7 @@
 Of the n rows at risk as an interval begins, d have the event in it and c are censored. The curve is that of
 Kaplan and Meier for times that are known only by their interval: it falls by the factor 1 - d / (n - w·c),
 where w is the share of the interval's events that a censored row misses. The band is Greenwood's, on the
-log-log scale. All sites learn d and c for each group and interval, and w for each interval.
+log-log scale. All sites learn d, c and w for each group and interval.
 
 The test needs only each site's observed less expected events and their covariance, at its own exact times.
 """
@@ -55,10 +55,10 @@ async def describe_survival(fed: Federation, y: Floats, groups: Groups | None) -
     ends = await intervals.agree_on_intervals(fed, y)
     ends = await _merge_intervals(fed, ends, _table(y, joined, len(names) + 1, ends))
     table = await fed.sum_counts(LIFE_TABLE, _table(y, joined, len(names) + 1, ends)[:-1])
-    missed = await _share_missed(fed, y, ends)
+    missed = await _share_missed(fed, y, codes, len(names), ends)
     curves = {
-        name: None if hidden else _curve(ends, counts, missed)
-        for name, hidden, counts in zip(names, withheld, table, strict=True)
+        name: None if hidden else _curve(ends, counts, share)
+        for name, hidden, counts, share in zip(names, withheld, table, missed, strict=True)
     }
     return {"curves": curves, "log_rank": groups and await _log_rank(fed, y, codes, len(names))}
 
@@ -72,7 +72,7 @@ def _table(y: Floats, codes: Ints, groups: int, ends: Floats) -> Ints:
 
 
 async def _merge_intervals(fed: Federation, ends: Floats, own: Ints) -> Floats:
-    """Those of the ends with none or enough events and rows of each group, since the last and after it.
+    """Those of the ends with none or enough events and rows of each group between them.
 
     The ends are a Cox model's on the same rows, so no difference of the two has a thinner interval.
     """
@@ -85,21 +85,23 @@ async def _merge_intervals(fed: Federation, ends: Floats, own: Ints) -> Floats:
     return np.array(kept)
 
 
-async def _share_missed(fed: Federation, y: Floats, ends: Floats) -> Floats:
-    """For each interval, the share of its events that come after a row that is censored in it.
+async def _share_missed(fed: Federation, y: Floats, codes: Ints, groups: int, ends: Floats) -> Floats:
+    """(groups, intervals): the share of an interval's events that come after a row that is censored in it.
 
-    It is a half unless some site has enough of both. With times in whole years, it is none.
+    A site counts where it has enough of both. Without any such site it is a half.
     """
-    place, pairs = np.searchsorted(ends, times(y)), np.zeros((2, len(ends)))
+    place, pairs = np.searchsorted(ends, times(y)), np.zeros((2, groups, len(ends)))
+    fewest = limits.fewest_rows(fed)
     for k in range(len(ends)):
-        happened, censored = (np.sort(times(y)[(place == k) & kind]) for kind in (events(y), ~events(y)))
-        if min(len(happened), len(censored)) >= limits.fewest_rows(fed):
-            pairs[:, k] = (
-                censored.searchsorted(happened).mean() / len(censored) * len(happened),
-                len(happened),
-            )
-    later, counted = await fed.sum(LIFE_TABLE, pairs)
-    return np.asarray((later + 0.5) / (counted + 1))
+        happened = times(y)[(place == k) & events(y)]
+        censored = np.flatnonzero((place == k) & ~events(y))
+        later = 1 - np.sort(happened).searchsorted(times(y)[censored], "right") / max(len(happened), 1)
+        for group in range(groups if len(happened) >= fewest else 0):
+            if len(own := later[codes[censored] == group]) >= fewest:
+                pairs[:, group, k] = own.sum(), len(own)
+    missed, counted = await fed.sum(LIFE_TABLE, pairs)
+    overall = (missed.sum(axis=0) + 0.5) / (counted.sum(axis=0) + 1)
+    return np.asarray((missed + overall) / (counted + 1))
 
 
 @np.errstate(divide="ignore", invalid="ignore")
