@@ -39,7 +39,7 @@ def measure(limited: bool, quick: bool) -> list[dict[str, Any]]:
     found = defaultdict(list)
     for seed in range(3 if limited and not quick else 1):
         for case, study, channels, settings in (_quick_runs if quick else _runs)(seed):
-            seen = watch_training(study, limited, **settings)
+            seen = watch_training(study, limited, **{"method": "committee", **settings})
             for name, channel in channels.items():
                 found[name, case] += channel(seen)
     return table({key: runs for key, runs in found.items() if runs})

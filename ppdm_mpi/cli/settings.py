@@ -9,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 from ppdm_mpi.cli.options import Command, bundle, flags
+from ppdm_mpi.options import declared
 from ppdm_mpi.study.settings import Settings, method_for
 
 
@@ -22,6 +23,10 @@ def _settings_from(**values: Any) -> Settings:
     settings, context = Settings(**values), click.get_current_context()
     if values["method"] or settings.method != "blend":
         return settings
-    given = [name for name in values if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+    given = [
+        each
+        for name, each in declared(Settings).items()
+        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    ]
     implied = "committee" if context.params.get("basis") else method_for(given)
     return replace(settings, method=implied) if implied else settings

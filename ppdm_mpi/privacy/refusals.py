@@ -8,13 +8,18 @@ from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.budget import Guarantee
 from ppdm_mpi.options import changed, declared
 
-DEFAULT_METHOD, METHOD = "committee", "private"
+DEFAULT_METHOD, METHOD = "blend", "private"
 
 COMMITTEE = (
     "a committee's modules and hit rates are each one site's own, so masks cannot hide them and each would "
     "need all the noise"
 )
 _EXACT = "its fit needs exact sums"
+_OF_METHODS = {
+    "blend": COMMITTEE,
+    "committee": COMMITTEE,
+    "trees": "with that noise, trees do worse than the kernel",
+}
 _ALLOWED = {*declared(Guarantee), "method", "task", "per_site", "precision", "positive", "threshold"}
 _REASONS = {"class_weight": "the noise is sized for rows of equal weight"}
 _FIXED = "the private method has features and a fit of its own, which it sets from a noisy count of the rows"
@@ -27,9 +32,7 @@ def method_of(settings: Any) -> str:
             raise FederationError(f"--method {METHOD} needs --epsilon")
         return str(settings.method or DEFAULT_METHOD)
     if settings.method not in (None, "pooled", METHOD):
-        raise refusal(
-            f"--method {settings.method}", COMMITTEE if settings.method in ("blend", "committee") else _EXACT
-        )
+        raise refusal(f"--method {settings.method}", _OF_METHODS.get(settings.method, _EXACT))
     options = declared(type(settings))
     for name in changed(settings):
         if name not in _ALLOWED:

@@ -11,7 +11,7 @@ from ppdm_mpi.data.formula import parse
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.budget import Guarantee
-from ppdm_mpi.options import Choice, Number, Switch, Text, Whole, changed, declared, option
+from ppdm_mpi.options import Choice, Number, Option, Switch, Text, Whole, changed, declared, option
 from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.outcomes.outcome import Outcome
 from ppdm_mpi.privacy.refusals import method_of, refusal
@@ -176,7 +176,7 @@ class Settings(Decision, Guarantee):
             raise FederationError(f"--method {self.method} cannot fit --task {self.task}. Use {others}")
         if able or self.method or self.epsilon is not None:
             return self.method or (able[0] if able else None)
-        return method_for(changed(self))
+        return method_for(declared(self)[name] for name in changed(self))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -204,7 +204,7 @@ class Settings(Decision, Guarantee):
             raise FederationError(f"--meta-ridge does not apply to --combiner {self.combiner}")
 
 
-def method_for(options: Iterable[str]) -> str | None:
+def method_for(options: Iterable[Option]) -> str | None:
     """The method that giving these options implies, if any: the first that takes the most particular one."""
-    takers = [declared(Settings)[name].only_for for name in options]
+    takers = [each.only_for for each in options]
     return min(filter(None, takers), key=len)[0] if any(takers) else None

@@ -43,8 +43,8 @@ def test_each_site_is_charged_its_own_work_and_every_common_step(work):
     trace = record(4, program)
     assert [sum(event.seconds for event in events) for events in trace] == [11, 12, 13, 14]
     assert replay(trace, Network(0, np.inf, 0))["seconds"] == 14
-    # The keys go up and down a tree of depth 2, and the sum takes two rounds.
-    assert replay(trace, Network(100, np.inf, 0))["seconds"] == 614
+    # The keys go up and down a tree of depth 2, and the sum takes one round.
+    assert replay(trace, Network(100, np.inf, 0))["seconds"] == 514
 
 
 def test_a_site_does_not_wait_for_a_message_that_only_the_recording_brought_early(work):

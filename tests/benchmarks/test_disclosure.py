@@ -9,7 +9,7 @@ from benchmarks.disclosure import column_channels, lone_rows, studies, training,
 from benchmarks.disclosure.findings import judged
 from benchmarks.disclosure.watching import Seen, run_options, watching, written
 from ppdm_mpi import api
-from ppdm_mpi.methods.trees import boosting
+from ppdm_mpi.methods.trees import stopping
 
 
 @cache
@@ -53,7 +53,7 @@ def test_under_the_limits_no_channel_gives_a_row_and_the_mean_auc_is_low():
 
 
 def test_the_trees_sums_show_their_members_only_without_the_limits(monkeypatch):
-    monkeypatch.setattr(boosting, "MOST_ROUNDS", 8)
+    monkeypatch.setattr(stopping, "MOST_ROUNDS", 8)
     (unlimited,), (limited,) = trees.measure(False, True), trees.measure(True, True)
     assert unlimited["auc"] > 0.8
     assert limited["auc"] <= 0.67 and limited["recovered"] == 0

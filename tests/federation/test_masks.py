@@ -17,7 +17,11 @@ def overhear(privacy, size, repeats, count=5):
     heard = []
 
     def listen(message):
-        if message.sender == count - 1 and message.topic.startswith("doses"):
+        if (
+            (message.sender, message.to) == (count - 1, 0)
+            and message.topic.startswith("doses")
+            and message.kind != "public"
+        ):
             heard.append(message.arrays[0].copy())
 
     async def program(site):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ppdm_mpi.numerics.arrays import Floats, ReadArray
 from ppdm_mpi.registry import METHODS
 from ppdm_mpi.study.predictor import Predictor
+from ppdm_mpi.study.settings import Settings
 
 #: The methods of the parts. The first is always there, for the sake of S and G, even with a weight of 0.
 PARTS = ("committee", "trees")
@@ -86,6 +87,7 @@ class Blend(Predictor):
                 raise ValueError("its parts' weights are impossible")
             return Part(predictor, float(own["weight"]), float(own["factor"]))
 
+        Settings(method="committee", **meta["tuned"])  # refuses what the committee cannot have chosen
         names = PARTS[: max(len(meta["parts"]), 1)]
         shares = array("importance", (features,)) if meta["importance"] else None
         parts = {name: part(name, meta["parts"][name]) for name in names}

@@ -37,7 +37,7 @@ def test_coin_flips_get_about_half_wrong(chosen):
 
 
 def test_a_large_gaussian_run_of_many_features_fits_once_and_is_not_flattered(monkeypatch):
-    monkeypatch.setattr(learner, "LARGE_ROWS", 100)
+    monkeypatch.setattr("ppdm_mpi.study.census.LARGE_ROWS", 100)
     sites, chosen = thirds(*blobs(1000, 60, classes=2, spread=0)), {"sigma": 8, "ridge": 1e-2, **POOLED}
     found = train(sites, basis_size=10, **chosen).assessment
     assert found.method == "leave-one-out" and found.rows == pytest.approx(200, abs=40)

@@ -5,7 +5,6 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ppdm_mpi.errors import FederationError
-from ppdm_mpi.methods.kernel import learner
 from ppdm_mpi.methods.kernel.tuning import laplace
 from tests import reference
 from tests.classifiers import EXACT, blobs, curved, dealt, error, train, train_all
@@ -136,7 +135,7 @@ def test_the_laplace_kernel_serves_models_that_consist_of_modules(chosen):
 
 
 def test_a_large_run_assesses_a_sample_of_the_fold_that_its_design_left_out(monkeypatch):
-    monkeypatch.setattr(learner, "LARGE_ROWS", 500)
+    monkeypatch.setattr("ppdm_mpi.study.census.LARGE_ROWS", 500)
     monkeypatch.setattr(laplace, "TRAINING_ROWS", 300)
     X, y = curved(4000)
     trained = train(dealt(X[:2000], y[:2000], 3, "iid"), method="pooled", **SMALL)

@@ -52,7 +52,7 @@ def test_sites_that_are_alike_get_no_pilot():
 
 @pytest.mark.slow
 def test_coin_flips_get_about_half_wrong_though_one_site_has_most_rows(few_sites_count_as_many, monkeypatch):
-    monkeypatch.setattr("ppdm_mpi.methods.kernel.learner.LARGE_ROWS", 100)
+    monkeypatch.setattr("ppdm_mpi.study.census.LARGE_ROWS", 100)
     X, y = curved(450, noise=1e3)
     parts = np.split(np.arange(450), [370, 390, 410, 430])
     found = train([(X[part], y[part]) for part in parts], basis_size=200, ridge=1e-8).assessment
