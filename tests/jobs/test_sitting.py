@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.jobs.sources import Sources
+from ppdm_mpi.jobs.study_file import read_study
+from ppdm_mpi.study.settings import Settings
 from tests.jobs.test_stats import save
 from tests.report.test_pages import Page
 from tests.study.test_table_one import cohort
@@ -94,6 +97,12 @@ def test_a_kernel_model_and_its_validation_share_a_sitting_and_a_checkpoint(run,
     again = run(study, "--json", "--checkpoint", tmp_path / "saved")
     assert "resuming from the checkpoint" in again.stderr
     assert again.json["analyses"]["train-1"]["validation"] == found["train-1"]["validation"]
+
+
+def test_a_key_implies_its_method_as_a_flag_does(tmp_path, files):
+    (tmp_path / "study.toml").write_text(analyses('"train"', '"train"\ncombiner = "rn"'))
+    asked = read_study(tmp_path / "study.toml", Sources(files)).analyses
+    assert [each.settings.method for each in asked] == [Settings().method, "committee"]
 
 
 def where(*filters, command='"stats"'):
