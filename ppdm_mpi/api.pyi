@@ -13,6 +13,7 @@ from .jobs.dictionary.scoring import score_file as score_file
 from .jobs.evaluate import evaluate as evaluate
 from .jobs.evaluate import validate as validate
 from .jobs.experiment import Experiment as Experiment
+from .jobs.export import export as export
 from .jobs.inspect import inspect as inspect
 from .jobs.inspect import summarise as summarise
 from .jobs.options import RunOptions as RunOptions

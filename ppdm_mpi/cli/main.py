@@ -29,6 +29,7 @@ COMMANDS: dict[str, str] = {
     "run": "run",
     "inspect": "inspect",
     "report": "report",
+    "export": "export",
     "dictionary": "dictionary",
     "keygen": "keys",
     "roster": "keys",

@@ -26,6 +26,7 @@ from ppdm_mpi.report.figures import decision_text
     multiple=True,
     help="Also predict survival up to this time. Repeatable.",
 )
+@click.option("--explain", is_flag=True, help="Also give each column's effect on each prediction.")
 @with_flags(Decision)
 @reading_options
 @fixed_by_the_model
@@ -38,6 +39,7 @@ def predict(
     output: str | None,
     keep: Sequence[str],
     at: Sequence[float],
+    explain: bool,
     threshold: float | None,
     positive: str | None,
     columns: Any,
@@ -47,7 +49,7 @@ def predict(
 ) -> None:
     """Predict the class, the number or the risk of each row of a file.
 
-    A classifier also gives a score and a probability for each class. The last column, `unfamiliar`, is 1
+    A classifier also gives a score and a probability for each class. The column `unfamiliar` is 1
     for a row that lies far outside the training data or has no values. This needs no MPI.
     """
     from ppdm_mpi.jobs.predict import write_predictions
@@ -56,7 +58,9 @@ def predict(
     if as_json and output is None:
         raise click.UsageError("--json needs -o, since the predictions would share standard output with it")
     asked = Decision(threshold=threshold, positive=positive)
-    tally, decided = write_predictions(model, file, output, columns, keep, threads, asked, at=at)
+    tally, decided = write_predictions(
+        model, file, output, columns, keep, threads, asked, at=at, explain=explain
+    )
     if output is not None and (as_json or not quiet):
         counts = {"unfamiliar": tally.unfamiliar, "unfamiliar_columns": dict(tally.columns.most_common())}
         marked = f", {tally.unfamiliar:,} of them marked as unfamiliar" if tally.unfamiliar else ""

@@ -52,7 +52,7 @@ class Calendar:
         """Each date's step of the trend, or its place in the cycle. ABSENT for a gap."""
         seconds, (start, end) = seconds_of(np.nan_to_num(years)), seconds_of(np.array(self.period))
         if self.part == TREND:
-            codes = ((seconds - start) * TREND_STEPS // (end - start)).clip(0, TREND_STEPS - 1)
+            codes = ((seconds // HOUR * HOUR - start) * TREND_STEPS // (end - start)).clip(0, TREND_STEPS - 1)
         elif self.part == "month":
             codes = seconds.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64) % 12
         else:
@@ -199,7 +199,7 @@ def columns_from_json(values: Any) -> Iterator[Column]:
 def _calendar_from_json(value: Any, categories: Vocabulary | None) -> Calendar:
     start, end = _numbers(value["period"])
     if (
-        value["part"] not in (CYCLES if categories else [TREND])
+        value["part"] not in (CYCLES if categories else [TREND, None])
         or value["order"] not in (None, DAY_FIRST, MONTH_FIRST)
         or not -1e5 < start < end - 1 / YEAR < 1e5
     ):

@@ -35,7 +35,7 @@ _DATE_AND_CLOCK = (
     r" ?[a-z]{0,5} ?(?:[+-]\d\d(?::?\d\d)?)? ?(?:\[?[a-z]+/[\w/-]+\]?)?)?$"
 )
 #: What databases and spreadsheets write where they have no date, beside the years 0, 1 and 9999.
-_NO_DATES = frozenset({date(1753, 1, 1), date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1)})
+NO_DATES = frozenset({date(1753, 1, 1), date(1899, 12, 30), date(1899, 12, 31), date(1900, 1, 1)})
 _SAMPLE_WORDS = 200
 
 
@@ -127,4 +127,4 @@ def _midnight(text: str, order: str) -> float:
     day = date.fromordinal(date(1970, 1, 1).toordinal() + int(seconds // DAY))
     if day.year > date.today().year + 10 and str(day.year) not in text:  # as for a birth on 3/4/65
         day = day.replace(day.year - 100)
-    return np.inf if day in _NO_DATES else (day - date(1970, 1, 1)).days * DAY
+    return np.inf if day in NO_DATES else (day - date(1970, 1, 1)).days * DAY

@@ -71,7 +71,7 @@ def without(table: Table, codes: Collection[str]) -> Table:
     if not codes:
         return table
     special = {*table.words, *table.spellings, *table.narrow}
-    gone = np.isin(table.numbers, _numbers(codes, np.float64))
+    gone = np.isin(table.numbers, code_numbers(codes, np.float64))
     gone[:, list(special)] = False
     if gone.any():
         table = replace(table, numbers=np.where(gone, np.nan, table.numbers))
@@ -100,11 +100,13 @@ def _holding(table: Table, j: int, codes: Sequence[str]) -> NDArray[np.bool_]:
     """The rows in which column j holds one of the codes."""
     typed = set(map(clean, codes))
     typed |= {
-        text for code, text in table.value_labels.get(j, {}).items() if code in _numbers(codes, np.float64)
+        text
+        for code, text in table.value_labels.get(j, {}).items()
+        if code in code_numbers(codes, np.float64)
     }
     # Where the column keeps its spellings, the code 042 is not also 0042.
     by_value = [code for code in typed if not (j in table.spellings and padding(code))]
-    rows = np.isin(table.numbers[:, j], _numbers(by_value, table.narrow.get(j, np.float64)))
+    rows = np.isin(table.numbers[:, j], code_numbers(by_value, table.narrow.get(j, np.float64)))
     for text in (table.words, table.spellings):
         if j in text:
             rows |= text[j].where(typed.__contains__)
@@ -112,7 +114,7 @@ def _holding(table: Table, j: int, codes: Sequence[str]) -> NDArray[np.bool_]:
 
 
 @np.errstate(over="ignore")
-def _numbers(codes: Iterable[str], stored_as: type[np.floating[Any]]) -> list[float]:
+def code_numbers(codes: Iterable[str], stored_as: type[np.floating[Any]]) -> list[float]:
     """The codes that are numbers, also as a file would hold them after rounding."""
     values = [cell for cell in map(read_cell, codes) if isinstance(cell, float)]
     # A fraction may have passed through single precision on its way into any file.

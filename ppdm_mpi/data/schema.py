@@ -80,6 +80,11 @@ class Schema:
         return tuple(column.source for column in self.columns for _ in column.fill)
 
     @property
+    def means(self) -> Floats:
+        """(d,): those of the encoded columns."""
+        return np.array([value for column in self.columns for value in column.fill])
+
+    @property
     def inputs(self) -> list[str]:
         """The columns that a file must have."""
         return list(dict.fromkeys(column.source for column in self.columns))
@@ -124,7 +129,7 @@ class Schema:
 
     def impute(self, X: Floats) -> Floats:
         """Fill the gaps of X in place, and return it."""
-        fill = np.array([value for column in self.columns for value in column.fill])
+        fill = self.means
         for rows in row_tiles(*X.shape):
             np.copyto(X[rows], fill, where=np.isnan(X[rows]))
         return X

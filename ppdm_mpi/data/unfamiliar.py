@@ -30,7 +30,7 @@ class Familiar:
     def __init__(self, schema: Schema, rows: int, spreads: Floats | None = None) -> None:
         """`rows` were trained on. `spreads` (d,) stand in where the schema has no deviations."""
         self.names = schema.sources
-        self.mean = np.array([value for column in schema.columns for value in column.fill])
+        self.mean = schema.means
         self.spread = np.full(len(self.mean), np.inf)
         for j, column in enumerate(schema.columns[place] for place in schema.variables):
             if column.is_measured and column.spread is not None:

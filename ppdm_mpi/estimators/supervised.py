@@ -19,7 +19,7 @@ from ppdm_mpi.data.unfamiliar import Tally
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.estimators.base import FederatedEstimator
 from ppdm_mpi.estimators.labels import typed_classes
-from ppdm_mpi.estimators.messages import for_python, warn
+from ppdm_mpi.estimators.messages import for_python, python_errors, warn
 from ppdm_mpi.estimators.parameters import given_options, with_parameters
 from ppdm_mpi.estimators.running import preparing
 from ppdm_mpi.estimators.tables import table_of
@@ -31,9 +31,11 @@ from ppdm_mpi.jobs.train import dictionary_gaussians, model_of
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.options import Option
+from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.privacy.refusals import COMMITTEE
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.study.agreement.label_types import LabelType
+from ppdm_mpi.study.explaining import explain
 from ppdm_mpi.study.model import Model, Trained, save_model
 from ppdm_mpi.study.settings import Settings
 from ppdm_mpi.study.training import train
@@ -102,6 +104,17 @@ class SupervisedEstimator(FederatedEstimator):
         table = self._table(X)
         return Tally(self._familiar).mark(self._encode(table, self._model.schema, impute=False), table)
 
+    def explain(self, X: Any) -> dict[str, Floats]:
+        """Why each row gets its prediction: `base` and `effect_COL` for each column add up to `explained`.
+
+        That is the number, the event's log-odds, or with more classes the predicted one's score. Each value
+        is (n,), so `pandas.DataFrame` takes the result.
+        """
+        rows = self._rows(X)
+        with use_threads(self.threads), python_errors():
+            decision = self._decision().over(self._model.trained.settings, self._model.schema.classes)
+            return explain(self._model, rows, decision)
+
     def save(self, path: PathLike) -> None:
         """Write the model file that `load` and the commands read. Under MPI, only rank 0's has S."""
         check_is_fitted(self)
@@ -120,6 +133,9 @@ class SupervisedEstimator(FederatedEstimator):
         estimator._remember_stored_columns(model.schema)
         estimator.sites_ = np.arange(model.trained.sites)
         return estimator
+
+    def _decision(self) -> Decision:
+        return Decision()
 
     def _labelled(self, table: Table, y: Any) -> tuple[Table, LabelType | None]:
         """A copy of the table with y as its last column, and the type of y if it holds classes."""

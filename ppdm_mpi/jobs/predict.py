@@ -21,6 +21,7 @@ from ppdm_mpi.numerics.arrays import Floats, row_chunks
 from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.storage.atomic import PathLike
+from ppdm_mpi.study import explaining
 from ppdm_mpi.study.model import Model, load_model
 
 
@@ -35,15 +36,20 @@ def predict(
     threshold: float | None = None,
     positive: str | None = None,
     at: Sequence[float] = (),
+    explain: bool = False,
     warn: Warn = print_warning,
 ) -> int:
     """Write CSV to `output` or standard output, and count its rows. `keep` names columns to copy.
 
     With two classes, `positive` is predicted where its probability reaches `threshold`. Both default to the
-    model's. A survival model also gives the probability of no event up to each time in `at`.
+    model's. A survival model also gives the probability of no event up to each time in `at`. With `explain`,
+    each input column's effect follows.
     """
     decision = Decision(threshold=threshold, positive=positive)
-    return write_predictions(model_path, path, output, columns, keep, threads, decision, warn, at)[0].rows
+    tally, _ = write_predictions(
+        model_path, path, output, columns, keep, threads, decision, warn, at, explain
+    )
+    return tally.rows
 
 
 def write_predictions(
@@ -56,6 +62,7 @@ def write_predictions(
     decision: Decision,
     warn: Warn = print_warning,
     at: Sequence[float] = (),
+    explain: bool = False,
 ) -> tuple[Tally, dict[str, Any]]:
     """Do what `predict` does. Gives the counts of all and of unfamiliar rows, and any event and threshold."""
     model = load_model(model_path)
@@ -65,6 +72,7 @@ def write_predictions(
     names = [*model.trained.settings.outcome.column_names(schema.classes)]
     at = checked_times(model, list(dict.fromkeys(at)), warn)
     names += [*(f"survival_{number_text(time)}" for time in at), "unfamiliar"]
+    names += explaining.explanation_names(schema) if explain else []
     with use_threads(threads), writing_text(output, "prediction") as file:
         for X, kept, table in stream_encoded(path, schema, columns, keep=keep, impute=False, warn=warn):
             if not tally.rows:
@@ -72,9 +80,9 @@ def write_predictions(
             marks = tally.mark(X, table).astype(np.int64)
             for part in row_chunks(len(X), 64 * len(names)):
                 passed = [cells[part] for cells in kept.values()]
-                file.write(
-                    "".join(csv_lines([*passed, *_results(model, X[part], decision, at), marks[part]]))
-                )
+                results = [*_results(model, X[part], decision, at), marks[part]]
+                results += explaining.explain(model, X[part], decision).values() if explain else []
+                file.write("".join(csv_lines([*passed, *results])))
             file.flush()
     if warning := tally.warning():
         warn(f"{path}: {warning}")

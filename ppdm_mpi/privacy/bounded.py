@@ -57,8 +57,12 @@ def exact_product(rows: Floats, matrix: Floats) -> Floats:
     BLAS adds in an order that depends on a row's place and on the number of rows. Both factors are therefore
     rounded to so few bits that every order of addition is exact.
     """
-    bits = (52 - len(matrix).bit_length()) // 2
+    bits = exact_bits(matrix)
     return rounded_columns(rows.T, bits).T @ rounded_columns(matrix, bits)
+
+
+def exact_bits(matrix: Floats) -> int:
+    return (52 - len(matrix).bit_length()) // 2
 
 
 def rounded_columns(values: Floats, bits: int) -> Floats:

@@ -13,6 +13,7 @@ from ppdm_mpi.report import charts
 from ppdm_mpi.report.figures import Figures
 from ppdm_mpi.report.formats import percent, signed
 from ppdm_mpi.report.page import fill, render
+from ppdm_mpi.report.profiles import profiles
 from ppdm_mpi.report.results import confusion_map, results_sections
 from ppdm_mpi.study.model import Model
 
@@ -71,6 +72,9 @@ def model_sections(
         headlines=outcome.headlines(summary) if assessment else [],
         estimates=estimates,
         results=results_sections(results).strip(),
+        profiles=profiles(
+            model, [name for name, share in (summary["importance"] or {}).items() if share > 0]
+        ),
         importance=charts.bars(list((summary["importance"] or {}).items())[:MOST_VARIABLES], percent),
         errors=None
         if assessment is None or assessment.confusion is None

@@ -34,6 +34,8 @@ ROWS_PER_DEALING = 40
 #: Folds are assessed until they hold so many rows, of which so many are outside the largest class.
 ENOUGH_ROWS = 1000
 ENOUGH_RARE_ROWS = 100
+#: The rows that a row may equal by chance, for equal rows to count as copies.
+_RARE_TWINS = 0.02
 
 _DEALT = (
     "The rows were dealt into folds, and all sites learned each fold's rows of each class. Later totals "
@@ -102,12 +104,29 @@ async def _column_order(fed: Federation, X: Floats, scaler: Scaler, names: Seque
 
 def _keys_of_rows(data: SiteData, scaler: Scaler, order: Ints, site: int) -> Words:
     """A key for each row that is equal for copies, even if they were stamped with different dates."""
-    X, undated = data.X, np.array([not column.is_dated for column in data.schema.columns])
-    column_keys = hashing.scrambled(order.argsort()) * undated[data.schema.variables]
+    X, columns = data.X, data.schema.columns
+    telling = np.array([not column.is_dated for column in columns])
+    if not telling.all() and _are_often_equal(data, telling):
+        telling[:] = True
+    # The rows of a level must reach several folds, for its mean outcome to be learned.
+    if any(column.is_wide for column in columns) and _are_often_equal(data, telling):
+        return hashing.scrambled(np.arange(len(X)), site)
+    column_keys = hashing.scrambled(order.argsort()) * telling[data.schema.variables]
     keys = np.concatenate(
         [np.empty(0, np.uint64), *(hashing.row_keys(z, column_keys) for z in _standardised(X, scaler))]
     )
     return hashing.with_common_patterns_apart(keys, site)
+
+
+def _are_often_equal(data: SiteData, columns: NDArray[np.bool_]) -> bool:
+    """Whether these columns have so few values that rows which agree in all of them need be no copies."""
+    X, twins = data.X[:: len(data.X) // 4000 + 1], float(len(data.X))
+    for j in np.flatnonzero(columns):
+        features = X[:, data.schema.variables == j]
+        counts = np.unique(features @ np.arange(1, features.shape[1] + 1), return_counts=True)[1]
+        if (twins := twins * int(counts @ (counts - 1)) / max(len(X) ** 2, 1)) < _RARE_TWINS:
+            return False
+    return True
 
 
 async def _assign_folds(fed: Federation, keys: Words, data: SiteData, fold_counts: Sequence[int]) -> Folds:

@@ -9,9 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.errors import InputError
 from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
 from ppdm_mpi.numerics.calibration import probabilities
+from ppdm_mpi.numerics.shapley import Effects, Question, shapley_values
 from ppdm_mpi.outcomes.survival.baseline import Baseline
+from ppdm_mpi.storage.onnx_graph import Tensor
 
 
 class Predictor(ABC):
@@ -23,6 +26,8 @@ class Predictor(ABC):
     modules: tuple[Any, ...] = ()
     #: What turns a survival model's risks into probabilities.
     baseline: Baseline | None = None
+    #: Probabilities are softmax(inverse_temperature × scores).
+    inverse_temperature: float = 1.0
 
     @property
     def reads_gaps(self) -> bool:
@@ -43,7 +48,16 @@ class Predictor(ABC):
         """The inverse of `stored`. It raises ValueError, KeyError or TypeError if the parts do not fit."""
 
     def probabilities(self, scores: Floats) -> Floats:
-        return probabilities(scores, 1.0)
+        return probabilities(scores, self.inverse_temperature)
+
+    def effects(self, X: Floats, question: Question) -> Effects:
+        """Each player's Shapley value in each row. Unless a kind knows better, against the row of means."""
+        direction, owners, means = question
+        return shapley_values(lambda Z: self.scores(Z) @ direction, X, owners, question.players, means)
+
+    def onnx(self, X: Tensor) -> Tensor:
+        """`scores`, in ONNX's operators."""
+        raise InputError(f"a model of the kind {self.kind!r} cannot be exported to ONNX")
 
     def predictions(self, X: Floats, mixed: bool = True) -> Ints:
         """The class with the highest score in each row. `mixed` allows float32 where it changes nothing."""

@@ -86,7 +86,8 @@ async def train(
     if check_data:
         schema = replace(schema, warnings=await suspicions.vet(fed, data, columns))
     data = settings.outcome.labelled(replace(data, schema=schema), columns.positive)
-    data = await derive.derive_columns(fed, data, settings.outcome)
+    if not settings.formula:  # which says itself what the terms are
+        data = await derive.derive_columns(fed, data, settings.outcome)
     schema = data.schema
 
     async def fit(among: Federation) -> Trained:

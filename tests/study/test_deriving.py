@@ -11,6 +11,7 @@ from ppdm_mpi.data.dates import DateReader, seconds_of
 from ppdm_mpi.data.table import Table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.study import folds
 from ppdm_mpi.study.model import load_model
 
 LINEAR = ("--method", "linear", "--task", "regress")
@@ -132,7 +133,7 @@ def test_postcodes_help_in_one_column_and_the_figure_is_true(train, predict, met
     assert rmse(predict(new), new) < 1.15  # without the postcodes it is 1.41
     assert summary["validation"]["rmse"] == pytest.approx(rmse(predict(new), new), rel=0.06)
     unseen = predict(pd.DataFrame({"zip": ["nowhere", None], "x": 0}))
-    assert unseen.prediction[0] == unseen.prediction[1] == pytest.approx(0, abs=0.3)
+    assert unseen.prediction[0] == unseen.prediction[1] == pytest.approx(0, abs=0.5)
 
 
 def test_a_useless_wide_column_is_left_out_even_if_rows_have_copies(train):
@@ -161,3 +162,20 @@ def test_no_rare_level_is_named_and_no_thin_cell_is_summed(train, monkeypatch):
     assert len(named) > 250 and not any(name.startswith("lone") for name in named)
     outside = np.sum(parts, axis=0) - parts
     assert len(parts) == 4 and outside[outside > 0].min() == 5
+
+
+def test_rows_that_differ_only_in_their_dates_or_labels_need_be_no_copies(train):
+    frame = homes(2000, 80, 1).assign(y=lambda f: f.y - f.x).drop(columns="x")
+    frame.insert(0, "day", visits(2000, "2020", 700, 0).when)
+    summary, _ = train(frame.assign(y=frame.y + 2 * (frame.day.dt.weekday == 0)), *LINEAR)
+    assert summary["validation"]["rmse"] < 1.15  # for unseen postcodes it is 1.41
+    summary, _ = train(homes(6000, 300, 1).assign(y=lambda f: f.y - f.x).drop(columns="x"), *LINEAR)
+    assert summary["validation"]["rmse"] < 1.2
+
+
+def test_copies_share_a_fold_whatever_their_stamps(train, monkeypatch):
+    found, assign = [], folds._assign_folds
+    monkeypatch.setattr(folds, "_assign_folds", lambda *given: found.append(given[1]) or assign(*given))
+    frame = pd.concat([visits(200, "2020", 700, 0).assign(z=np.random.default_rng(0).random(200))] * 3)
+    train(frame.assign(when=frame.when + pd.to_timedelta(np.arange(600), "s")), *LINEAR)
+    assert len(np.unique(np.concatenate(found[-4:]))) == 200

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppdm_mpi.numerics.arrays import Floats, ReadArray
+from ppdm_mpi.numerics.shapley import Effects, Question
 from ppdm_mpi.registry import METHODS
+from ppdm_mpi.storage.onnx_graph import Tensor
 from ppdm_mpi.study.predictor import Predictor
 from ppdm_mpi.study.settings import Settings
 
@@ -51,6 +53,21 @@ class Blend(Predictor):
         for part in self.parts.values():
             if part.factor:
                 scores += part.factor * part.predictor.scores(X)
+        return scores
+
+    def effects(self, X: Floats, question: Question) -> Effects:
+        base, effects = float(self.shift @ question.direction), np.zeros((len(X), question.players))
+        for part in self.parts.values():
+            if part.factor:
+                found = part.predictor.effects(X, question)
+                base, effects = base + part.factor * found.base, effects + part.factor * found.effects
+        return Effects(base, effects)
+
+    def onnx(self, X: Tensor) -> Tensor:
+        scores = X.take([0]).filled(0.0) * 0.0 + self.shift
+        for part in self.parts.values():
+            if part.factor:
+                scores += part.predictor.onnx(X) * float(part.factor)
         return scores
 
     def importance(self) -> Floats | None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.methods.kernel import using
 from ppdm_mpi.methods.kernel.networks.kernel import GAUSSIAN, KernelModel, KernelSpec
 from ppdm_mpi.methods.kernel.networks.ramps import Ramps
 from ppdm_mpi.methods.kernel.networks.representation import Representation
@@ -16,7 +17,9 @@ from ppdm_mpi.methods.kernel.networks.winners import winners
 from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray, row_chunks
 from ppdm_mpi.numerics.calibration import probabilities
 from ppdm_mpi.numerics.scaling import Scaler
+from ppdm_mpi.numerics.shapley import Effects, Question
 from ppdm_mpi.outcomes.targets import Number
+from ppdm_mpi.storage.onnx_graph import Tensor
 from ppdm_mpi.study.predictor import Predictor
 
 #: Arrays that only some models have. The file lists them, so that a lost one is noticed.
@@ -54,6 +57,10 @@ class Vote:
         chosen = np.where(outputs.any(axis=2), outputs.argmax(axis=2), -1)
         return (chosen[:, :, None] == np.arange(outputs.shape[2])).mean(axis=1)
 
+    def onnx(self, X: Tensor, outputs: Tensor, classes: int) -> Tensor:
+        chosen = outputs.to("ArgMax", axis=2).to("Equal", np.arange(classes)).cast()
+        return (chosen * outputs.to("Abs").sum(2, keep=True).to("Sign")).to("ReduceMean", [1], keepdims=0)
+
 
 @dataclass(frozen=True)
 class Nearest:
@@ -66,6 +73,10 @@ class Nearest:
     def scores(self, X: Floats, outputs: Floats) -> Floats:
         closeness = 2 * X @ self.centroids.T - np.square(self.centroids).sum(axis=1)
         return np.einsum("ni,nic->nc", probabilities(closeness, 1 / self.softness), outputs[:, self.members])
+
+    def onnx(self, X: Tensor, outputs: Tensor, classes: int) -> Tensor:
+        weights = (X.squared_distances(self.centroids) / -float(self.softness)).to("Softmax", axis=1)
+        return (outputs.take(self.members) * weights.to("Unsqueeze", [2])).sum(1)
 
 
 Rule = Weighted | Vote | Nearest
@@ -114,12 +125,16 @@ class KernelPredictor(Predictor):
         """A score for each row and class. The highest one is the prediction."""
         scores = np.empty((len(X), self.classes))
         for rows in self._chunks(X, 1 if self.network else len(self.modules)):
-            scaled = self.scaler.apply(X[rows])
-            if self.network:
-                scores[rows] = self.network.outputs(scaled)
-            else:
-                assert self.rule
-                scores[rows] = self.rule.scores(scaled, module_outputs(self.modules, scaled))
+            scores[rows] = self.scaled_scores(self.scaler.apply(X[rows]))
+        return scores
+
+    def scaled_scores(self, Z: Floats) -> Floats:
+        """The same for rows that `scaler` has mapped."""
+        if self.network:
+            scores = self.network.outputs(Z)
+        else:
+            assert self.rule
+            scores = self.rule.scores(Z, module_outputs(self.modules, Z))
         return self.label.decode(scores) if self.label else scores
 
     def predictions(self, X: Floats, mixed: bool = True) -> Ints:
@@ -131,8 +146,18 @@ class KernelPredictor(Predictor):
             chosen[rows] = winners(self.network, self.scaler.apply(X[rows]), self.classes, mixed)[:, 0]
         return chosen
 
-    def probabilities(self, scores: Floats) -> Floats:
-        return probabilities(scores, self.inverse_temperature)
+    def effects(self, X: Floats, question: Question) -> Effects:
+        return using.effects(self, X, question)
+
+    def onnx(self, X: Tensor) -> Tensor:
+        Z, network = using.onnx_columns(self, X), self.network or _joined(self.modules)[0]
+        scores = using.onnx_features(network, Z) @ network.weights
+        if not self.network:
+            assert isinstance(self.rule, Vote | Nearest)
+            scores = self.rule.onnx(
+                Z, scores.to("Reshape", [-1, len(self.modules), self.classes]), self.classes
+            )
+        return scores * float(self.label.scale) + float(self.label.mean) if self.label else scores
 
     def importance(self) -> Floats | None:
         return self.shares

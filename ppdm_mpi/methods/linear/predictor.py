@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtr
 
+from ppdm_mpi.methods.linear import using
 from ppdm_mpi.methods.linear.design import Design
 from ppdm_mpi.numerics import intervals
 from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
+from ppdm_mpi.numerics.shapley import Effects, Question
 from ppdm_mpi.outcomes.number.count import offsets
 from ppdm_mpi.outcomes.survival.baseline import Baseline
+from ppdm_mpi.storage.onnx_graph import Tensor
 from ppdm_mpi.study.predictor import Predictor
 
 INTERCEPT = "(intercept)"
@@ -67,6 +70,12 @@ class LinearModel(Predictor):
         columns = self.design.values(X) if self.design else X
         scores = columns @ weights + self.estimates[0] + offsets(X, self.exposure)
         return scores if self.reference is None else np.insert(scores, self.reference, 0.0, axis=1)
+
+    def effects(self, X: Floats, question: Question) -> Effects:
+        return using.effects(self, X, question)
+
+    def onnx(self, X: Tensor) -> Tensor:
+        return using.onnx_scores(self, X)
 
     def for_event(self, event: int) -> LinearModel:
         return (

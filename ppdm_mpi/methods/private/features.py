@@ -18,15 +18,15 @@ from ppdm_mpi.privacy.bounded import exact_product, lengths
 from ppdm_mpi.privacy.recipe import Recipe
 from ppdm_mpi.privacy.scales import standardised
 
-_SQUASH = 3.0
-_KERNEL_WIDTH = 1.2
-_CONSTANT = 0.2
+SQUASH = 3.0
+KERNEL_WIDTH = 1.2
+CONSTANT = 0.2
 _SYNTHETIC_ROWS = 3000
 
 
 def squashed(X: Floats, centre: Floats, scale: Floats) -> Floats:
     """Standardised values, bent so that none passes ±3. A gap is 0."""
-    return _SQUASH * np.tanh(standardised(X, centre, scale, 20 * _SQUASH) / _SQUASH)
+    return SQUASH * np.tanh(standardised(X, centre, scale, 20 * SQUASH) / SQUASH)
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ class FeatureMap:
     @property
     def typical(self) -> Floats:
         """The row that stands in for gaps, in the data's units."""
-        return self.centre + self.scale * _SQUASH * np.arctanh(np.clip(self.mean / _SQUASH, -0.95, 0.95))
+        return self.centre + self.scale * SQUASH * np.arctanh(np.clip(self.mean / SQUASH, -0.95, 0.95))
 
     def apply(self, X: Floats) -> Floats:
         centred = np.where(np.isnan(X), 0, squashed(X, self.centre, self.scale) - self.mean)
         U = exact_product(centred, self.whitening)
-        features = np.full((len(X), self.size), _CONSTANT)
+        features = np.full((len(X), self.size), CONSTANT)
         raw = np.hstack([_kernel(U, self.landmarks), U])
         features[:, :-1] = exact_product(raw, self.components) - self.offset
         return features / lengths(features)
@@ -75,7 +75,7 @@ class FeatureMap:
 
 def _kernel(U: Floats, landmarks: Floats) -> Floats:
     distances = lengths(U) ** 2 + lengths(landmarks).T ** 2 - 2 * exact_product(U, landmarks.T)
-    return np.exp(np.clip(distances, 0, 40) / -_KERNEL_WIDTH)
+    return np.exp(np.clip(distances, 0, 40) / -KERNEL_WIDTH)
 
 
 def design_features(gaussians: ClassGaussians, recipe: Recipe, rng: np.random.Generator) -> FeatureMap:

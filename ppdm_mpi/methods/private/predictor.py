@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.methods.private import using
 from ppdm_mpi.methods.private.features import FeatureMap
 from ppdm_mpi.numerics.arrays import Floats, ReadArray
+from ppdm_mpi.numerics.shapley import Effects, Question
 from ppdm_mpi.privacy.bounded import tiles
+from ppdm_mpi.storage.onnx_graph import Tensor
 from ppdm_mpi.study.predictor import Predictor
 
 
@@ -36,6 +39,13 @@ class PrivatePredictor(Predictor):
         for tile in tiles(len(X)):
             scores[tile] = self.features.apply(X[tile]) @ self.weights + self.intercept
         return scores
+
+    def effects(self, X: Floats, question: Question) -> Effects:
+        """Against a row of gaps, which count as the noisy means."""
+        return super().effects(X, question._replace(means=np.full(X.shape[1], np.nan)))
+
+    def onnx(self, X: Tensor) -> Tensor:
+        return using.onnx_features(self.features, X) @ self.weights + float(self.intercept)
 
     def stored(self) -> tuple[dict[str, Any], Mapping[str, NDArray[Any]]]:
         meta = {"intercept": self.intercept, "account": self.account}

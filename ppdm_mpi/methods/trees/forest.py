@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.methods.trees import using
 from ppdm_mpi.methods.trees.coding import Coding, whole_numbers
 from ppdm_mpi.methods.trees.loops import TOP, Codes, Int32s, loops
 from ppdm_mpi.numerics.arrays import Flags, Floats, ReadArray
+from ppdm_mpi.numerics.shapley import Effects, Question
 from ppdm_mpi.numerics.threads import map_tiles
 from ppdm_mpi.outcomes.survival.baseline import Baseline
+from ppdm_mpi.storage.onnx_graph import Tensor
 from ppdm_mpi.study.predictor import Predictor
 
 _TILE_ROWS = 1 << 13
@@ -125,6 +128,16 @@ class Trees(Predictor):
         sums = np.zeros((len(X), self.forest.values.shape[1]))
         self.forest.add_to(sums, self.coding.codes(X))
         return self.shift + self.scale * widened(sums, len(self.shift))
+
+    def effects(self, X: Floats, question: Question) -> Effects:
+        values = self.scale * widened(self.forest.values, len(self.shift)) @ question.direction
+        owners = question.owners[[column.feature for column in self.coding.columns]]
+        base, effects = using.effects(self.forest, self.coding.codes(X), values, owners, question.players)
+        return Effects(base + float(self.shift @ question.direction), effects)
+
+    def onnx(self, X: Tensor) -> Tensor:
+        factors = self.scale * widened(np.ones(1), len(self.shift))
+        return using.onnx_sums(self.coding, self.forest, X) * factors + self.shift
 
     def importance(self) -> Floats | None:
         return self.shares

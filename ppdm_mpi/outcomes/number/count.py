@@ -22,7 +22,7 @@ from ppdm_mpi.outcomes.outcome import Calibration
 from ppdm_mpi.outcomes.predictions import Predictions
 from ppdm_mpi.outcomes.targets import WILDEST, Labels, Number, Target
 
-_HIGHEST_SCORE = 100.0
+HIGHEST_SCORE = 100.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +86,7 @@ class CountOutcome(NumberOutcome):
 
 
 def expected(scores: Floats) -> Floats:
-    return np.exp(np.minimum(scores, _HIGHEST_SCORE))
+    return np.exp(np.minimum(scores, HIGHEST_SCORE))
 
 
 def exposure_feature(schema: Schema) -> int | None:

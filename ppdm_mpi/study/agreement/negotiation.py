@@ -209,7 +209,8 @@ class Negotiation:
             if name in numeric:
                 columns.append(numeric[name])
             elif name in values and len(levels := values[name].vocabulary.levels) > 1:
-                is_wide = self.labelled and values[name].is_wide(self.most_indicators)
+                derives = self.labelled and not self.options.formula
+                is_wide = derives and values[name].is_wide(self.most_indicators)
                 fill = (0.0,) * (1 if is_wide else len(levels[indicators(len(levels))]))
                 columns.append(Column(name, fill, values[name].vocabulary.also(read.aliases.get(name))))
         schema = Schema(

@@ -22,6 +22,7 @@ from scipy.special import fdtrc
 from ppdm_mpi.data.column import CYCLES, TREND, TREND_STEPS, Calendar, Column, indicators
 from ppdm_mpi.data.dates import YEAR
 from ppdm_mpi.data.schema import SiteData
+from ppdm_mpi.data.time_order import HOUR
 from ppdm_mpi.data.vocabulary import ABSENT, Vocabulary
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
@@ -75,7 +76,7 @@ async def calendar_columns(
     start, end = period = await _period(fed, column, years)
     span, isolable = (end - start) * YEAR, min(outcomes.isolable, fed.ceiling)
     room = limits.most_features(isolable) - _CUBIC
-    if span < 2 or room < 0:
+    if span < HOUR or room < 0:
         return []
     calendars = {part: replace(column.derived, part=part, period=period) for part in (TREND, *CYCLES)}
     steps, cycles = calendars[TREND].codes(years), {}

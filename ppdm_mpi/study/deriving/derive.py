@@ -31,7 +31,7 @@ async def derive_columns(fed: Federation, data: SiteData, outcome: Outcome) -> S
     census = await take_census(fed, data, outcome)
     outcomes = Outcomes.of(census, y, schema.classes)
     found: list[tuple[Column, Floats]] = []
-    idle, stamps, folds = [], [], None
+    idle, stamps, (folds, _) = [], [], await deal_rows(fed, data, census.scaler("standard"))
     blocks = np.split(X, np.cumsum([len(column.fill) for column in schema.columns])[:-1], axis=1)
     for column, values in zip(schema.columns, blocks, strict=True):
         made, accepted = [(column, values)], column.name in data.accepted
@@ -41,7 +41,6 @@ async def derive_columns(fed: Federation, data: SiteData, outcome: Outcome) -> S
         if column.is_dated:
             made = await calendars.calendar_columns(fed, column, values[:, 0], outcomes, accepted)
         elif column.is_wide:
-            folds = folds or (await deal_rows(fed, data, census.scaler("standard")))[0]
             made = await level_means.mean_columns(fed, column, values[:, 0], outcomes, folds.index)
         idle += [column.name] * (not made)
         found += made
@@ -58,6 +57,6 @@ async def derive_columns(fed: Federation, data: SiteData, outcome: Outcome) -> S
     columns, X = tuple(column for column, _ in found), np.hstack([values for _, values in found])
     moments = await column_moments(fed, X)
     schema = replace(schema, columns=columns, warnings=(*schema.warnings, *lines)).with_moments(moments)
-    # The means of levels were taken without the rows of these folds, so the fits must have the same.
-    keys = folds.keys if folds and any(c.derived and not c.is_dated for c in columns) else None
+    # Derived columns cannot tell copies, and the means of levels were taken for these folds.
+    keys = folds.keys if any(column.derived for column in columns) else None
     return replace(data, schema=schema, X=X, moments=moments, keys=keys)
