@@ -132,9 +132,10 @@ def test_a_thousand_sites_and_a_hundred_classes_make_a_small_page(alone, train):
     model, rng = load_model(train("--sites", 3)), np.random.default_rng(0)
     classes = replace(model.schema.labels, levels=tuple(f"class {c}" for c in range(100)))
     rates = [[alone, rate] for rate in rng.random(1000).tolist()]
+    network = replace(model.predictor.network, weights=model.predictor.network.weights.repeat(34, 1)[:, :100])
     trained = replace(
         model.trained,
-        predictor=replace(model.predictor, rule=Weighted(rng.normal(size=(1000, 100)))),
+        predictor=replace(model.predictor, network=network, rule=Weighted(rng.normal(size=(1000, 100)))),
         sites=1000,
         class_counts=np.full(100, 50),
         assessment=replace(
