@@ -86,7 +86,7 @@ class Train(Analysis):
         self.settings = self._given(Settings)
         if self.settings.method == "blend" and "method" not in self._values:
             # As a flag does, a key of one method implies that method even with its default value.
-            implied = method_for([name for name in self._values if name in declared(Settings)])
+            implied = method_for(each for name, each in declared(Settings).items() if name in self._values)
             self.settings = replace(self.settings, method=implied or "blend")
         self.columns = self.settings.reading(self._given(ColumnOptions))
         if self.settings.epsilon is not None:
