@@ -39,7 +39,12 @@ class Effects(NamedTuple):
 
 
 def shapley_values(
-    f: Callable[[Floats], Floats], Z: Floats, owners: Ints, players: int, usual: Floats | float = 0.0
+    f: Callable[[Floats], Floats],
+    Z: Floats,
+    owners: Ints,
+    players: int,
+    usual: Floats | float = 0.0,
+    most_sets: int = MOST_SETS,
 ) -> Effects:
     """Those of f at the rows Z (n, d), where the columns of a player who has not joined are `usual`.
 
@@ -56,7 +61,7 @@ def shapley_values(
         batches = (np.where(kept[at : at + step, :, places], Z, usual) for at in range(0, len(sets), step))
         return np.concatenate([f(each.reshape(-1, Z.shape[1])).reshape(len(each), -1) for each in batches])
 
-    if 2**count <= MOST_SETS:
+    if 2**count <= most_sets:
         sets = (np.arange(2**count)[:, None] >> np.arange(count) & 1).astype(bool)
         found, sizes = values(sets), sets.sum(axis=1)
         weights = np.array([1 / (count * math.comb(count - 1, size)) for size in range(count)])
@@ -64,7 +69,7 @@ def shapley_values(
             without = np.flatnonzero(~sets[:, place])
             effects[:, player] = weights[sizes[without]] @ (found[without + (1 << place)] - found[without])
         return Effects(base, effects)
-    pairs = max(MOST_SETS // (2 * count), 1)
+    pairs = max(most_sets // (2 * count), 1)
     for seed in range(pairs):
         order = scrambled(np.arange(count), seed).argsort()
         for each in (order, order[::-1]):

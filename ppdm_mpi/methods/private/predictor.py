@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ppdm_mpi.methods.private import using
 from ppdm_mpi.methods.private.features import FeatureMap
 from ppdm_mpi.numerics.arrays import Floats, ReadArray
-from ppdm_mpi.numerics.shapley import Effects, Question
+from ppdm_mpi.numerics.shapley import Effects, Question, shapley_values
 from ppdm_mpi.privacy.bounded import tiles
 from ppdm_mpi.storage.onnx_graph import Tensor
 from ppdm_mpi.study.predictor import Predictor
@@ -41,8 +41,9 @@ class PrivatePredictor(Predictor):
         return scores
 
     def effects(self, X: Floats, question: Question) -> Effects:
-        """Against a row of gaps, which count as the noisy means."""
-        return super().effects(X, question._replace(means=np.full(X.shape[1], np.nan)))
+        """Against a row of gaps, which count as the noisy means. Scores are slow, so it tries few sets."""
+        direction, owners, _ = question
+        return shapley_values(lambda Z: self.scores(Z) @ direction, X, owners, question.players, np.nan, 96)
 
     def onnx(self, X: Tensor) -> Tensor:
         return using.onnx_features(self.features, X) @ self.weights + float(self.intercept)
