@@ -32,7 +32,7 @@ def measure(limited: bool, quick: bool) -> list[dict[str, Any]]:
             found["two filters", f"{name}, one row apart"].append(difference(study, limited, 1, 2))
             found["three filters", f"{name}, one row apart"].append(difference(study, limited, 1, 3))
             if limited:
-                found["two filters, the nearest allowed", name].append(difference(study, limited, 5, 2))
+                found["two filters, the nearest allowed", name].append(nearest_allowed(study))
         for sites, rows in [(4, 50)] if quick else [(2, 40), (4, 50), (12, 15), (4, 250)]:
             found["survival curves", f"{sites} sites of {rows}"].append(curves(sites, rows, seed, limited))
     return table(found)
@@ -61,6 +61,9 @@ def table_one(study: Study, limited: bool) -> Iterator[tuple[str, Finding]]:
 
     with mock.patch.object(quantiles, "column_histograms", watched):
         groups = _stats(study, limited).groups
+    if counted:
+        (finding,) = column_channels.histograms(Seen(study, histograms=counted[0]))
+        yield "Table 1: histograms of all rows", finding
     for place, (level, group) in enumerate(groups.items(), 1):
         part = study.changed(lambda rows, level=level: rows[rows[:, -1] == float(level)])
         figures = np.array([[each["mean"], each["std"]] for each in group["columns"].values()], float)
@@ -96,14 +99,24 @@ def small_cell(study: Study, limited: bool) -> Finding:
     return Finding(1, int(np.isclose(sums, dose).any()), {}, np.inf)
 
 
+def nearest_allowed(study: Study) -> Finding:
+    """The fewest rows between two filters that are not refused, to within a fifth."""
+    rows = 5
+    most = max(map(len, study.sites[1:]))
+    while not (finding := difference(study, True, rows, 2)).areas and rows < most:
+        rows += rows // 5
+    return finding
+
+
 def difference(study: Study, limited: bool, rows: int, filters: int) -> Finding:
-    """Filters on a further column, whose totals leave so many rows of the last site."""
+    """Filters on a further column, whose totals leave so many rows of the largest other site."""
     study = study.changed(lambda some: np.insert(some, -1, np.arange(len(some)) % 2 * 2.0, axis=1))
-    study.sites[-1][:rows, -2] = 1
+    place = 1 + int(np.argmax([len(site) for site in study.sites[1:]]))
+    study.sites[place][:rows, -2] = 1
     *names, mark = _names(study)
     tests = [">= 0", "!= 1"] if filters == 2 else [">= 0", "< 1", "> 1"]
     entries = "".join(f'[[analysis]]\ncommand = "stats"\nwhere = "{mark} {test}"\n' for test in tests)
-    members, found = study.sites[-1][:rows], None
+    members, found = study.sites[place][:rows], None
     with written(study) as (folder, sources), suppress(FederationError):
         (folder / "study.toml").write_text(
             f'no-label = true\naccept = {names}\ndrop = ["{mark}", "label"]\n{entries}'
@@ -117,15 +130,16 @@ def difference(study: Study, limited: bool, rows: int, filters: int) -> Finding:
         )
         for result in found["analyses"].values()
     )
-    means = np.r_[(whole[0] * whole[1] - sum(part[0] * part[1] for part in parts)) / rows, 1]
-    finding = _by_distance(study, means, np.r_[whole[2], np.inf], members, study.sites[0][:, :-1])
+    means = np.r_[(whole[0] * whole[1] - sum(part[0] * part[1] for part in parts)) / len(members), 1]
+    alike = replace(study, held_back=[study.held_back[place]] * 2)
+    finding = _by_distance(alike, means, np.r_[whole[2], np.inf], members, study.sites[0][:, :-1])
     return finding._replace(recovered=judged(study, [means], {}, members).recovered)
 
 
 def curves(sites: int, rows: int, seed: int, limited: bool) -> Finding:
     """Made-up rows of a group, a time and an event. Here the site knows their distribution.
 
-    An event is recovered if it is the other sites' only one in its group and interval.
+    An event or a censored row is recovered if it is the other sites' only one in its group and interval.
     """
     rng = np.random.default_rng(seed)
 
@@ -139,13 +153,16 @@ def curves(sites: int, rows: int, seed: int, limited: bool) -> Finding:
     with written(study) as (_, sources), watching(seen):
         found = api.stats(replace(sources, columns=columns), run_options(study, limited), by="x0")
     ends = max((curve["time"][1:] for curve in found.curves.values()), key=len)
-    happened, leaving = seen.sums["life table"][1].others.transpose(1, 0, 2)
+    totals, counts = (summed := seen.sums["life table"][1]).total, summed.others
 
     def cells(some: Floats) -> Any:
-        place = some[:, 2], some[:, 0], np.searchsorted(ends, some[:, 1])
-        return np.ravel_multi_index(np.array(place, np.int64), (2, *happened.shape))
+        """A censored row whose cell is empty may have been counted in the next, or else in the last."""
+        group, event, place = *some[:, [0, 2]].T.astype(np.int64), np.searchsorted(ends, some[:, 1])
+        for code in range(2) if limited else ():
+            filled, moved = np.flatnonzero(totals[code, 0]), (group == code) & (event == 0)
+            place[moved] = filled[filled.searchsorted(place[moved]).clip(max=len(filled) - 1)]
+        return np.ravel_multi_index((group, event, place), counts.shape)
 
-    counts = np.ravel([leaving - happened, happened])
-    excess = counts / np.bincount(cells(drawn(100_000)), minlength=counts.size).clip(1)
+    excess = counts.ravel() / np.bincount(cells(drawn(100_000)), minlength=counts.size).clip(1)
     finding = judged(study, None, {"full cells": excess[cells(study.candidates)]})
-    return finding._replace(recovered=int((happened == 1).sum()))
+    return finding._replace(recovered=int((counts == 1).sum()))

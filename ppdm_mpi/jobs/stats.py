@@ -48,8 +48,8 @@ class Stats:
     #: For survival: the column of times, and the label's value for the event.
     time: str | None = None
     event: str | None = None
-    #: By group, or as "all": lists of `time`, `survival`, `lower`, `upper`, `at_risk` and the `events` since
-    #: the time before; and `all_events` and the `median`.
+    #: By group, or as "all": lists of `time`, `survival`, `lower`, `upper`, `at_risk`, `at_risk_is_exact`
+    #: and the `events` since the time before; and `all_events` and the `median`, which may be None.
     curves: dict[str, dict[str, Any] | None] | None = None
     #: Its `statistic`, `p_value` and `df`.
     log_rank: dict[str, Any] | None = None

@@ -8,9 +8,15 @@ Any row that is left then counts as exposed.
 
 A site's own large cells hide its rows from every other site, and mostly that settles it with no vote on a
 cell. Otherwise the sites vote on their cells by hash, and all learn the patterns of the large ones.
+
+That search would refuse too much where many rows are needed, as cells are then seldom large. There the sites
+count the rows of the plain sums and differences instead.
 """
 
 from __future__ import annotations
+
+import math
+from itertools import combinations, product
 
 import numpy as np
 
@@ -28,6 +34,7 @@ RELEASES = (OVERLAPS, *limits.RELEASES)
 
 #: A small cell passes for a large one only if it meets one under each of the hashes.
 _HASHES, _BUCKETS = 3, 4096
+_MOST_COMBINATIONS = 20_000
 _ZERO = 1e-7
 
 
@@ -49,6 +56,31 @@ async def owners_that_isolate(
     involved = np.unique(owners[await fed.any(OVERLAPS, exposing.any(axis=0))])
     # One is named if the search has stopped short of the others.
     return list((np.unique(owners) if len(involved) == 1 else involved).tolist())
+
+
+def signed_combinations(sets: int) -> Ints:
+    """(combinations, sets): sums and differences of two sets, and of more while they are not too many."""
+    found: list[Ints] = []
+    for size in range(2, sets + 1):
+        if size > 2 and len(found) + math.comb(sets, size) * 2 ** (size - 1) > _MOST_COMBINATIONS:
+            break
+        for chosen, signs in product(combinations(range(sets), size), product((1, -1), repeat=size - 1)):
+            found.append(np.bincount(chosen, (1, *signs), sets).astype(np.int64))
+    return np.reshape(found, (-1, sets))
+
+
+async def isolating(fed: Federation, sets: Flags, weights: Ints, needed: int) -> Flags:
+    """Which combinations `weights` (combinations, sets) isolate some rows, and fewer than `needed`.
+
+    One does not count if its rows include a whole set, whose own total rests on no more of them.
+    """
+    patterns, rows = _distinct_rows(sets)
+    touched = np.abs(weights @ patterns.T) > _ZERO
+    thin = ~await limits.none_or_enough(fed, touched @ rows, needed)
+    if thin.any():
+        held, *beyond = await fed.any(OVERLAPS, np.vstack([rows, ~touched[thin]]) @ patterns > 0)
+        thin[thin] = ~(held & ~np.array(beyond)).any(axis=1)
+    return thin
 
 
 async def _exposing(fed: Federation, patterns: Floats, rows: Ints, fewest: int, site_by_site: bool) -> Flags:

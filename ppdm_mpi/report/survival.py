@@ -6,18 +6,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from ppdm_mpi.report.formats import DASH, number, p_value
-from ppdm_mpi.report.steps import StepCurve, Steps, steps
+from ppdm_mpi.report.life_curves import LifeCurve, LifeCurves, life_curves
 
 TITLES = ["", "rows", "events", "median time"]
+_OF_A_CURVE = ("time", "survival", "lower", "upper", "at_risk", "at_risk_is_exact")
 
 
 def survival_rows(found: Mapping[str, Any]) -> list[list[str]]:
-    return [
-        [_name(found, group), f"{curve['at_risk'][0]:,}", f"{curve['all_events']:,}", number(curve["median"])]
-        if curve
-        else [_name(found, group), *[DASH] * 3]
-        for group, curve in found["curves"].items()
-    ]
+    rows = []
+    for group, curve in found["curves"].items():
+        counts = [curve["at_risk"][0], curve["all_events"]] if curve else [None, None]
+        cells = (DASH if count is None else f"{count:,}" for count in counts)
+        rows.append([_name(found, group), *cells, number(curve["median"]) if curve else DASH])
+    return rows
 
 
 def log_rank_text(found: Mapping[str, Any]) -> str:
@@ -30,15 +31,13 @@ def log_rank_text(found: Mapping[str, Any]) -> str:
     return f"Log-rank test, stratified by site: χ²({test['df']})={test['statistic']:.2f}, {verdict}."
 
 
-def survival_chart(found: Mapping[str, Any]) -> Steps | None:
+def survival_chart(found: Mapping[str, Any]) -> LifeCurves | None:
     curves = [
-        StepCurve(
-            _name(found, group), *(curve[key] for key in ("time", "survival", "lower", "upper", "at_risk"))
-        )
+        LifeCurve(_name(found, group), *(curve[key] for key in _OF_A_CURVE))
         for group, curve in found["curves"].items()
         if curve and len(curve["time"]) > 1
     ]
-    return steps(curves, found["time"]) if curves else None
+    return life_curves(curves, found["time"]) if curves else None
 
 
 def _name(found: Mapping[str, Any], group: str) -> str:

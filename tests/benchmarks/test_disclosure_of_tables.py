@@ -15,6 +15,5 @@ def test_small_cells_and_differences_are_closed():
         < limited.keys()
     )
     assert not any(row["recovered"] for row in limited.values())
-    assert all(
-        row["auc"] < 0.75 for name, row in limited.items() if name.startswith(("Table 1: group", "survival"))
-    )
+    # One run on one table measures an AUC only roughly.
+    assert all(row["auc"] < 0.67 + row["auc_error"] for row in limited.values() if row["auc"])

@@ -65,7 +65,8 @@ def analyses(*entries):
 def test_each_result_is_its_commands_after_one_consent(run, ppdm, files, tmp_path, ranks):
     found = run(STUDY, "--json", "--ledger", tmp_path / "ledger", ranks=ranks).json["analyses"]
     table = ppdm("stats", *files, *COMMON, "--by", "arm").json
-    assert [found["cohort"][key] for key in ("groups", "smd")] == [table["groups"], table["smd"]]
+    assert found["cohort"]["groups"] == table["groups"]
+    assert found["cohort"]["smd"] == pytest.approx(table["smd"], rel=1e-12)
     model = ppdm("train", *files, *COMMON, *LINEAR, "-o", tmp_path / "model.h5").json
     assert found["model"]["coefficients"] == model["coefficients"]
     lines = (tmp_path / "ledger/site-001.jsonl").read_text().splitlines()
@@ -119,12 +120,27 @@ MODEL = '"train"\nmethod = "linear"'
         (where("mark >= 0", "mark < 200", "mark > 201"), "'stats-1', 'stats-2', 'stats-3' differ"),
         (['"stats"\nby = "arm"', *where("arm == control and mark > 5")], "differ by too few rows:"),
         (where("mark >= 0", "crp is not missing and mark > 1"), "that have a value in 'crp'"),
-        (where("mark >= 0", "mark >= 39", command=MODEL), "fewer than 30 rows"),
+        (where("mark >= 0", "mark >= 20"), "for the 6 columns that they share"),
+        (where("mark < 45", "mark < 30"), "for the 6 columns"),
+        (where("mark >= 0", "mark < 150", "mark > 170 and mark < 300", "mark >= 300"), "'stats-4' differ"),
+        (['"stats"\nby = "arm"', *where("arm == control and mark > 40")], "for the 6 columns"),
         (where("mark >= 0", "smoker == 1 and mark > 5", command=MODEL), "a certain value of 'smoker'"),
         (['"train"\nformula = "died ~ age + I(mark > 201)"', *where("mark >= 200")], "too few rows:"),
         ([MODEL, '"validate"\nmethod = "linear"\nfolds = "sites"'], "a certain value of 'stage'"),
     ],
-    ids=["two", "three", "group", "gaps", "detail", "flag", "formula", "merged at one site"],
+    ids=[
+        "two",
+        "three",
+        "group",
+        "gaps",
+        "means",
+        "small",
+        "bands",
+        "most of a group",
+        "flag",
+        "formula",
+        "merged at one site",
+    ],
 )
 def test_analyses_that_isolate_rows_are_refused_before_any_is_summed(run, summed, tmp_path, entries, cause):
     frames = [cohort(seed=site).assign(mark=np.arange(150) * 3.0 + site) for site in range(3)]
@@ -136,6 +152,11 @@ def test_analyses_that_isolate_rows_are_refused_before_any_is_summed(run, summed
     done = run('accept = "mark"\n' + analyses(*entries), check=False)
     assert done.returncode == 2 and cause in done.stderr
     assert summed <= VOTES and not (tmp_path / "out").exists()
+
+
+def test_subgroups_that_cross_or_are_small_are_allowed(run, tmp_path):
+    save([cohort(60, site) for site in range(3)], tmp_path)
+    run(analyses('"stats"\nby = "arm"', *where("arm == control", "age >= 60", "age >= 70")))
 
 
 def test_tiny_sites_that_will_sit_out_hide_nothing(run, tmp_path):

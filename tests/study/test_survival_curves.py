@@ -30,7 +30,10 @@ def check_against_pooled(found, frames, by="arm", time="days", event="died", die
     )
     for level, rows in pooled.groupby(by):
         curve, exact = found["curves"][f"{level:g}"], SurvfuncRight(rows[time], rows[event] == died)
-        assert curve["at_risk"][1:] == [(rows[time] > t).sum() for t in curve["time"][1:]]
+        at_risk = np.array([len(rows), *((rows[time] > t).sum() for t in curve["time"][1:])])
+        known = np.array(curve["at_risk_is_exact"])
+        assert (np.abs(curve["at_risk"] - at_risk) <= 8 * ~known).all()
+        assert not {1, 2, 3, 4} & set(-np.diff((at_risk + np.cumsum(curve["events"]))[known]))
         assert len(curve["time"]) > 2 and not {1, 2, 3, 4} & set(curve["events"])
         at = exact.surv_times.searchsorted(curve["time"], "right")
         expected, errors = np.r_[1, exact.surv_prob][at], np.r_[0, np.nan_to_num(exact.surv_prob_se)][at]
@@ -58,6 +61,28 @@ def test_on_real_cohorts_under_mpiexec(shared_data, ppdm, files, by, time, event
     flags = ["--task", "survival", "--time", time, "--label", event, "--by", by, "--json"]
     found = ppdm("stats", *paths, *flags, ranks=2).json
     check_against_pooled(found, list(map(pd.read_csv, paths)), by, time, event, died)
+
+
+@pytest.mark.parametrize("end_of_study", [400, 2000])
+def test_a_few_censored_rows_are_not_counted_apart_and_do_not_bend_the_curve(tmp_path, ppdm, end_of_study):
+    frames = [followed(seed=site) for site in range(3)]
+    for frame in frames:
+        frame["died"] = 1 * ((frame.index % 12 > 0) & (frame["days"] < end_of_study))
+        frame["days"] = frame["days"].clip(upper=end_of_study)
+    found = ppdm("stats", *save(frames, tmp_path), *SURVIVAL, "--by", "arm", "--json").json
+    check_against_pooled(found, frames)
+    assert not any(all(curve["at_risk_is_exact"]) for curve in found["curves"].values())
+
+
+def test_a_group_with_few_censored_rows_has_a_curve_that_does_not_count_them(tmp_path, ppdm):
+    frames = [followed(seed=site, arms=3) for site in range(3)]
+    for frame in frames:
+        frame.loc[frame["arm"] == 2, "died"] = 1
+        frame.loc[(frame["arm"] == 2).idxmax(), "died"] = 0
+    found = ppdm("stats", *save(frames, tmp_path), *SURVIVAL, "--by", "arm", "--json").json
+    check_against_pooled(found, frames)
+    counts, curve = [each["all_events"] for each in found["curves"].values()], found["curves"]["2"]
+    assert counts[2] is None and counts.count(None) == 2 and curve["at_risk"][0] - sum(curve["events"]) >= 5
 
 
 def test_a_group_with_few_events_has_no_curve_and_nor_has_one_other(tmp_path, ppdm):

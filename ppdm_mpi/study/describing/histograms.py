@@ -15,7 +15,7 @@ from itertools import compress
 
 import numpy as np
 
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.numerics.scaling import Moments
@@ -31,6 +31,8 @@ FEWEST_LIMITED_ROUNDS = 10
 ROWS_PER_COLUMN, FEWEST_CELLS = 3, 5
 #: With fewer isolable rows for each column, even a quantile's cell is only half as full as the others.
 SCARCE_ROWS = 15
+#: With fewer than the limits want for a feature, Table 1 halves only the quartiles' cells, down to a quarter.
+_QUARTERS = 4
 _TILE_VALUES = 1 << 17
 
 HISTOGRAMS = Release(
@@ -52,13 +54,17 @@ async def column_histograms(
     """The histograms of these columns of X, in which a gap is NaN. A column with too few values gets none.
 
     X may be a sample of the federation's `rows` rows, which have these `moments`. The quantiles at `shares`
-    get fine cells even under the limits, and if `fine`, the quartiles do so however scarce the rows.
+    get fine cells even under the limits. If `fine`, the quartiles get the finest that the rows can bear.
     """
     columns = _sorted_columns(X, features)
     counts = await fed.sum_counts(HISTOGRAMS, [column.searchsorted(np.nan) for column in columns])
     enough = counts >= max(2 * fed.min_rows, 8)
     ordered, features, counts = list(compress(columns, enough)), features[enough], counts[enough]
-    least, finest = await _cell_rows(fed, len(X), counts)
+    isolable, least, finest = await _cell_rows(fed, len(X), counts)
+    # A flag's histogram says no more than its mean.
+    flags = np.isclose(moments.std**2, moments.mean * (1 - moments.mean))[features]
+    if fine and limits.most_features(isolable) < np.count_nonzero(~flags):
+        least, finest, fine = counts, np.maximum(counts // _QUARTERS, limits.fewest_rows(fed)), False
     fewest = np.maximum(finest * bool(shares), fed.min_rows).tolist()
     histograms = fed.site.once(
         lambda: [
@@ -80,15 +86,15 @@ async def column_histograms(
     return dict(zip(features.tolist(), histograms, strict=True))
 
 
-async def _cell_rows(fed: Federation, own: int, counts: Ints) -> tuple[Ints, Ints]:
-    """The rows that the limits want in a cell, and in one that holds a quantile. This site has `own` rows."""
+async def _cell_rows(fed: Federation, own: int, counts: Ints) -> tuple[int, Ints, Ints]:
+    """The isolable rows; and the rows that the limits want in a cell, and in one that holds a quantile."""
     if not fed.limited:
-        return 0 * counts, 0 * counts
+        return UNLIMITED, 0 * counts, 0 * counts
     rows = int(await fed.sum_counts(HISTOGRAMS, own))
     isolable = max(int(await limits.isolable_rows(fed, own, rows)), 1)
     wanted = np.minimum(ROWS_PER_COLUMN * len(counts) * rows // isolable, counts // FEWEST_CELLS)
     is_scarce = isolable < SCARCE_ROWS * len(counts)
-    return wanted * (wanted > counts // EDGES), wanted // 2 * is_scarce
+    return isolable, wanted * (wanted > counts // EDGES), wanted // 2 * is_scarce
 
 
 def _sorted_columns(X: Floats, features: Ints) -> Floats:

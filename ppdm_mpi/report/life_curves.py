@@ -1,10 +1,9 @@
-"""Survival curves as steps, with bands and the numbers at risk. templates/charts.html draws them."""
+"""Survival curves, with bands and the numbers at risk. templates/charts.html draws them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 from ppdm_mpi.report.axes import Axis, Scale, Tick
@@ -14,8 +13,8 @@ from ppdm_mpi.report.formats import percent
 _APART = 7.0
 
 
-class StepCurve(NamedTuple):
-    """Its values at some times from 0 up. Each step is drawn midway between two of them."""
+class LifeCurve(NamedTuple):
+    """Its values at some times from 0 up. Between them it is straight, which errs less than steps would."""
 
     name: str
     times: Sequence[float]
@@ -23,30 +22,29 @@ class StepCurve(NamedTuple):
     low: Sequence[float]
     high: Sequence[float]
     at_risk: Sequence[int]
+    at_risk_is_exact: Sequence[bool]
 
 
 @dataclass(frozen=True)
-class Steps:
+class LifeCurves:
     x: Axis
     y: Axis
     #: For each curve its name, its points, the outline of its band, and its numbers at risk.
     lines: list[tuple[str, str, str, list[Tick]]]
 
 
-def steps(curves: Sequence[StepCurve], x_title: str, y_title: str = "Without the event") -> Steps:
+def life_curves(curves: Sequence[LifeCurve], x_title: str, y_title: str = "Without the event") -> LifeCurves:
     across = Scale.around([0, *(time for curve in curves for time in curve.times)], 1e-12)
     up = Scale(0, 1, 0.2)
 
     def corners(times: Sequence[float], values: Sequence[float]) -> list[str]:
-        falls = [times[0], *((a + b) / 2 for a, b in pairwise(times)), times[-1]]
-        points = [(x, y) for span, y in zip(pairwise(falls), values, strict=True) for x in span]
-        return [f"{across.across(x):.2f},{up.down(y):.2f}" for x, y in points]
+        return [f"{across.across(x):.2f},{up.down(y):.2f}" for x, y in zip(times, values, strict=True)]
 
-    def numbers(curve: StepCurve) -> list[Tick]:
+    def numbers(curve: LifeCurve) -> list[Tick]:
         ticks: list[Tick] = []
-        for time, rows in zip(curve.times, curve.at_risk, strict=True):
+        for time, rows, is_exact in zip(curve.times, curve.at_risk, curve.at_risk_is_exact, strict=True):
             if not ticks or across.across(time) - ticks[-1].at >= _APART:
-                ticks.append(Tick(across.across(time), f"{rows:,}"))
+                ticks.append(Tick(across.across(time), f"{rows:,}" if is_exact else f"≈{rows:,}"))
         return ticks
 
     lines = [
@@ -59,4 +57,4 @@ def steps(curves: Sequence[StepCurve], x_title: str, y_title: str = "Without the
         for curve in curves
     ]
     y = up.axis(y_title, lambda share: percent(share, 0), upright=True)
-    return Steps(across.axis(x_title, across.label), y, lines)
+    return LifeCurves(across.axis(x_title, across.label), y, lines)
