@@ -83,8 +83,7 @@ async def fit_committee(fed: Federation, problem: Problem) -> Fit:
 
     site.enter("combining the modules")
     rates = await fed.gather(RATES, found.rates)
-    own_hits = found.own_hits if sent is module else _hits(problem, module.network)
-    Y = await fed.gather(OWN_HITS, _shares_of_hits(fed, problem, own_hits))
+    Y = await fed.gather(OWN_HITS, _shares_of_hits(fed, problem, _hits(problem, module.network)))
     outputs, fitted = found.outputs, found.outputs[:, site.index].copy()
     outputs[:, site.index] = sent.left_out
     evidence = Evidence(

@@ -4,6 +4,7 @@ Each site sends its module to whoever asks, counts the hits of the modules that 
 and sends the rates back. There is no barrier. A site asks for two batches of modules at a time, which bounds
 those that it holds. Every site sees every module, and learns its own module's rate at every site. Under the
 limits on detail the modules are small ones (see `small_module`), and a tiny site gives them all the rate 0.
+A large site among many rates all modules on one sample of its rows, so that its work does not grow with both.
 
 That takes 3·L² messages, so more than `MOST_UNGROUPED` sites form G groups. Site g < G leads the sites
 g, g + G, g + 2G and so on. It hands out their modules in one message, takes their rates in one, and in the
@@ -23,7 +24,7 @@ import numpy as np
 from ppdm_mpi.federation.releases import ONE_SITE, Detail, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.methods.kernel.networks.kernel import KernelModel
-from ppdm_mpi.methods.kernel.networks.winners import MIXED_FROM, winners
+from ppdm_mpi.methods.kernel.networks.rows import Rows
 from ppdm_mpi.methods.kernel.problem import Problem
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.numerics.arrays import Floats, row_chunks
@@ -60,14 +61,14 @@ BATCH_VALUES = 1 << 21
 #: A site with at most so many kernel values keeps them for all batches.
 KEPT_VALUES = 1 << 16
 SAVE_SECONDS = 5.0
+#: A site rates about so many rows times modules, but at least so many rows, which give a rate to a point.
+MOST_RATINGS, FEWEST_RATED = 1 << 17, 2000
 
 
 @dataclass(frozen=True)
 class Validation:
     #: This site's row of S (L,). Rated by class (L, 1 + C): then the recalls follow, NaN where withheld.
     rates: Floats
-    #: The hits of the module that this site sent, on its own rows of each class.
-    own_hits: Floats
     #: Every module's outputs on this site's sampled rows, (n, L, C).
     outputs: Floats
 
@@ -158,7 +159,7 @@ async def validate(fed: Federation, problem: Problem, module: KernelModel, detai
 
     for member, row in zip(groups[me][1:] if leads else (), rates[1:], strict=True):
         fed.send(rate, member, row)
-    return Validation(rates[0], np.maximum(tally.hits[me], 0), tally.outputs)
+    return Validation(rates[0], tally.outputs)
 
 
 def _side_by_side(modules: list[KernelModel]) -> KernelModel:
@@ -167,8 +168,18 @@ def _side_by_side(modules: list[KernelModel]) -> KernelModel:
     return replace(modules[0], weights=np.hstack([module.weights for module in modules]))
 
 
+def rated_rows(fed: Federation, rows: Rows) -> Rows:
+    """The rows on which this site rates the modules. Its sampled rows are among them."""
+    share = max(FEWEST_RATED, MOST_RATINGS / fed.site.count) / max(len(rows), 1)
+    if share >= 1:
+        return rows
+    drawn = rows.resampled(share, np.random.default_rng([fed.seed, 14, fed.site.index])).sample
+    rated = np.union1d(drawn, rows.sample)
+    return replace(rows.subset(rated), sample=rated.searchsorted(rows.sample))
+
+
 class _Tally:
-    """The hits of the modules on this site's rows, which is also the state that a checkpoint keeps."""
+    """The hits that the modules would have on all of this site's rows, which a checkpoint keeps too."""
 
     def __init__(self, fed: Federation, problem: Problem) -> None:
         self._site, self._problem = fed.site, problem
@@ -180,8 +191,12 @@ class _Tally:
         self.done = state.get("done", np.zeros(L, bool))
         self.hits = state.get("hits", np.zeros((L, rows.outputs)))
         self.outputs = state.get("outputs", np.zeros((len(rows.sample), L, rows.outputs)))
-        counts, by_class = rows.target.counts(rows.y), problem.settings.combiner == "per-class"
-        self._class_rows = np.where(counts >= limits.fewest_rows(fed), counts, np.nan) if by_class else None
+        self._rated = rated_rows(fed, rows)
+        self._row_weight = len(rows) / max(len(self._rated), 1)
+        self._class_rows = None
+        if problem.settings.combiner == "per-class":
+            counts = rows.target.counts(self._rated.y)
+            self._class_rows = np.where(counts >= limits.fewest_rows(fed), counts * self._row_weight, np.nan)
         self._saved_at = time.monotonic()
         self._features: Floats | None = None
 
@@ -193,12 +208,12 @@ class _Tally:
 
     def count(self, which: list[int], network: KernelModel) -> None:
         """Count the hits of these modules, whose outputs `network` has side by side."""
-        rows, finished = self._problem.rows, int(self.done.sum())
+        rows, finished = self._rated, int(self.done.sum())
         hits = np.zeros((len(which), rows.outputs))
         for part in row_chunks(len(rows), hits.size):
             hits += self._hits_in(part, which, network)
             self._site.progress(finished * len(rows) + len(which) * part.stop, len(self.done) * len(rows))
-        self.hits[which], self.done[which] = hits, True
+        self.hits[which], self.done[which] = self._row_weight * hits, True
 
         state = {"done": self.done, "hits": self.hits, "outputs": self.outputs}
         if self.done.all() or time.monotonic() - self._saved_at > SAVE_SECONDS:
@@ -209,22 +224,14 @@ class _Tally:
 
     def _hits_in(self, part: slice, which: list[int], network: KernelModel) -> Floats:
         """The modules' hits on a part of the rows. Their outputs on its sampled rows are kept."""
-        rows = self._problem.rows
-        X, y, shape = rows.X[part], rows.y[part], (-1, len(which), rows.outputs)
+        rows = self._rated
         first, last = np.searchsorted(rows.sample, [part.start, part.stop])
-        sampled = rows.sample[first:last] - part.start
-        if rows.target.numeric or (len(X) - len(sampled)) * len(network.centres) < MIXED_FROM:
-            outputs = self._outputs(network, part).reshape(shape)
-            self.outputs[first:last, which] = outputs[sampled]
-            return rows.target.hits(outputs, y)
-        # The other rows need only each module's class, which is quicker to find than its outputs.
-        self.outputs[first:last, which] = outputs = network.outputs(X[sampled]).reshape(shape)
-        others = np.delete(np.arange(len(X)), sampled)
-        chosen = winners(network, X[others], rows.outputs, self._problem.settings.mixed)
-        return rows.target.hits(outputs, y[sampled]) + (y[others] == chosen.T) @ rows.target.encode(y[others])
+        outputs = self._outputs(network, part).reshape(-1, len(which), rows.outputs)
+        self.outputs[first:last, which] = outputs[rows.sample[first:last] - part.start]
+        return rows.target.hits(outputs, rows.y[part])
 
     def _outputs(self, network: KernelModel, part: slice) -> Floats:
-        X = self._problem.rows.X
+        X = self._rated.X
         if self._problem.settings.exact or len(X) * len(network.weights) > KEPT_VALUES:
             return network.outputs(X[part])
         if self._features is None:
