@@ -21,6 +21,8 @@ from ppdm_mpi.study.selection import Isolable, isolable_among
 
 #: Above so many rows, fits without whole folds cost more than they tell.
 LARGE_ROWS = 50_000
+#: More sites than this, with fewer rows each on average, are many and small.
+MANY_SITES, FEW_SITE_ROWS = 32, 100
 
 CLASS_COUNTS = Release("class counts", "All sites learned the federation's rows of each class.")
 RELEASES = (CLASS_COUNTS, *limits.RELEASES, *moments.RELEASES)
@@ -54,6 +56,11 @@ class Census:
             return standard
         common = math.hypot(*self.moments.std) / math.sqrt(self.varying)
         return Scaler(standard.shift, np.full(len(standard.scale), common))
+
+
+def are_many_and_small(sites: int, rows: int) -> bool:
+    """Then a run's time goes by its sums, which are as long at a tiny site as at a large one."""
+    return sites > MANY_SITES and rows < FEW_SITE_ROWS * sites
 
 
 async def take_census(fed: Federation, data: SiteData, outcome: Outcome) -> Census:

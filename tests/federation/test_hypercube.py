@@ -9,7 +9,7 @@ from ppdm_mpi.network.site import Site
 @pytest.mark.parametrize("long", [4, hypercube.LONG])
 @pytest.mark.parametrize(
     ("count", "ranks", "corners"),
-    [(100, 1, 32), (257, 2, 32), (257, 33, 64), (130, 130, 128)],
+    [(100, 1, 8), (257, 2, 8), (257, 33, 64), (130, 130, 128)],
 )
 def test_many_sites_on_few_ranks_sum_exactly_with_fewer_messages(monkeypatch, count, ranks, corners, long):
     monkeypatch.setattr(Site, "ranks", ranks)

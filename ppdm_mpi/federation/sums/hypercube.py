@@ -20,7 +20,7 @@ from ppdm_mpi.numerics.arrays import Words
 
 # From this length on, halving the vector each round saves more than its second pass costs.
 LONG = 1 << 17
-FEWEST_CORNERS = 32
+FEWEST_CORNERS = 8
 
 
 async def hypercube_sum(site: Site, topic: str, kind: str, words: Words) -> Words:

@@ -15,7 +15,7 @@ from ppdm_mpi.methods.blend.weighing import BLEND_LOSSES, Blender
 from ppdm_mpi.options import declared
 from ppdm_mpi.registry import METHODS
 from ppdm_mpi.study import importance
-from ppdm_mpi.study.census import Census
+from ppdm_mpi.study.census import Census, are_many_and_small
 from ppdm_mpi.study.method import Learner, LeftOut, Method, Task, TooFewRowsError
 from ppdm_mpi.study.model import Model
 from ppdm_mpi.study.predictor import Predictor
@@ -23,9 +23,8 @@ from ppdm_mpi.study.settings import Settings
 
 #: With fewer rows, the trees are little more than stumps, and their weight could not be told.
 FEWEST_ROWS = 500
-#: The trees' sums are as long at a tiny site as at a large one, and grow with the classes. So there are no
-#: trees beyond so many sites if those average fewer rows, or beyond so many classes.
-MANY_SITES, FEW_SITE_ROWS, MANY_CLASSES = 32, 100, 32
+#: The trees' sums grow with the classes, so there are no trees beyond so many.
+MANY_CLASSES = 32
 
 
 class BlendOfBoth(Method):
@@ -102,13 +101,11 @@ class BlendOfBoth(Method):
 
 
 def _has_rows_for_trees(task: Task) -> bool:
-    sites, rows = task.fed.site.count, task.census.rows
-    thin = sites > MANY_SITES and rows < FEW_SITE_ROWS * sites
     return (
-        rows >= FEWEST_ROWS
+        task.census.rows >= FEWEST_ROWS
         and len(task.folds) > 1
         and task.census.target.outputs <= MANY_CLASSES
-        and not thin
+        and not are_many_and_small(task.fed.site.count, task.census.rows)
     )
 
 

@@ -37,6 +37,7 @@ from ppdm_mpi.numerics.scaling import Scaler
 from ppdm_mpi.outcomes.assessment import ASSESSED
 from ppdm_mpi.outcomes.targets import Number
 from ppdm_mpi.study.calibration import fit_temperature
+from ppdm_mpi.study.census import are_many_and_small
 from ppdm_mpi.study.fitting import rates_each_site
 from ppdm_mpi.study.folds import has_copies
 from ppdm_mpi.study.method import Learner, LeftOut, Task
@@ -47,6 +48,8 @@ from ppdm_mpi.study.predictor import Predictor
 MOST_SAMPLE_ROWS = 20_000
 #: Pooled ridge compares with each site alone only if those further fits take fewer operations than this.
 ALONE_WORK = 1.5e10
+#: Many small sites tune only once if a fold has so many rows, of which so many outside the largest class.
+FEWEST_ASSESSED, FEWEST_RARE_ASSESSED = 100, 30
 
 VOTING_ERRORS = Release("voting errors", ASSESSED)
 
@@ -89,14 +92,14 @@ class KernelLearner(Learner):
         self._tuned_without_first = False
 
     async def tune(self) -> None:
-        """In a large run, leave-one-out takes the place of fits without folds, unless it would flatter.
+        """In a costly run, leave-one-out takes the place of fits without folds, unless it would flatter.
 
         It is flattered by copies, by groups, and by a choice that has seen the rows' labels.
         """
         tuner, folds = self.tuner, self.task.folds
         if self.fed.limited and self.fed.checkpoint.predates_limits:
             await self._refuse_choices_beyond_limits()
-        flattered = tuner.learns_from_labels and not tuner.census.large
+        flattered = tuner.learns_from_labels and not self._one_tuning_is_enough()
         if self.folds_to_hold_out and not (
             flattered or folds.grouped or await has_copies(self.fed, folds.keys, folds.counts.sum())
         ):
@@ -107,6 +110,13 @@ class KernelLearner(Learner):
             self._choice = await self._saved(None, partial(tuner.without, 0, for_all_rows=True))
         else:
             self._choice = await self._saved(None, partial(tuner.final, [*self._of_folds.values()]))
+
+    def _one_tuning_is_enough(self) -> bool:
+        """Whether each tuning is costly, and the first fold's rows can calibrate and assess the model."""
+        census, first = self.task.census, self.task.folds.counts[0]
+        rare = first.sum() - first.max() if len(first) > 1 else first.sum()
+        suffices = first.sum() >= FEWEST_ASSESSED and rare >= FEWEST_RARE_ASSESSED
+        return census.large or (are_many_and_small(self.fed.site.count, census.rows) and suffices)
 
     async def fit(self) -> Predictor:
         tuner, choice = self.tuner, self._choice

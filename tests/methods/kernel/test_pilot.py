@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ppdm_mpi.methods.kernel.committee import pilot
+from ppdm_mpi.study import census
 from ppdm_mpi.study.model import load_model
 from tests import reference
 from tests.classifiers import blobs, curved, dealt, error, train, write_csv
@@ -11,7 +12,7 @@ from tests.classifiers import blobs, curved, dealt, error, train, write_csv
 
 @pytest.fixture
 def few_sites_count_as_many(monkeypatch):
-    monkeypatch.setattr(pilot, "MANY_SITES", 2)
+    monkeypatch.setattr(census, "MANY_SITES", 2)
 
 
 @pytest.mark.parametrize("task", ["classify", "regress"])
@@ -48,6 +49,17 @@ def test_sites_that_are_alike_get_no_pilot():
     topics = set()
     train(dealt(*blobs(300), 3, "iid", seed=1), {"on_send": lambda message: topics.add(message.topic)})
     assert "committee" in topics and "normal equations" not in topics
+
+
+@pytest.mark.parametrize("allow_row_sharing", [False, True])
+def test_leave_one_out_takes_a_row_out_of_the_pilot_that_all_modules_share(
+    few_sites_count_as_many, allow_row_sharing
+):
+    X, y = curved(760, noise=1e3)
+    sites = [(X[site::8], y[site::8]) for site in range(8)]
+    found = train(sites, basis_size=300, ridge=1e-8, allow_row_sharing=allow_row_sharing).assessment
+    assert found.method == "leave-one-out"
+    assert found.interval[0] < 0.5 < found.interval[1]
 
 
 @pytest.mark.slow

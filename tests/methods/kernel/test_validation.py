@@ -38,3 +38,15 @@ def test_many_sites_send_few_messages_and_hold_few_modules(monkeypatch):
     # 8 leaders each serve 39 sites, and take a module from each of the other 32 and give it its rates.
     assert kinds == {"public": 8 * 39, "module": 8 * 39 + 32, "rate": 8 * 39 + 32}
     assert most[8:].max() == 2
+
+
+@pytest.mark.parametrize("combiner", ["rn", "per-class"])
+def test_a_sample_of_the_rows_gives_about_the_same_rates_and_committee(monkeypatch, combiner):
+    monkeypatch.setattr("ppdm_mpi.methods.kernel.learner.MOST_SAMPLE_ROWS", 300)
+    X, y = blobs(18_000, spread=2.5)
+    parts, chosen = dealt(X, y, 3), {"combiner": combiner, **FIXED}
+    whole = train(parts, **chosen)
+    monkeypatch.setattr(mutual_validation, "MOST_RATINGS", 0)
+    sampled = train(parts, **chosen)
+    assert 0 < np.abs(sampled.S - whole.S).max() < 0.03
+    np.testing.assert_allclose(sampled.predictor.rule.weights, whole.predictor.rule.weights, rtol=0.02)

@@ -85,6 +85,8 @@ async def fit_committee(fed: Federation, problem: Problem) -> Fit:
     rates = await fed.gather(RATES, found.rates)
     Y = await fed.gather(OWN_HITS, _shares_of_hits(fed, problem, _hits(problem, module.network)))
     outputs, fitted = found.outputs, found.outputs[:, site.index].copy()
+    if sent.shared_change is not None:
+        outputs = outputs + sent.shared_change[:, None]
     outputs[:, site.index] = sent.left_out
     evidence = Evidence(
         sample,
@@ -103,8 +105,9 @@ async def fit_committee(fed: Federation, problem: Problem) -> Fit:
     if isinstance(rule, Weighted) and not settings.exact:
         network = await _summed(fed, problem, rule, module.network)
         if fed.limited:
-            change = module.left_out - module.network.outputs(sample.X)
-            left_out = network.outputs(sample.X) + change * rule.weights[site.index]
+            shared = 0 if module.shared_change is None else module.shared_change
+            own = module.left_out - module.network.outputs(sample.X) - shared
+            left_out = network.outputs(sample.X) + shared + own * rule.weights[site.index]
     elif isinstance(rule, Weighted) and modules:
         network = rule.merged(modules)
     return Fit(
@@ -128,7 +131,7 @@ async def held_out_committee(
     `for_rule` holds the same rows as X, in the space that the rule was made in.
     """
     site = fed.site
-    (module, _, _), _, (alone, _, _) = await _train_modules(fed, problem, to_validate=False)
+    module, _, alone = (each.network for each in await _train_modules(fed, problem, to_validate=False))
     site.enter("assessing the model")
     if isinstance(rule, Weighted) and not problem.settings.exact:
         network = await _summed(fed, problem, rule, module)
@@ -194,7 +197,7 @@ async def _train_modules(
     detail = Detail(len(basis or ()), len(problem.rows) if fed.limited else UNLIMITED)
     module = sent = alone = Module(*await _train_alone(fed, problem, basis), detail)
     if basis is not None and problem.with_pilot:
-        module = sent = Module(*await pilot.refit_around_pilot(fed, problem, basis), detail)
+        module = sent = await pilot.refit_around_pilot(fed, problem, basis, detail)
     if fed.limited and to_validate:
         sent = small_module(fed, problem, alone)
     return module, sent, alone

@@ -13,20 +13,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.federation.releases import Detail, Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.methods.kernel.committee.small_module import Module
 from ppdm_mpi.methods.kernel.networks.basis import Basis
-from ppdm_mpi.methods.kernel.networks.kernel import KernelModel
 from ppdm_mpi.methods.kernel.networks.ridge import fit_on_basis
 from ppdm_mpi.methods.kernel.networks.rows import Rows
 from ppdm_mpi.methods.kernel.pooled import solvers
 from ppdm_mpi.methods.kernel.problem import Problem
-from ppdm_mpi.numerics.arrays import Floats, Ints
+from ppdm_mpi.numerics.arrays import Ints
+from ppdm_mpi.study.census import are_many_and_small
 
 #: Sites are alike if their means explain less than this share of the variance, beyond chance.
 ALIKE = 0.05
-#: More sites than this, with fewer rows each, are many and small.
-MANY_SITES, FEW_SITE_ROWS = 32, 100
 #: A module's correction gets so many times the pilot's penalty, since it sees only one side of the data.
 DAMPING = 100
 
@@ -40,7 +39,7 @@ RELEASES = (SITE_SPREAD, *solvers.RELEASES)
 async def is_needed(fed: Federation, rows: Rows, counts: Ints, variance: float) -> bool:
     """For rows whose columns have mean 0 and this total `variance`. `counts` are the federation's."""
     sites, N, target = fed.site.count, int(counts.sum()), rows.target
-    if sites == 1 or (sites > MANY_SITES and sites * FEW_SITE_ROWS > N):
+    if sites == 1 or are_many_and_small(sites, N):
         return sites > 1
     if target.numeric:
         labels = rows.targets().sum(axis=0)
@@ -53,14 +52,15 @@ async def is_needed(fed: Federation, rows: Rows, counts: Ints, variance: float) 
     return bool(explained.max() > ALIKE * N + max(sites, len(counts)))
 
 
-async def refit_around_pilot(fed: Federation, problem: Problem, basis: Basis) -> tuple[KernelModel, Floats]:
-    """This site's module, and its outputs on the sampled rows when each is left out of the pilot."""
+async def refit_around_pilot(fed: Federation, problem: Problem, basis: Basis, detail: Detail) -> Module:
+    """This site's module. With a row left out, it counts as the pilot without that row."""
     rows, fit = problem.rows, await solvers.fit_pooled(fed, problem)
     pilot = fit.network
     assert pilot
     if not len(rows):
-        return pilot, fit.left_out
+        return Module(pilot, fit.left_out, detail)
     residuals = replace(rows, baseline=pilot.outputs(rows.X), sample=rows.sample[:0])
     ridge = DAMPING * problem.ridge * int(problem.class_counts.sum()) / len(rows)
     correction = fit_on_basis(basis, residuals, ridge, problem.settings.mixed)[0]
-    return replace(pilot, weights=pilot.weights + correction.weights), fit.left_out
+    module = replace(pilot, weights=pilot.weights + correction.weights)
+    return Module(module, fit.left_out, detail, fit.left_out - pilot.outputs(rows.X[rows.sample]))

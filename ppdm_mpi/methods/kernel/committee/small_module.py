@@ -33,6 +33,8 @@ class Module(NamedTuple):
     left_out: Floats
     #: Its features, and the site's rows behind them.
     detail: Detail
+    #: How leaving each sampled row out changes every site's module, through a pilot that they share.
+    shared_change: Floats | None = None
 
 
 def small_module(fed: Federation, problem: Problem, full: Module) -> Module:
