@@ -18,6 +18,7 @@ enum {
     LANES = 4,    /* terms that are added at once */
     ABREAST = 8,  /* rows that walk a tree together, so that their loads overlap */
     BLOCK = 512,  /* rows whose codes stay in cache while all trees pass */
+    SIEVED = 8,   /* the deepest trees that a block can pass as one set: a path must fit a byte */
     MOST_ARRAYS = 6,
     NO_MEMORY = -2,
 };
@@ -175,6 +176,109 @@ INLINE void walk(const uint8_t *codes, Py_ssize_t width, const int32_t (*links)[
             scores[i * K + k] += values[at[i] * K + k];
 }
 
+/* A set of a block's rows, with a bit for each. */
+typedef uint8_t Rows __attribute__((vector_size(BLOCK / 8), aligned(1), may_alias));
+
+/* A tree whose nodes go by their places: the root's is 1, and those below p are 2p and 2p + 1. */
+typedef struct {
+    int splits;
+    struct {
+        uint16_t place, level;
+        uint32_t test; /* its column and cut, as an index of `sort_rows`'s sets */
+    } split[1 << SIEVED];
+    int32_t node[2 << SIEVED];
+} Sieve;
+
+static void lay_out(Sieve *sieve, const int32_t (*links)[3], int32_t root, int depth)
+{
+    sieve->splits = 0;
+    sieve->node[1] = root;
+    for (int level = 0; level < depth; level++)
+        for (int place = 1 << level; place < 2 << level; place++) {
+            const int32_t node = sieve->node[place], column = links[node][0], cut = links[node][1];
+            sieve->node[2 * place] = links[node][2];
+            sieve->node[2 * place + 1] = links[node][2] + (cut < TOP);
+            if (cut < TOP || links[node][2] != node) {
+                sieve->split[sieve->splits].place = place;
+                sieve->split[sieve->splits].level = level;
+                sieve->split[sieve->splits++].test = column * (TOP + 1) + cut;
+            }
+        }
+}
+
+/* For each column and cut, the rows of a block that lie above it. */
+static void sort_rows(const uint8_t *codes, Py_ssize_t width, Rows (*above)[TOP + 1])
+{
+    for (Py_ssize_t j = 0; j < width; j++) {
+        memset(above[j], 0, sizeof above[j]);
+        for (int i = 0; i < BLOCK; i++)
+            if (codes[i * width + j])
+                ((uint8_t *)&above[j][codes[i * width + j] - 1])[i / 8] |= 1 << i % 8;
+        for (int cut = TOP - 1; cut > 0; cut--)
+            above[j][cut - 1] |= above[j][cut];
+    }
+}
+
+/* Each row's turns in one tree, the first in the highest bit. A split parts all its rows at once.
+ * `spread` has, for any eight bits, the eight bytes that are 0 or 1 as they are. */
+static void sift(const Sieve *sieve, int depth, const Rows *above, const uint64_t *spread, uint64_t *paths)
+{
+    Rows at[2 << SIEVED] __attribute__((aligned(64))), went_right[SIEVED] = {{0}};
+    at[1] = ~went_right[0];
+    for (int s = 0; s < sieve->splits; s++) {
+        const int place = sieve->split[s].place;
+        const Rows here = at[place], right = here & above[sieve->split[s].test];
+        at[2 * place] = here ^ right;
+        at[2 * place + 1] = right;
+        went_right[SIEVED - depth + sieve->split[s].level] |= right;
+    }
+    for (int eight = 0; eight < BLOCK / 8; eight++) {
+        uint64_t turns = 0;
+        for (int level = 0; level < SIEVED; level++)
+            turns = 2 * turns + spread[((uint8_t *)&went_right[level])[eight]];
+        paths[eight] = turns;
+    }
+}
+
+/* `K` is a constant where this is inlined. */
+INLINE void add_values(const uint8_t *paths, const int32_t *leaves, const double *restrict values, Py_ssize_t K,
+                       double *restrict scores)
+{
+    for (int i = 0; i < BLOCK; i++)
+        for (Py_ssize_t k = 0; k < K; k++)
+            scores[i * K + k] += values[leaves[paths[i]] * K + k];
+}
+
+/* What `walk` does, for whole blocks. It is quicker once many trees share the work of `sort_rows`. */
+static int sift_blocks(const Py_buffer *a, int depth, Py_ssize_t n)
+{
+    const Py_ssize_t width = SIZE(0, 1), trees = SIZE(1, 0), K = SIZE(3, 1);
+    const double *values = a[3].buf;
+    Sieve *sieves = malloc(trees * sizeof *sieves);
+    Rows(*above)[TOP + 1] = aligned_alloc(sizeof(Rows), width * sizeof *above);
+    const int ok = sieves && above;
+    uint64_t spread[256], paths[BLOCK / 8];
+    for (int i = 0; i < 256 * 8; i++)
+        ((uint8_t *)spread)[i] = i / 8 >> i % 8 & 1;
+    for (Py_ssize_t t = 0; ok && t < trees; t++)
+        lay_out(&sieves[t], a[2].buf, ((int32_t *)a[1].buf)[t], depth);
+    for (Py_ssize_t block = 0; ok && block < n; block += BLOCK) {
+        double *restrict scores = (double *)a[4].buf + block * K;
+        sort_rows((uint8_t *)a[0].buf + block * width, width, above);
+        for (Py_ssize_t t = 0; t < trees; t++) {
+            const int32_t *leaves = sieves[t].node + (1 << depth);
+            sift(&sieves[t], depth, above[0], spread, paths);
+            K == 1   ? add_values((uint8_t *)paths, leaves, values, 1, scores)
+            : K == 3 ? add_values((uint8_t *)paths, leaves, values, 3, scores)
+            : K == 4 ? add_values((uint8_t *)paths, leaves, values, 4, scores)
+                     : add_values((uint8_t *)paths, leaves, values, K, scores);
+        }
+    }
+    free(sieves);
+    free(above);
+    return ok ? 0 : NO_MEMORY;
+}
+
 /* codes, roots, links, values, scores */
 static int add_leaves(const Py_buffer *a, int depth)
 {
@@ -192,7 +296,10 @@ static int add_leaves(const Py_buffer *a, int depth)
         if (outside(links[i][0], width) || outside(links[i][1], TOP + 1) ||
             outside(links[i][2], nodes - (links[i][1] < TOP)))
             return -1;
-    for (Py_ssize_t block = 0; block < n; block += BLOCK)
+    const Py_ssize_t sifted = !outside(depth, SIEVED + 1) && !outside(width - 1, trees) ? n - n % BLOCK : 0;
+    if (sifted && sift_blocks(a, depth, sifted))
+        return NO_MEMORY;
+    for (Py_ssize_t block = sifted; block < n; block += BLOCK)
         for (Py_ssize_t t = 0; t < trees; t++) {
             Py_ssize_t i = block;
             for (; i + ABREAST <= Py_MIN(block + BLOCK, n); i += ABREAST)

@@ -83,8 +83,8 @@ def loops() -> Any:
 @cache
 def _is_right() -> bool:
     """Whether each loop of this build gives what NumPy gives. It is asked once, before the first use."""
-    for terms in (3, 7, 9, 13):
-        if not all(map(np.array_equal, trial(compiled, 50, terms), trial(NumPyLoops, 50, terms))):
+    for size in ((550, 1), (50, 7), (50, 9), (50, 13)):
+        if not all(map(np.array_equal, trial(compiled, *size), trial(NumPyLoops, *size))):
             sys.stderr.write(
                 "Warning: NumPy computes the trees, since their loops were miscompiled; reinstall with "
                 "another CC or CFLAGS for more speed\n"
@@ -111,5 +111,5 @@ def trial(twin: Any, count: int, terms: int) -> list[NDArray[Any]]:
     cells, scores = np.empty((terms, TRIES + 1, nodes, tried), np.int32), np.zeros((count, terms))
     twin.descend(*sample, turns, draw(0, TOP + 1, nodes, TRIES, 2 * STRIP, kind=np.uint8), places, cells)
     links, values = draw(0, [width, TOP, nodes - 1], nodes, 3), rng.normal(size=(nodes, terms))
-    twin.add_leaves(codes, draw(0, nodes, 4), links, values, scores, 3)
+    twin.add_leaves(codes, draw(0, nodes, width), links, values, scores, 3)
     return [*sample, places, cells, scores]

@@ -20,6 +20,20 @@ def test_the_twins_give_the_same_bits(rows, terms):
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize(("depth", "outputs"), [(0, 1), (1, 3), (5, 4), (8, 1), (8, 6), (9, 1)])
+def test_whole_blocks_of_rows_reach_the_same_leaves(depth, outputs):
+    rng, nodes = np.random.default_rng(depth), 600
+    codes = rng.choice(np.array([0, 1, 100, 200, 254, 255], np.uint8), (1100, 3))
+    cuts = rng.choice([0, 1, 99, 100, 254, loops.TOP], nodes)
+    below = np.where(cuts == loops.TOP, np.arange(nodes), rng.integers(nodes - 1, size=nodes))
+    links = np.column_stack([rng.integers(3, size=nodes), cuts, below]).astype(np.int32)
+    given = codes, np.arange(40, dtype=np.int32), links, rng.normal(size=(nodes, outputs))
+    found, expected = np.ones((2, len(codes), outputs))
+    loops.compiled.add_leaves(*given, found, depth)
+    NumPyLoops.add_leaves(*given, expected, depth)
+    np.testing.assert_array_equal(found, expected)
+
+
 def arguments():
     """Valid ones for each loop."""
     given = {}
