@@ -17,6 +17,7 @@ NAMES = (
     "solvers",
     "defaults",
     "growth",
+    "predicting",
     "scaling",
     "replay",
     "dictionary",

@@ -1,5 +1,6 @@
 """The `ppdm` command."""
 
+import gc
 import sys
 
 from ppdm_mpi.cli import streams
@@ -26,6 +27,7 @@ def main() -> None:
         from ppdm_mpi.network.mpi.meeting import leave
 
         leave(status)
+    gc.freeze()  # spares the interpreter a last search for garbage, a tenth of a short command's time
     sys.exit(status)
 
 

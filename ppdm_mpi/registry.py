@@ -10,6 +10,7 @@ from ppdm_mpi.options import Choice
 if TYPE_CHECKING:
     from ppdm_mpi.outcomes.outcome import Outcome
     from ppdm_mpi.study.method import Method
+    from ppdm_mpi.study.predictor import Predictor
 
 T = TypeVar("T")
 
@@ -44,3 +45,16 @@ OUTCOMES: Registry[Outcome] = Registry(
     count="ppdm_mpi.outcomes.number.count:COUNT",
     survival="ppdm_mpi.outcomes.survival.outcome:SURVIVAL",
 )
+#: Short cuts to the methods' `predictor`, so that using a model imports none of the code that trains one.
+_PREDICTORS = {
+    "blend": "ppdm_mpi.methods.blend.predictor:Blend",
+    "committee": "ppdm_mpi.methods.kernel.predictor:KernelPredictor",
+    "pooled": "ppdm_mpi.methods.kernel.predictor:KernelPredictor",
+    "linear": "ppdm_mpi.methods.linear.predictor:LinearModel",
+    "trees": "ppdm_mpi.methods.trees.forest:Trees",
+}
+
+
+def predictor_of(method: str) -> type[Predictor]:
+    """The kind of model that a method gives."""
+    return resolve_name(_PREDICTORS[method]) if method in _PREDICTORS else METHODS[method].predictor

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import entr
 
+from ppdm_mpi.numerics import special
 from ppdm_mpi.numerics.arrays import Floats, Ints, Words
 from ppdm_mpi.numerics.hashing import scrambled
 
@@ -137,7 +137,7 @@ def told_by(marks: np.ndarray, y: Ints) -> tuple[float, int]:
     sizes = sides.sum(axis=1, keepdims=True)
 
     def entropy(some: Ints, rows: Ints | int) -> Floats:
-        return rows * (entr(some / rows) + entr(1 - some / rows))
+        return rows * (special.entr(some / rows) + special.entr(1 - some / rows))
 
     gain = entropy(classes, len(y)) - entropy(sides, sizes).sum(axis=0)
     certain = (sides >= 0.99 * sizes).any(axis=0) & (len(classes.nonzero()[0]) == 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,6 +14,9 @@ from numpy.typing import NDArray
 from ppdm_mpi.data.cells import clean, number_text, read_cell
 from ppdm_mpi.data.codes import code_text
 from ppdm_mpi.numerics.arrays import Floats, Ints
+
+#: A word as it stands. A column of times has a new one in every row, too many to try each as a number.
+_TIDY_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:T[\w:.+-]+)?(?: [\w:.+-]+)*", re.ASCII)
 
 
 class TextCells(NamedTuple):
@@ -57,6 +61,8 @@ class Cells(NamedTuple):
 
 def decode(codes: NDArray[np.int32], texts: Sequence[str], decimal: str | None) -> Cells:
     """The column whose cells are texts[codes]. A code of -1 is an empty cell."""
+    if texts and all(map(_TIDY_DATE.fullmatch, texts)) and len(set(texts)) == len(texts):
+        return Cells(np.full(len(codes), np.nan), TextCells(codes.astype(np.int32), list(texts)))
     values: Floats = np.full(len(texts) + 1, np.nan)
     word_codes, spelling_codes = np.full((2, len(texts) + 1), -1, dtype=np.int32)
     words: dict[str, int] = {}

@@ -24,6 +24,7 @@ _SAMPLE_ROWS = 50
 _EPOCH = datetime(1970, 1, 1)
 #: A date whose day and month may stand either way round.
 SHORT_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+_PLAIN_ISO = re.compile(r"[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?", re.ASCII)
 _DATE = re.compile(r"(\d{1,4}([./ -])\w{1,9}\2\d{1,4}|\w{3,9} \d\d?, \d{4})([ T]00:00(:00(\.0+)?)?)?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[A-Za-z]{1,5}|[+-]\d\d:?\d\d)?")
 _MIDNIGHT = re.compile(r"(?<![\d:+-])24(?=:00(:00([.,]0+)?)?(?![\d:.,]))")
@@ -133,14 +134,20 @@ class TimeReader:
         order = self.dates or DAY_FIRST
         if self.last is not None and order != before:
             self.offset = self.last_seconds - self.seconds(self.last, order)
-        found = {text: self.seconds(text, order) for text in dict.fromkeys(texts)}
-        seconds = np.array([found[text] for text in texts]) + self.offset
+        seconds = self._all_seconds(texts, order) + self.offset
         if len(known := np.flatnonzero(~np.isnan(seconds))):
             if _CLOCK.fullmatch(texts[known[0]]):
                 start = seconds[known[0]] if self.last is None else self.last_seconds
                 seconds[known] = np.unwrap(np.append(start, seconds[known]), period=DAY)[1:]
             self.last, self.last_seconds = texts[known[-1]], float(seconds[known[-1]])
         return seconds
+
+    def _all_seconds(self, texts: list[str], order: str) -> Floats:
+        if all(map(_PLAIN_ISO.fullmatch, texts)):
+            with suppress(ValueError):  # such as 24:00
+                return np.array(texts, "datetime64[s]").astype(np.float64)
+        found = {text: self.seconds(text, order) for text in dict.fromkeys(texts)}
+        return np.array([found[text] for text in texts])
 
     def _choose_order(self, texts: list[str]) -> None:
         """By a day above 12, by dots, or by rows that run on across midnight."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -17,8 +17,8 @@ from ppdm_mpi.numerics.arrays import Floats
 #: Fewer numbers than this are not worth a call to Arrow.
 _ARROW_CELLS = 2_000
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n|]|^#')
-_NUMBERS = re.compile(r"[0-9.,-]*")
-_ODD_MINUS = re.compile(r"[^,]-|-[^0-9]")
+#: In cells that each stand between commas: anything that `csv_cell` might change.
+_SUSPECT = re.compile(r'[";\t\r\n|]|,(?:[\s#=@+]|-(?![0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?,))')
 
 
 def csv_cell(value: object) -> str:
@@ -45,7 +45,7 @@ def csv_lines(columns: Sequence[Any]) -> list[str]:
             parts.append(_joined_floats(run))
         else:
             parts += map(_cells, run)
-    return [(",".join(row) or '""') + "\n" for row in zip(*parts, strict=True)]
+    return [(line or '""') + "\n" for line in map(",".join, zip(*parts, strict=True))]
 
 
 def _is_floats(column: Any) -> bool:
@@ -70,14 +70,16 @@ def _cells(column: Any) -> list[str]:
         if column.dtype.kind in "iu" or (column.dtype.kind == "f" and not np.isnan(column).any()):
             return list(map(str, column) if column.dtype == np.float32 else map(repr, column.tolist()))
         column = column.tolist()
-    elif column and set(map(type, column)) == {str} and _only_numbers(column):
+    distinct = set(column)
+    if _need_no_change(distinct):
         return list(column)
-    written = {value: csv_cell(value) for value in set(column)}
-    return [written[value] for value in column]
+    written = {value: csv_cell(value) for value in distinct}
+    return list(map(written.__getitem__, column))
 
 
-def _only_numbers(cells: Sequence[str]) -> bool:
+def _need_no_change(cells: Collection[Any]) -> bool:
     """A quick test of a whole column, which spares each of its cells a look."""
-    joined = ",".join(cells)
-    plain = _NUMBERS.fullmatch(joined) is not None and joined.count(",") == len(cells) - 1
-    return plain and not ("-" in joined and _ODD_MINUS.search(joined))
+    if set(map(type, cells)) != {str}:
+        return False
+    joined = f",{','.join(cells)},"
+    return joined.count(",") == len(cells) + 1 and not _SUSPECT.search(joined)

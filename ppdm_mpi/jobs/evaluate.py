@@ -14,7 +14,8 @@ from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.outputs import Guard
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.jobs.sources import Sources, filtered_for, read_site
+from ppdm_mpi.jobs.sources import Sources, read_site
+from ppdm_mpi.jobs.streaming import filtered_for
 from ppdm_mpi.jobs.train import dictionary_gaussians
 from ppdm_mpi.monitoring.stored import shared_path
 from ppdm_mpi.options import changed

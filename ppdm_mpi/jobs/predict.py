@@ -16,7 +16,7 @@ from ppdm_mpi.data.writing import csv_line, csv_lines
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.console import print_warning
 from ppdm_mpi.jobs.outputs import Guard, writing_text
-from ppdm_mpi.jobs.sources import stream_encoded
+from ppdm_mpi.jobs.streaming import stream_encoded
 from ppdm_mpi.numerics.arrays import Floats, row_chunks
 from ppdm_mpi.numerics.threads import use_threads
 from ppdm_mpi.outcomes.decision import Decision
@@ -73,7 +73,7 @@ def write_predictions(
     at = checked_times(model, list(dict.fromkeys(at)), warn)
     names += [*(f"survival_{number_text(time)}" for time in at), "unfamiliar"]
     names += explaining.explanation_names(schema) if explain else []
-    with use_threads(threads), writing_text(output, "prediction") as file:
+    with use_threads(threads, with_scipy=False), writing_text(output, "prediction") as file:
         for X, kept, table in stream_encoded(path, schema, columns, keep=keep, impute=False, warn=warn):
             if not tally.rows:
                 file.write(csv_line([*(f"input_{name}" if name in names else name for name in kept), *names]))

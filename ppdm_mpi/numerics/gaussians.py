@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppdm_mpi.numerics import lapack
+from ppdm_mpi.numerics.apportioning import in_turn
 from ppdm_mpi.numerics.arrays import Floats, Ints
 
 #: Added to each variance, in standardised units. Landmarks then differ even where all rows are alike.
@@ -57,15 +58,6 @@ def group_classes(counts: Ints, fewest: int) -> Ints:
     groups = np.full(len(counts), len(large) if apart else counts[large].argmin())
     groups[large] = np.arange(len(large))
     return groups
-
-
-def in_turn(weights: Floats, count: int, most: Ints | None = None) -> Ints:
-    """Deal `count` places by the highest-averages rule, with at `most` so many for each claimant."""
-    held = np.arange(count if most is None else most.max(initial=0))[:, None]
-    claims = (held + 0.5) / np.maximum(weights / weights.sum(), 1e-12)
-    if most is not None:
-        claims[held >= most] = np.inf
-    return np.argsort(claims.round(6), axis=None, kind="stable")[:count] % len(weights)
 
 
 def _column_order(means: Floats, variances: Floats) -> Ints:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.special import expit, logit, ndtri, stdtrit
 
+from ppdm_mpi.numerics import special
 from ppdm_mpi.numerics.arrays import Floats
 
 Interval = tuple[float, float]
 
-Z = float(ndtri(0.975))
+Z = 1.959963984540054
 
 
 def critical_value(degrees: float) -> float:
     """The 97.5% point of Student's t."""
-    return float(stdtrit(max(degrees, 1), 0.975))
+    return float(special.stdtrit(max(degrees, 1), 0.975))
 
 
 def wilson(share: float, trials: float) -> Interval:
@@ -44,7 +44,8 @@ def for_area(area: float, variance: float, trials: float) -> Interval:
     if not 1e-15 < math.sqrt(variance) < 1.5 * min(area, 1 - area):
         return wilson(area, trials)
     reach = critical_value(trials - 1) * math.sqrt(variance) / (area * (1 - area))
-    return float(expit(logit(area) - reach)), float(expit(logit(area) + reach))
+    low, high = special.expit(special.logit(area) + np.array([-reach, reach]))
+    return float(low), float(high)
 
 
 def for_loss(loss: float, variance: float, trials: float) -> Interval:

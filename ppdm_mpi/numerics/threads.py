@@ -43,19 +43,22 @@ def thread_count() -> int:
 
 
 @contextmanager
-def use_threads(count: int | None) -> Iterator[None]:
-    """Set this process's share of the cores for a while. None keeps the present share."""
+def use_threads(count: int | None, with_scipy: bool = True) -> Iterator[None]:
+    """Set this process's share of the cores for a while. None keeps the present share.
+
+    Work that never calls `scipy.linalg` can save its slow import.
+    """
     global _share
     before, _share = _share, count or thread_count()
     try:
-        with blas_threads(1):
+        with blas_threads(1, with_scipy):
             yield
     finally:
         _share = before
 
 
 @contextmanager
-def blas_threads(count: int | None = None) -> Iterator[None]:
+def blas_threads(count: int | None = None, with_scipy: bool = True) -> Iterator[None]:
     """Let BLAS and LAPACK use `count` threads, by default the whole share."""
     global _blas
     count = count or thread_count()
@@ -64,7 +67,7 @@ def blas_threads(count: int | None = None) -> Iterator[None]:
         return
     before, _blas = _blas, count
     try:
-        with _controller().limit(limits=count, user_api="blas"):
+        with _controller(with_scipy).limit(limits=count, user_api="blas"):
             yield
     finally:
         _blas = before
@@ -88,16 +91,19 @@ def map_tiles(work: Callable[[int, int], T], n: int, tile: int) -> Iterator[T]:
 
 
 @functools.cache
-def _controller() -> Any:
+def _controller(with_scipy: bool) -> Any:
     import numpy as np
-    import scipy.linalg  # SciPy has a BLAS of its own, which must be loaded to be found
     from threadpoolctl import ThreadpoolController
 
+    if with_scipy:
+        import scipy.linalg  # SciPy has a BLAS of its own, which must be loaded to be found
     if threads_under_ulimits():
         # OpenBLAS takes its buffer at its first large call and keeps it. If it cannot, it tries for ever.
         check_memory(_BLAS_BUFFERS, "linear algebra", "Raise the limit")
         square = np.ones((256, 256))
-        scipy.linalg.blas.dgemm(1.0, square, square @ square)
+        product = square @ square
+        if with_scipy:
+            scipy.linalg.blas.dgemm(1.0, square, product)
     return ThreadpoolController()
 
 

@@ -17,9 +17,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from ppdm_mpi.federation.releases import Release
+from ppdm_mpi.numerics import special
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.outcomes import confusion
 from ppdm_mpi.outcomes.predictions import Predictions, Totals
@@ -79,7 +79,7 @@ class Histogram:
         return Histogram(*grid, 1 - self.is_own, size - 1 - self.cells, last - self.bins, last - self.counted)
 
     def probabilities(self, bins: Ints) -> Floats:
-        return np.asarray(expit(confusion.log_odds_at(self.centres[bins] + 0.5, self.edges[-1])))
+        return np.asarray(special.expit(confusion.log_odds_at(self.centres[bins] + 0.5, self.edges[-1])))
 
     def on_grid(self, cells: Ints) -> Ints:
         """The counts (2, cells), with each bin's rows in one given cell."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from ppdm_mpi.numerics import special
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.numerics.intervals import wilson
 from ppdm_mpi.outcomes.confusion import log_odds_at
@@ -44,7 +44,7 @@ def threshold_curves(counts: Ints, min_rows: int) -> dict[str, Any]:
     bins = counts.shape[1]
     false, true = counts[:, ::-1].cumsum(axis=1)
     ends = cuts(false / false[-1] + true / true[-1], ROC_STEP, false + true, min_rows)
-    thresholds = [*expit(log_odds_at(bins - 1 - ends[:-1], bins)).tolist(), 0.0]
+    thresholds = [*special.expit(log_odds_at(bins - 1 - ends[:-1], bins)).tolist(), 0.0]
     recall = (true[ends] / true[-1]).tolist()
     return {
         "roc": {
@@ -72,7 +72,7 @@ def calibration_curve(counts: Ints, min_rows: int) -> dict[str, Any]:
     total = rows.cumsum()
     deciles = np.searchsorted(total, total[-1] * np.arange(1, CALIBRATION_GROUPS + 1) / CALIBRATION_GROUPS)
     ends = deciles[cuts(total[deciles], 1, total[deciles], min_rows)]
-    predicted = rows * expit(log_odds_at(np.arange(bins) + 0.5, bins))
+    predicted = rows * special.expit(log_odds_at(np.arange(bins) + 0.5, bins))
     sizes, events, expected = (np.diff(a.cumsum()[ends], prepend=0) for a in (rows, counts[1], predicted))
     return {
         "rows": sizes.tolist(),
@@ -121,11 +121,11 @@ def _recalibrate(counts: Floats, design: Floats, offset: Floats) -> Recalibratio
 
     beta = np.zeros(X.shape[1])
     for _ in range(100):
-        p = expit(X @ beta + shift)
+        p = special.expit(X @ beta + shift)
         inverse = np.linalg.pinv((X.T * (rows * p * (1 - p))) @ X, hermitian=True)
         step = inverse @ ((events - rows * p) @ X)
         if np.abs(step).max() < 1e-8:
-            residuals = np.arange(2)[:, None] - expit(design @ beta + offset)
+            residuals = np.arange(2)[:, None] - special.expit(design @ beta + offset)
             return Recalibration(float(beta[-1]), residuals * (design @ inverse[-1]))
         step *= min(1.0, 10 / np.abs(step).max())
         while loss(beta + step) > loss(beta) * (1 + 1e-12):

@@ -13,7 +13,7 @@ from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.outcomes.assessment import Assessment
 from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.outcomes.targets import Labels
-from ppdm_mpi.registry import METHODS
+from ppdm_mpi.registry import predictor_of
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.storage.hdf5 import FileContents, read_file, write_file
 from ppdm_mpi.study.predictor import Predictor
@@ -131,7 +131,7 @@ def _model_in(file: FileContents) -> Model:
     if settings.positive not in (None, *schema.classes):
         raise ValueError("its positive class is none of its classes")
     sites, outputs = int(meta["sites"]), len(schema.classes) or 1
-    if (kind := METHODS[settings.method].predictor).kind != meta["predictor"]["kind"]:
+    if (kind := predictor_of(settings.method)).kind != meta["predictor"]["kind"]:
         raise ValueError("its predictor is not its method's")
     predictor = kind.restored(meta["predictor"], file.array, len(schema.features), outputs)
     if (G := predictor.site_weights) is not None and len(G) != sites:

@@ -8,6 +8,7 @@ import pytest
 from sklearn import metrics
 
 from ppdm_mpi import api
+from ppdm_mpi.registry import METHODS, predictor_of
 from ppdm_mpi.study.settings import Settings
 from tests.classifiers import blobs, columns, write_csv, write_sites
 
@@ -58,12 +59,18 @@ def test_a_bad_row_leaves_the_earlier_predictions(ppdm, model, tmp_path):
     assert "new.csv, line 3" in done.stderr
 
 
-def test_predict_loads_no_mpi(model, files):
+def test_predict_loads_no_slow_library(model, files):
     script = "import sys; from ppdm_mpi.cli.main import run; run(sys.argv[1:]); print(*sys.modules)"
     loaded = subprocess.check_output(
         [sys.executable, "-c", script, "predict", model, files[2]], text=True, timeout=60
     )
-    assert "prediction" in loaded and not {"mpi4py", "pandas", "sklearn"} & set(loaded.split())
+    assert "prediction" in loaded and not {"jinja2", "mpi4py", "pandas", "scipy", "sklearn"} & set(
+        loaded.split()
+    )
+
+
+def test_the_short_cuts_lead_to_the_methods_own_predictors():
+    assert all(predictor_of(name) is METHODS[name].predictor for name in METHODS.words)
 
 
 def test_evaluate_equals_scikit_learn_overall_and_by_site(ppdm, model, files, tmp_path):

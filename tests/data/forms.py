@@ -10,7 +10,7 @@ import openpyxl
 import pandas as pd
 import pyreadstat
 
-from ppdm_mpi.jobs.sources import stream_encoded
+from ppdm_mpi.jobs.streaming import stream_encoded
 
 
 def sample(rows=40, seed=0, text=True):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ppdm_mpi.data.cells import clean, read_cell
 from ppdm_mpi.data.codes import spelling
+from ppdm_mpi.data.text_cells import decode
 from ppdm_mpi.data.writing import csv_cell, csv_line, csv_lines
 
 
@@ -45,7 +46,7 @@ def test_formulas_are_written_as_text_and_read_back(text):
         assert clean(cell) == text.strip()
 
 
-@given(st.lists(st.tuples(st.floats(allow_nan=False), st.text('-1.,"e\n', max_size=4)), min_size=1))
+@given(st.lists(st.tuples(st.floats(allow_nan=False), st.text('-+1.,"e\n =#', max_size=5)), min_size=1))
 def test_columns_are_written_as_their_cells_are(rows):
     numbers, texts = zip(*rows, strict=True)
     lines = csv_lines([np.array(numbers), list(texts)])
@@ -59,3 +60,12 @@ def test_long_columns_of_floats_read_back_exactly():
     rows = list(csv.reader(csv_lines([X[:, 0], ["a,b"] * 3000, X[:, 1], X[:, 2]])))
     assert {row.pop(1) for row in rows} == {"a,b"}
     assert np.array_equal(np.array(rows, dtype=float), X)
+
+
+@given(
+    st.lists(st.from_regex(r"[019]{1,4}[-/.][01]{1,3}[-/.][01]{1,4}[T 0:Z]{,4}", fullmatch=True), min_size=1)
+)
+def test_a_column_of_dates_is_read_as_its_cells_are(texts):
+    numbers, words, _ = decode(np.arange(len(texts), dtype=np.int32), texts, None)
+    found = [words.levels[words.codes[row]] if np.isnan(x) else x for row, x in enumerate(numbers)]
+    assert found == list(map(read_cell, texts)) and (not words or len(set(words.levels)) == len(words.levels))

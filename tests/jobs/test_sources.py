@@ -10,7 +10,8 @@ from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.data.readers import read_table
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.run import RunOptions, run_sites
-from ppdm_mpi.jobs.sources import Sources, load_site, stream_encoded
+from ppdm_mpi.jobs.sources import Sources, load_site
+from ppdm_mpi.jobs.streaming import stream_encoded
 from tests.data.forms import FORMS, NUMERIC_FORMS, read_encoded, sample
 
 QUICK = ("--sigma", 2, "--ridge", 0.01, "--basis-size", 16)

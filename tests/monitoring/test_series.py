@@ -14,6 +14,7 @@ from ppdm_mpi.monitoring.alarms.detection import detection_figures
 from ppdm_mpi.monitoring.alarms.events import EventFinder, Rows
 from ppdm_mpi.monitoring.alarms.habits import Habits
 from ppdm_mpi.monitoring.alarms.monitor import Scores, Watch
+from ppdm_mpi.monitoring.alarms.runs import running_maxima
 from ppdm_mpi.monitoring.alarms.trace import MOST_POINTS, Trace
 from tests.mixtures import fit
 from tests.plants import SENSORS, plant, shifted
@@ -133,3 +134,19 @@ def test_figures_count_rows_without_point_adjustment():
     wanted |= {"mean_delay": 2, "mean_delay_time": 120}
     assert {key: found[key] for key in wanted} == pytest.approx(wanted)
     assert detection_figures(0 * labels, alarm * 1.0, alarm, event)["auc"] is None
+
+
+@given(seeds, st.integers(1, 40))
+def test_running_maxima_equal_their_definition(seed, rows):
+    values = np.random.default_rng(seed).normal(size=40)
+    assert running_maxima(values, rows).tolist() == [max(values[at : at + rows]) for at in range(41 - rows)]
+
+
+@given(cuts)
+def test_alarms_get_the_same_blame_if_other_rows_get_none(at):
+    X = plant(200, 1)[SENSORS].to_numpy().copy()
+    X[60:70, 0] += 9 * X[:, 0].std()
+    watch, expected = Watch(monitor(), all_blame=False), monitor().score(X)
+    found = Scores.joined([watch.score(X[start:stop]) for start, stop in pairwise(at)])
+    assert expected.alarm[60:70].all() and found.alarm.tolist() == expected.alarm.tolist()
+    assert found.blame[found.alarm] == pytest.approx(expected.blame[found.alarm])

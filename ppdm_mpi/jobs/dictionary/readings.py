@@ -18,7 +18,7 @@ from ppdm_mpi.data.time_order import elapsed, mostly_rises
 from ppdm_mpi.data.times import TimeReader
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.jobs.console import print_warning, without_repeats
-from ppdm_mpi.jobs.sources import stream_encoded
+from ppdm_mpi.jobs.streaming import stream_encoded
 from ppdm_mpi.monitoring.protocol import first_unsupported
 from ppdm_mpi.monitoring.stored import StoredDictionary
 from ppdm_mpi.monitoring.timing import Series, time_places

@@ -95,7 +95,8 @@ def score_file(
     site = storage.site_number(folder, site)
     stored, profile = load_site(folder, site, adapt)
     names, live = [column.name for column in stored.schema.columns], is_stream(file)
-    guard, watch = Guard(file, columns, Path(folder).glob("*.h5")), Watch(profile.monitor, false_alarms)
+    guard = Guard(file, columns, Path(folder).glob("*.h5"))
+    watch = Watch(profile.monitor, false_alarms, all_blame)
     if state is not None:
         guard.file(state, STATE)
     progress = State(state, f"{stored.fingerprint} {site}", watch, columns.dates if columns else None)
@@ -115,7 +116,7 @@ def score_file(
     with ExitStack() as stack:
         batches = readings(file, stored, columns, keep, progress.reader)
         batches = stack.enter_context(until_signal(batches)) if live else batches
-        stack.enter_context(use_threads(threads))
+        stack.enter_context(use_threads(threads, with_scipy=False))
         for sheet in filter(None, (out, log)):
             stack.enter_context(sheet.opened(live))
         write_events()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ppdm_mpi.numerics.arrays import Floats, ReadArray
 from ppdm_mpi.numerics.shapley import Effects, Question
-from ppdm_mpi.registry import METHODS
+from ppdm_mpi.registry import predictor_of
 from ppdm_mpi.storage.onnx_graph import Tensor
 from ppdm_mpi.study.predictor import Predictor
 from ppdm_mpi.study.settings import Settings
@@ -97,7 +97,7 @@ class Blend(Predictor):
     @classmethod
     def restored(cls, meta: Mapping[str, Any], array: ReadArray, features: int, outputs: int) -> Blend:
         def part(name: str, own: Mapping[str, Any]) -> Part:
-            predictor = METHODS[name].predictor.restored(
+            predictor = predictor_of(name).restored(
                 own["predictor"], lambda key, shape: array(f"{name}/{key}", shape), features, outputs
             )
             if not (0 <= own["weight"] <= 1 and 0 <= own["factor"] < np.inf):

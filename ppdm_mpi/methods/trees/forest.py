@@ -90,8 +90,9 @@ class Forest(NamedTuple):
             raise ValueError("its trees hold impossible values")
         depth, reached = int(whole_numbers(array("depth", (1,)), _DEEPEST)[0]), roots
         for _ in range(depth):
-            children = links[reached[links[reached, 1] < TOP], 2]
-            reached = np.union1d(children, children + 1)
+            children, below = links[reached[links[reached, 1] < TOP], 2], np.zeros(nodes, bool)
+            below[children] = below[children + 1] = True
+            reached = np.flatnonzero(below)
         if (links[reached, 1] < TOP).any():
             raise ValueError("its trees are deeper than it says")
         return cls(roots, links, values, rows, depth)

@@ -49,6 +49,8 @@ class Blame:
         It is blamed too for a jump away from there, and for leaving the room that it has.
         """
         habits, drifts = self.habits, np.flatnonzero(self.habits.drift)
+        if not len(X):
+            return np.empty((0, len(self.blurred.family.columns.starts)))
         if squares is None or not len(drifts):
             return np.concatenate(list(self.blurred.map(self._tile, X)))
         steady, extra, mean = X.copy(), np.zeros(X.shape), habits.mean[drifts]

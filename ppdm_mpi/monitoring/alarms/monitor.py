@@ -18,6 +18,7 @@ from ppdm_mpi.monitoring.alarms.clock import Clock
 from ppdm_mpi.monitoring.alarms.events import Event, EventFinder, Rows
 from ppdm_mpi.monitoring.alarms.habits import Habits
 from ppdm_mpi.monitoring.alarms.health import Health
+from ppdm_mpi.monitoring.alarms.runs import run_lengths
 from ppdm_mpi.monitoring.alarms.standing import SHORT_HISTORY, Standing
 from ppdm_mpi.monitoring.atoms.mixture import Mixture, normalise
 from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
@@ -88,9 +89,10 @@ class _Fit(NamedTuple):
 class Watch:
     """Scores one file or stream, a batch at a time. How the rows are cut into batches changes nothing."""
 
-    def __init__(self, monitor: Monitor, false_alarms: float = FALSE_ALARMS) -> None:
+    def __init__(self, monitor: Monitor, false_alarms: float = FALSE_ALARMS, all_blame: bool = True) -> None:
+        """Without `all_blame`, only rows with an alarm are sure to get their blame, which is quicker."""
         check_rate(false_alarms)
-        self.monitor, self.false_alarms = monitor, false_alarms
+        self.monitor, self.false_alarms, self.all_blame = monitor, false_alarms, all_blame
         mixture, habits = monitor.mixture, monitor.habits
         self._tolerant = mixture.widened(habits.room) if habits else mixture
         self._blame = Blame(mixture, habits) if habits and mixture.family.continuous else None
@@ -174,7 +176,10 @@ class Watch:
         alarm = p_value <= self.false_alarms
 
         anchors = self._anchors(steady, alarm, restarts)
-        own = shown = self._blame(steady, squares, anchors) if self._blame else blame
+        if self._blame:
+            blame, rows = np.zeros(sensors.shape), self._rows_to_blame(alarm)
+            blame[rows] = self._blame(steady[rows], None if squares is None else squares[rows], anchors[rows])
+        own = shown = blame
         if monitor.ordered:  # the trend can alarm on a row that is sound itself
             shown = np.maximum(own, self._recent_blame(own, restarts))
         least = BROKEN * (broken[:, None] & (sensors > 0))
@@ -186,6 +191,11 @@ class Watch:
         )
         event, stands = np.where(active > 0, active, held), np.tile(standing, (len(X), 1))
         return Scores(log_density, regime, p_value, alarm, shown, score, event, sensors, stands, active)
+
+    def _rows_to_blame(self, alarm: Flags) -> Flags:
+        """In time order an alarm's blame also comes from the rows before it, perhaps in an earlier batch."""
+        ahead = series.WINDOW if self.monitor.ordered else 1
+        return (run_lengths(~alarm[::-1])[::-1] < ahead) | self.all_blame
 
     def _sensors(self, X: Floats, steps: Floats, restarts: Flags) -> tuple[NDArray[np.int8], Flags]:
         """Each variable's state, and the rows that alarm for it. With no order, one sensor is too few."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ppdm_mpi.numerics.arrays import Flags, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
 
 
 def run_lengths(flags: Flags, before: Ints | int = 0) -> Ints:
@@ -24,3 +24,11 @@ def longest_run(flags: Flags) -> int:
 def episodes(flags: Flags) -> Ints:
     """(runs, 2): where each run of set rows starts, and the row after its end."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
+def running_maxima(values: Floats, rows: int) -> Floats:
+    """The largest of every so many consecutive values, which gives `rows` - 1 fewer."""
+    covered = 1
+    while step := min(covered, rows - covered):
+        values, covered = np.maximum(values[:-step], values[step:]), covered + step
+    return values

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ppdm_mpi.monitoring.alarms.runs import run_lengths
+from ppdm_mpi.monitoring.alarms.runs import run_lengths, running_maxima
 from ppdm_mpi.numerics.arrays import Flags, Floats
 
 #: The shares of level, step and trend. They add up to more than 1, because the signals often alarm together.
@@ -89,12 +89,9 @@ class Settling:
         return np.concatenate(found)
 
     def _stretch(self, levels: Floats) -> Floats:
-        from scipy.ndimage import maximum_filter1d, minimum_filter1d  # slow to import
-
         padded = np.append(self.levels, levels)
-        lowest = minimum_filter1d(padded, SEVERE_ROWS, origin=(SEVERE_ROWS - 1) // 2)[SEVERE_ROWS:]
-        sustained = np.append(self.sustained, lowest)
-        worst = maximum_filter1d(sustained, SETTLING_ROWS, origin=(SETTLING_ROWS - 1) // 2)[SETTLING_ROWS:]
+        sustained = np.append(self.sustained, -running_maxima(-padded, SEVERE_ROWS)[1:])
+        worst = running_maxima(sustained, SETTLING_ROWS)[1:]
         self.levels, self.sustained = padded[-SEVERE_ROWS:].copy(), sustained[-SETTLING_ROWS:].copy()
         return np.maximum(levels - np.minimum(LEFT_BEHIND * worst, MOST_FORGIVEN), np.minimum(levels, USUAL))
 

@@ -8,12 +8,12 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import kl_div
 
 from ppdm_mpi.data.cells import number_text, quote
 from ppdm_mpi.data.schema import Schema, SiteData
 from ppdm_mpi.errors import InputError
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.numerics import special
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.outcomes.assessment import Assessment
 from ppdm_mpi.outcomes.decision import Decision
@@ -51,7 +51,9 @@ class Count(Number):
         return found.clip(-WILDEST, WILDEST).astype(np.float32)
 
     def loss(self, scores: Floats, y: Labels) -> float:
-        return float((kl_div(y, expected(scores[:, 0])) / max(self.label.mean, 1)).clip(max=WILDEST**2).sum())
+        return float(
+            (special.kl_div(y, expected(scores[:, 0])) / max(self.label.mean, 1)).clip(max=WILDEST**2).sum()
+        )
 
 
 class CountOutcome(NumberOutcome):

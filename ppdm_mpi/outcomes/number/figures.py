@@ -11,10 +11,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.special import ndtri
 
 from ppdm_mpi.federation.releases import Release
-from ppdm_mpi.numerics import intervals
+from ppdm_mpi.numerics import intervals, special
 from ppdm_mpi.outcomes.bins import cut_points
 from ppdm_mpi.outcomes.predictions import Figures, Predictions, Totals
 
@@ -26,8 +25,8 @@ ROWS = Release("rows evaluated", _SENTENCE)
 ERRORS = Release("regression errors", _SENTENCE, rows="min-rows")
 RELEASES = (ROWS, ERRORS)
 
-#: The edges of the bands, in deviations of the prediction: a normal variable's deciles.
-_EDGES = ndtri(np.arange(1, 10) / 10)
+#: The edges of the bands of predictions, as quantiles of a normal variable with their mean and variance.
+_EDGES = np.arange(1, 10) / 10
 
 
 async def measure_regression(totals: Totals, own: Predictions, curve_rows: int | None = None) -> Figures:
@@ -67,7 +66,7 @@ async def measure_regression(totals: Totals, own: Predictions, curve_rows: int |
     for name in (name for name in variances if name.startswith("calibration")):
         found["intervals"][name] = list(intervals.symmetric(found[name], variances[name], units))
     if curve_rows is not None:
-        band = np.searchsorted(math.sqrt(p_variance) * _EDGES, p)
+        band = np.searchsorted(math.sqrt(p_variance) * special.ndtri(_EDGES), p)
         found["calibration"] = await _calibration_curve(totals, own, band, curve_rows)
     return found
 

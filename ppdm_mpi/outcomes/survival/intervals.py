@@ -8,11 +8,11 @@ events. The sites then vote on which cuts leave enough events on either side.
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import gammaincinv
 
 from ppdm_mpi.federation import moments
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
+from ppdm_mpi.numerics import special
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.outcomes.survival.follow_up import events, times
 from ppdm_mpi.privacy import limits
@@ -67,6 +67,6 @@ def _round_quantiles(mean: float, deviation: float, cells: int) -> list[float]:
     if cells < 2 or not deviation > 0:
         return []
     shape = (mean / deviation) ** 2
-    exact = np.unique(gammaincinv(shape, np.arange(cells) / cells) * mean / shape)
+    exact = np.unique(special.gammaincinv(shape, np.arange(cells) / cells) * mean / shape)
     digits = -np.floor(np.log10(np.diff(exact))).astype(int)
     return sorted(set(map(round, exact[1:].tolist(), digits.tolist())))

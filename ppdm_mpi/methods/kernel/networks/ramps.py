@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppdm_mpi.numerics.apportioning import in_turn
 from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
-from ppdm_mpi.numerics.gaussians import in_turn
 
 #: The most ramps between the knots of one column.
 MOST_STEPS = 32

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
+from ppdm_mpi.numerics import special
 from ppdm_mpi.numerics.arrays import Floats, Ints, ReadArray
 from ppdm_mpi.numerics.threads import map_tiles
 
@@ -35,7 +35,7 @@ def robust_curve(centres: Floats, counts: Ints) -> Curve:
     mean = shares @ centres
     deviation = np.sqrt(shares @ np.square(centres - mean))
     knots = np.r_[centres[0] - deviation * _TAIL[::-1], centres, centres[-1] + deviation * _TAIL]
-    normal_scores = np.pad(ndtri(shares.cumsum() - shares / 2), len(_TAIL), mode="edge")
+    normal_scores = np.pad(special.ndtri(shares.cumsum() - shares / 2), len(_TAIL), mode="edge")
     values = normal_scores + _softly_clipped((knots - mean) / deviation)
     values -= shares @ values[len(_TAIL) : -len(_TAIL)]
     return knots, values / np.sqrt(shares @ np.square(values[len(_TAIL) : -len(_TAIL)]))
