@@ -16,6 +16,7 @@ NAMES = (
     "pooled",
     "solvers",
     "defaults",
+    "large",
     "growth",
     "predicting",
     "scaling",

@@ -12,17 +12,15 @@ from __future__ import annotations
 
 import gc
 import json
-import statistics
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass
 from types import coroutine
 from typing import Any, NamedTuple
 
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.terms import Terms
-from ppdm_mpi.network.ledger import Ledger
 from ppdm_mpi.network.message import Message
 from ppdm_mpi.network.scheduler import Scheduler
 from ppdm_mpi.network.site import Site
@@ -33,7 +31,7 @@ class Event(NamedTuple):
     """A site works for so many processor `seconds`, and then takes an action."""
 
     seconds: float
-    #: "send", "receive", or a "pause" that all sites make: at the end of a phase, or before a release.
+    #: "send", "receive", or the "pause" at the end of a phase.
     action: str
     phase: str = ""
     peer: int = -1
@@ -102,16 +100,6 @@ class _RecordingSite(Site):
         return result
 
 
-class _PausingLedger(Ledger):
-    def __init__(self, pause: Callable[[int], None]) -> None:
-        super().__init__()
-        self._pause = pause
-
-    def release(self, site: int, entry: Mapping[str, Any]) -> None:
-        self._pause(site)
-        super().release(site, entry)
-
-
 class _InRounds(Scheduler):
     """Holds messages back until every site waits, and then delivers them all.
 
@@ -120,8 +108,7 @@ class _InRounds(Scheduler):
     """
 
     def __init__(self, count: int) -> None:
-        ledger = _PausingLedger(lambda site: self.sites[site].note("pause"))
-        super().__init__(count, ledger=ledger, site_type=_RecordingSite)
+        super().__init__(count, site_type=_RecordingSite)
         self._held: deque[Message] = deque()
 
     def post(self, message: Message) -> None:
@@ -160,23 +147,6 @@ def quickest(traces: Sequence[Trace]) -> Trace:
         [min(same, key=lambda event: event.seconds) for same in zip(*events, strict=True)]
         for events in zip(*traces, strict=True)
     ]
-
-
-def levelled(trace: Trace) -> Trace:
-    """The trace of equally large sites, as if all had run at the same speed.
-
-    A recording takes minutes, over which a machine's speed drifts, and every sum would wait for the site that
-    was recorded at the worst moment. So the work before each pause counts at its median over the sites.
-    Site 0 has tasks of its own, and keeps its times, as does all work between the messages of a step.
-    """
-    pauses = ([event.seconds for event in events if event.action == "pause"] for events in trace[1:])
-    medians = [statistics.median(same) for same in zip(*pauses, strict=True)]
-
-    def at_medians(events: list[Event]) -> list[Event]:
-        seconds = iter(medians)
-        return [e._replace(seconds=next(seconds)) if e.action == "pause" else e for e in events]
-
-    return [trace[0], *map(at_medians, trace[1:])]
 
 
 def replay(trace: Trace, network: Network) -> dict[str, Any]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gzip
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import norm
 
 from ppdm_mpi.data.schema import SiteData, ignore
 from ppdm_mpi.data.splitting import partition, stratified_split
@@ -22,6 +24,9 @@ CLASSES = 4
 FASHION = Path(os.environ.get("PPDM_FASHION", "/usr/share/datasets/fashion-mnist"))
 PUBLIC = Path(os.environ.get("PPDM_DATA", ".")).absolute()
 LETTER = PUBLIC / "large" / "letter.csv"
+
+#: From rows, features and a seed to the rows and their classes.
+Generator = Callable[[int, int, int], tuple[Floats, Ints]]
 
 
 class Split(NamedTuple):
@@ -42,6 +47,17 @@ def generated(rows: int, features: int, seed: int = 0) -> tuple[Floats, Ints]:
     for start in range(0, rows, 10_000):
         X[start : start + 10_000] += centres[owner[start : start + 10_000]]
     return X, owner % CLASSES
+
+
+def stepped(rows: int, features: int, seed: int = 0) -> tuple[Floats, Ints]:
+    """Two noisy classes. Their log-odds add up 40 rules, each on the thresholds of one to three features."""
+    rules, rng = np.random.default_rng(0), np.random.default_rng([2, seed])
+    X, log_odds = rng.standard_normal((rows, features)), np.zeros(rows)
+    for conditions in rules.integers(1, 4, 40):
+        columns = rules.choice(min(features, 20), conditions, replace=False)
+        thresholds, weight = rules.normal(0, 0.7, conditions), rules.normal()
+        log_odds += weight * ((X[:, columns] > thresholds).all(axis=1) - norm.sf(thresholds).prod())
+    return X, (rng.logistic(size=rows) < log_odds).astype(np.int64)
 
 
 def load(source: Any) -> Split:
@@ -76,11 +92,18 @@ def train(sites: list[tuple[Floats, Ints]], **settings: Any) -> Trained:
     return outcome.results[0]
 
 
-def write_sites(folder: Path, sites: int, rows: int, features: int) -> list[str]:
+def write_sites(
+    folder: Path,
+    sites: int,
+    rows: int,
+    features: int,
+    generate: Generator = generated,
+    test_rows: int = 10_000,
+) -> list[str]:
     """Write generated CSV files of `rows` each, and test.csv. Returns the arguments that name the sites."""
     folder.mkdir(exist_ok=True)
     for seed, name in enumerate(["test", *range(sites)]):
-        write_rows(folder / f"{name}.csv", *generated(10_000 if name == "test" else rows, features, seed))
+        write_rows(folder / f"{name}.csv", *generate(test_rows if name == "test" else rows, features, seed))
     return [str(folder / "{site}.csv"), "--sites", str(sites)]
 
 

@@ -5,9 +5,7 @@ If PPDM_BASELINE names another checkout of ppdm, that one runs beside this one.
 
 from __future__ import annotations
 
-import json
 import os
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -17,46 +15,26 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data
-from benchmarks.harness import ROOT, command, in_turn, training
+from benchmarks.harness import ROOT, in_turn, peer_training, training
 
 ADULT = data.PUBLIC / "tables" / "adult-train.csv.gz"
 
-#: What a LightGBM user would run on the pooled file. Its arguments: fit or score, the model, the table.
-_LIGHTGBM = """
-import json, pickle, sys, lightgbm, pandas
-X = pandas.read_csv(sys.argv[-1])
-y = X.pop(X.columns[-1])
-X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-if sys.argv[1] == "fit":
-    model = lightgbm.LGBMClassifier(n_estimators=300, learning_rate=0.05, reg_lambda=1, verbose=-1).fit(X, y)
-    with open(sys.argv[2], "wb") as file:
-        pickle.dump(model, file)
-else:
-    print(json.dumps({"accuracy": pandas.read_pickle(sys.argv[2]).score(X, y)}))
-"""
-
 
 def run(quick: bool = False) -> dict[str, Any]:
-    classes, sites, rounds = (20, 40, 1) if quick else (500, 1000, 3)
+    classes, counts, rounds = (20, [40], 1) if quick else (500, [40, 100], 3)
     skipped = {"skipped": "it needs a full run, and tables/adult-{train,test}.csv.gz under PPDM_DATA"}
     return {
         "Adult, 6 sites": adult(rounds) if ADULT.exists() and not quick else skipped,
         f"{classes:,} classes": many_classes(classes, rounds),
-        f"A committee of {sites:,} sites of 50 rows": many_sites(sites),
+        **{f"{sites} sites of 50 rows": many_sites(sites, rounds) for sites in counts},
     }
 
 
 def adult(rounds: int) -> dict[str, Any]:
     test, split = ADULT.with_name("adult-test.csv.gz"), [ADULT, "--sites", 6, "--scheme", "paper"]
     with tempfile.TemporaryDirectory() as folder:
-
-        def lightgbm() -> dict[str, Any]:
-            script, model = (sys.executable, "-c", _LIGHTGBM), f"{folder}/model.pickle"
-            found = command(*script, "fit", model, ADULT)
-            return found | json.loads(command(*script, "score", model, test)["output"])
-
-        pooled = partial(training, [*split, "--method", "pooled"], test, Path(folder, "model.h5"))
-        contenders = {"LightGBM": lightgbm, **_checkouts(split, test, folder), "ppdm, pooled": pooled}
+        peers = {peer: partial(peer_training, peer, [ADULT], test) for peer in ("LightGBM", "CatBoost")}
+        contenders = peers | _checkouts(split, test, folder)
         return in_turn(contenders, rounds)
 
 
@@ -73,10 +51,11 @@ def many_classes(classes: int, rounds: int) -> dict[str, Any]:
         return in_turn(_checkouts(sites, Path(folder, "test.csv"), folder), rounds)
 
 
-def many_sites(count: int) -> dict[str, Any]:
+def many_sites(count: int, rounds: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        sites = data.write_sites(Path(folder), count, 50, 20)
-        return in_turn(_checkouts(sites, Path(folder, "test.csv"), folder), 1)
+        sites, test = data.write_sites(Path(folder), count, 50, 20), Path(folder, "test.csv")
+        pooled = partial(training, [*sites, "--method", "pooled"], test, Path(folder, "pooled.h5"))
+        return in_turn(_checkouts(sites, test, folder) | {"ppdm, pooled": pooled}, rounds)
 
 
 def _checkouts(arguments: list[Any], test: Path, folder: str) -> dict[str, Callable[[], dict[str, Any]]]:

@@ -8,6 +8,7 @@ import platform
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -30,6 +31,8 @@ _PACKAGES = (
     "scikit-learn",
     "himalaya",
     "lightgbm",
+    "catboost",
+    "xgboost-cpu",
     "pandas",
     "pyarrow",
     "mpi4py",
@@ -131,12 +134,22 @@ def in_turn(contenders: Mapping[str, Callable[[], dict[str, Any]]], rounds: int)
 
 
 def training(arguments: Sequence[Any], test: Path, model: Path, root: Path = ROOT) -> dict[str, Any]:
-    """The figures of `ppdm train` on 2 ranks, with what it chose and its model's accuracy on `test`."""
+    """The figures of `ppdm train` on 2 ranks, with what it chose and its model's error on `test`."""
     found = command("mpiexec", "-n", 2, *PPDM, "train", *arguments, "-o", model, "--json", root=root)
     summary = json.loads(found["output"])
     tested = json.loads(command(*PPDM, "evaluate", model, test, "--json", root=root)["output"])
-    chosen = {key: summary[key] for key in ("sigma", "ridge", "basis_size", "sums")}
-    return found | chosen | {"accuracy": tested["accuracy"], "phases": summary["seconds"]}
+    chosen = {
+        key: summary[key] for key in ("sigma", "ridge", "basis_size", "sums", "blend") if key in summary
+    }
+    return found | chosen | {"error": 100 - 100 * tested["accuracy"], "phases": summary["seconds"]}
+
+
+def peer_training(peer: str, files: Sequence[Any], test: Path, task: str = "classify") -> dict[str, Any]:
+    """The figures of a peer's script on the pooled files, with its model's error on `test`."""
+    script = (sys.executable, "-m", "benchmarks.peers")
+    with tempfile.NamedTemporaryFile() as model:
+        found = command(*script, "fit", peer, task, model.name, *files)
+        return found | {"error": float(command(*script, "score", peer, task, model.name, test)["output"])}
 
 
 def fastest(rounds: Sequence[Mapping[str, dict[str, Any]]]) -> dict[str, Any]:

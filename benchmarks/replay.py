@@ -19,7 +19,7 @@ from typing import Any
 import click
 
 from benchmarks import scaling
-from benchmarks.critical_path import Network, Trace, levelled, quickest, record, replay
+from benchmarks.critical_path import Network, Trace, quickest, record, replay
 from benchmarks.harness import command, isolated
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.jobs.run import RunOptions, run_sites
@@ -29,12 +29,13 @@ from ppdm_mpi.network.mpi import world
 _MIXED = {"precision": "mixed", "basis_size": 1152}
 #: Each job's name in `scaling`, and its settings.
 JOBS: dict[str, tuple[str, dict[str, Any]]] = {
-    "pooled": ("pooled", {**_MIXED, "solver": "iterative"}),
-    "pooled-direct": ("pooled", _MIXED),
-    "dictionary": ("dictionary", {"steps": 5}),
+    "default": ("default", {}),
+    "trees": ("trees", {}),
     "committee": ("committee", {**_MIXED, "solver": "auto"}),
+    "pooled": ("pooled", _MIXED),
+    "dictionary": ("dictionary", {"steps": 5}),
 }
-SITES, ROWS, RECORDINGS = (1, 16, 256), 80_000, 3
+SITES, ROWS, RECORDINGS = (1, 4, 16, 256), 80_000, 2
 
 _REAL = "import json, sys; from benchmarks import replay; replay.time_on_ranks(*json.loads(sys.argv[1]))"
 
@@ -45,9 +46,9 @@ def run(quick: bool = False) -> dict[str, Any]:
         f"{job}, {sites} sites": against_real_ranks(job, scaling.site_rows(2 * rows, 2, sites), repeats)
         for job, sites in product(JOBS, ["even", "uneven"])
     }
-    # A large committee takes long to record, and its own growth dwarfs any noise.
+    # Trees take long to record, and their many short steps even out the noise.
     simulated = {
-        job: isolated(weak_scaling, job, counts, rows, 1 if job == "committee" else repeats)["sites"]
+        job: isolated(weak_scaling, job, counts, rows, 1 if job in ("default", "trees") else repeats)["sites"]
         for job in JOBS
     }
     return {"network": asdict(Network()), "simulated": simulated, "against 2 real ranks": checks}
@@ -71,10 +72,10 @@ def weak_scaling(
     found: dict[str, dict[str, Any]] = {}
     traces = _recorded(job, [[rows] * count for count in counts], recordings)
     for count, trace in zip(counts, traces, strict=True):
-        even, raw = (replay(each, Network(*network)) for each in (levelled(trace), trace))
-        first = found.get(str(counts[0]), even)["seconds"]
-        unlevelled = {"seconds": raw["seconds"], "efficiency": first / raw["seconds"]}
-        found[str(count)] = even | {"efficiency": first / even["seconds"], "not levelled": unlevelled}
+        played = replay(trace, Network(*network))
+        found[str(count)] = played | {
+            "efficiency": found.get(str(counts[0]), played)["seconds"] / played["seconds"]
+        }
     return {"sites": found}
 
 

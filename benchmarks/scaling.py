@@ -3,8 +3,9 @@
     mpiexec -n P python -m benchmarks.scaling strong|weak --out DIR   measures one size, into DIR
     python -m benchmarks.scaling report --out DIR                     gathers DIR's speed-ups, and plots
 
-Times run from rows in memory to the finished model, masks included. All sizes use the direct solver and sum
-in float64, since the quicker ways would set in at different sizes and pass for scaling.
+Times run from rows in memory to the finished model, masks included. The default run and the trees have no
+flags, so their work for each row falls as they begin to sample. The kernel's jobs have fixed settings, the
+direct solver and sums in float64, since quicker ways would set in at different sizes and pass for scaling.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ from ppdm_mpi.numerics.threads import core_share
 from ppdm_mpi.study.fitting import fit_model
 from ppdm_mpi.study.settings import Settings
 
-JOBS = ("committee", "pooled", "dictionary")
+JOBS = ("default", "trees", "committee", "pooled", "dictionary")
 #: Rows in all for strong scaling, and otherwise for each site.
 ROWS = {"strong": 320_000, "weak": 80_000}
 FEATURES, LANDMARKS, EM_STEPS = 16, 1024, 15
@@ -89,8 +90,11 @@ def program_for(job: str, rows: int, total: int, seed: int, steps: int = EM_STEP
     if job == "dictionary":
         return em_steps(blobs(rows)[0], blobs(10_000, total)[1], steps)
     X, y = data.generated(rows, FEATURES, seed)
-    chosen = {"basis_size": LANDMARKS, "precision": "double", "solver": "direct", **chosen}
-    settings = Settings(job, sigma=3, ridge=1e-6, **chosen)
+    if job in ("default", "trees"):
+        settings = Settings("blend" if job == "default" else job)
+    else:
+        chosen = {"basis_size": LANDMARKS, "precision": "double", "solver": "direct", **chosen}
+        settings = Settings(job, sigma=3, ridge=1e-6, **chosen)
     return lambda fed: fit_model(fed, SiteData.of_arrays(X.copy(), y, data.CLASSES), settings)
 
 

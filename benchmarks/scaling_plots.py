@@ -20,7 +20,7 @@ PARTS = {
 def plot_sweeps(runs: Sequence[Run], jobs: Sequence[str], path: Path) -> None:
     """Bars of a rank's mean time. Strong scaling is drawn as rank-seconds, so that ideal bars are level."""
     kinds = sorted({run["kind"] for run in runs})
-    figure = Figure(figsize=(10, 3 * len(kinds) + 0.4), layout="constrained")
+    figure = Figure(figsize=(3.2 * len(jobs), 3 * len(kinds) + 0.4), layout="constrained")
     for kind, row in zip(kinds, figure.subplots(len(kinds), len(jobs), squeeze=False), strict=True):
         for job, axes in zip(jobs, row, strict=True):
             for sites, shift in (("even", -0.2), ("uneven", 0.2)):

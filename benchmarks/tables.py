@@ -1,4 +1,4 @@
-"""Default settings on twelve real tables, beside LightGBM on the pooled rows.
+"""Default settings on twelve real tables, beside LightGBM and CatBoost on the pooled rows.
 
 Figures are test errors in per cent; for a number, the RMSE in per cent of the test rows' deviation.
 """
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import data
-from benchmarks.harness import PPDM, command
+from benchmarks.harness import PPDM, command, peer_training
 
 FOLDER = data.PUBLIC / "tables"
 TABLES = {
@@ -24,32 +24,29 @@ TABLES = {
 }
 #: Each entry's flags.
 METHODS = {
+    "default": (),
     "committee": ("--method", "committee"),
-    "committee, no limits": ("--method", "committee", "--allow-row-sharing"),
-    "pooled": ("--method", "pooled"),
     "trees": ("--method", "trees"),
+    "pooled": ("--method", "pooled"),
 }
-#: Not tuned, as our defaults are not.
-BOOSTING: dict[str, Any] = {"n_estimators": 300, "learning_rate": 0.05, "reg_lambda": 1, "verbose": -1}
+PEERS = ("LightGBM", "CatBoost")
 
 
 def run(quick: bool = False) -> dict[str, Any]:
-    if not (FOLDER.is_dir() and find_spec("lightgbm")):
-        return {"skipped": "it needs LightGBM, and tables/ under PPDM_DATA"}
+    if not (FOLDER.is_dir() and all(find_spec(peer.lower()) for peer in PEERS)):
+        return {"skipped": "it needs LightGBM, CatBoost, and tables/ under PPDM_DATA"}
     found = {}
     for task, names in ({"regress": ("concrete",)} if quick else TABLES).items():
         errors = {name: contest(name, task) for name in names}
-        means = {
-            key: float(np.mean([each[key] for each in errors.values()])) for key in ("lightgbm", *METHODS)
-        }
+        means = {key: float(np.mean([each[key] for each in errors.values()])) for key in (*PEERS, *METHODS)}
         found[task] = errors | {"mean": means}
     return found
 
 
 def contest(name: str, task: str) -> dict[str, Any]:
-    """LightGBM's error; and each method's, with the error and the interval that `train` printed."""
+    """Each peer's error; and each method's, with the error and the interval that `train` printed."""
     training, test = (FOLDER / f"{name}-{part}.csv.gz" for part in ("train", "test"))
-    found: dict[str, Any] = {"lightgbm": _boosted(training, test, task)}
+    found: dict[str, Any] = {peer: peer_training(peer, [training], test, task)["error"] for peer in PEERS}
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "model.h5"
         for method, own_flags in METHODS.items():
@@ -66,18 +63,3 @@ def contest(name: str, task: str) -> dict[str, Any]:
 
 def _ppdm(*arguments: Any) -> dict[str, Any]:
     return dict(json.loads(command(*PPDM, *arguments, "--json", "--quiet")["output"]))
-
-
-def _boosted(training: Path, test: Path, task: str) -> float:
-    import lightgbm
-    import pandas
-
-    parts = [pandas.read_csv(path, na_values="?") for path in (training, test)]
-    table, n = pandas.concat(parts, ignore_index=True), len(parts[0])
-    X, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy()
-    X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-    model = (lightgbm.LGBMRegressor if task == "regress" else lightgbm.LGBMClassifier)(n_jobs=1, **BOOSTING)
-    predicted, wanted = model.fit(X[:n], y[:n]).predict(X[n:]), y[n:]
-    if task == "regress":
-        return float(100 * np.sqrt(np.square(predicted - wanted).mean()) / wanted.std())
-    return float(100 * np.mean(predicted != wanted))

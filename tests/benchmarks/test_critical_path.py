@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import critical_path
-from benchmarks.critical_path import Event, Network, levelled, quickest, record, replay
+from benchmarks.critical_path import Event, Network, quickest, record, replay
 from tests.helpers import declare
 
 
@@ -59,18 +59,6 @@ def test_a_site_does_not_wait_for_a_message_that_only_the_recording_brought_earl
             site.send(0, "x", "public", header="result")
 
     assert replay(record(4, program), Network(0, np.inf, 0))["seconds"] == 10
-
-
-def test_levelling_removes_one_sites_bad_luck_and_keeps_serial_work(work):
-    async def program(fed):
-        for unlucky in (1, 2):
-            work(5 if fed.site.index == unlucky else 1)
-            await fed.sum(declare(), np.ones(3), bound=1)
-        work(7 * (fed.site.index == 0))
-        await fed.broadcast(declare("plan", "public"), 0)
-
-    trace, network = record(4, program), Network(0, np.inf, 0)
-    assert [replay(each, network)["seconds"] for each in (trace, levelled(trace))] == [17, 9]
 
 
 def test_recordings_are_merged_at_their_quickest():

@@ -57,7 +57,9 @@ def test_leave_one_out_takes_a_row_out_of_the_pilot_that_all_modules_share(
 ):
     X, y = curved(760, noise=1e3)
     sites = [(X[site::8], y[site::8]) for site in range(8)]
-    found = train(sites, basis_size=300, ridge=1e-8, allow_row_sharing=allow_row_sharing).assessment
+    chosen = {"basis_size": 300, "ridge": 1e-8, "allow_row_sharing": allow_row_sharing}
+    found, pooled = (train(sites, method=name, **chosen).assessment for name in ("committee", "pooled"))
+    assert found.error == pytest.approx(pooled.error, abs=0.02)
     assert found.method == "leave-one-out"
     assert found.interval[0] < 0.5 < found.interval[1]
 

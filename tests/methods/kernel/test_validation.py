@@ -49,4 +49,4 @@ def test_a_sample_of_the_rows_gives_about_the_same_rates_and_committee(monkeypat
     monkeypatch.setattr(mutual_validation, "MOST_RATINGS", 0)
     sampled = train(parts, **chosen)
     assert 0 < np.abs(sampled.S - whole.S).max() < 0.03
-    np.testing.assert_allclose(sampled.predictor.rule.weights, whole.predictor.rule.weights, rtol=0.02)
+    np.testing.assert_allclose(sampled.predictor.rule.weights, whole.predictor.rule.weights, atol=2e-4)
