@@ -9,8 +9,7 @@ import click
 from click.core import ParameterSource
 
 from ppdm_mpi.cli.options import Command, bundle, flags
-from ppdm_mpi.options import declared
-from ppdm_mpi.study.settings import Settings, method_for
+from ppdm_mpi.study.settings import Settings
 
 
 def settings_options(command: Command) -> Command:
@@ -19,14 +18,9 @@ def settings_options(command: Command) -> Command:
 
 
 def _settings_from(**values: Any) -> Settings:
-    """A flag of one method implies that method even if it is given with its default value."""
-    settings, context = Settings(**values), click.get_current_context()
-    if values["method"] or settings.method != "blend":
-        return settings
-    given = [
-        each
-        for name, each in declared(Settings).items()
-        if context.get_parameter_source(name) is ParameterSource.COMMANDLINE
-    ]
-    implied = "committee" if context.params.get("basis") else method_for(given)
-    return replace(settings, method=implied) if implied else settings
+    context = click.get_current_context()
+    given = [name for name in values if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+    settings = Settings(**values).as_given(given)
+    # --basis is a flag of the kernel too, though no setting.
+    for_basis = context.params.get("basis") and not values["method"] and settings.method == "blend"
+    return replace(settings, method="committee") if for_basis else settings

@@ -1,4 +1,8 @@
-"""Keeping the rows that pass `--where`. Cells are read as training reads them, and a gap passes no test."""
+"""Keeping the rows that pass `--where`. Cells are read as training reads them, and a gap passes no test.
+
+Some missing codes are only found later, by the sites together. Until then a filter is `provisional`: it keeps
+every row that `is missing` asks about, and must be applied again.
+"""
 
 from __future__ import annotations
 
@@ -25,9 +29,11 @@ ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
-def filtered(table: Table, options: ColumnOptions, may_be_empty: bool = False) -> Table:
+def filtered(
+    table: Table, options: ColumnOptions, may_be_empty: bool = False, provisional: bool = False
+) -> Table:
     """The rows that pass. Other sites may have some, if it `may_be_empty`."""
-    kept = filter_rows(table, options)[0]
+    kept = filter_rows(table, options, provisional)[0]
     if options.where and not (len(kept) or may_be_empty or options.guess_nothing):
         raise table.error(leaves_nothing(options))
     return kept
@@ -37,11 +43,11 @@ def leaves_nothing(options: ColumnOptions) -> str:
     return f"--where {' and '.join(map(quote, options.where))} leaves no rows"
 
 
-def filter_rows(table: Table, options: ColumnOptions) -> tuple[Table, Ints]:
+def filter_rows(table: Table, options: ColumnOptions, provisional: bool = False) -> tuple[Table, Ints]:
     """The rows that pass, and their positions. A table that has lost further values can be filtered again."""
     if not options.where:
         return table, np.arange(len(table))
-    cells, passes = _Cells(table, options), np.ones(len(table), bool)
+    cells, passes = _Cells(table, options, provisional), np.ones(len(table), bool)
     for alternatives in options.filters:
         passes &= np.any([np.all(list(map(cells.meet, each)), axis=0) for each in alternatives], axis=0)
     rows = np.flatnonzero(passes)
@@ -59,7 +65,7 @@ def numbers_in(table: Table, j: int) -> Floats:
 class _Cells:
     """A table without its missing codes, of which conditions can be asked."""
 
-    def __init__(self, table: Table, options: ColumnOptions) -> None:
+    def __init__(self, table: Table, options: ColumnOptions, provisional: bool) -> None:
         header, declared = table.header, options.declared
         places = {name: j for j, name in enumerate(header.names)}
         given = declared.label if options.label is None else options.label
@@ -71,6 +77,7 @@ class _Cells:
         self.listed = listed | {label: declared.classes} if declared.classes else listed
         #: Under --epsilon no row may stop the run, or change how another is read.
         self.blind = options.guess_nothing
+        self.provisional = provisional and not self.blind
         #: Whether a cell that does not fit is an error.
         self.strict = table.before_filter is None and not self.blind
         #: For each column that is searched for a word, the rows of each of its values.
@@ -88,7 +95,8 @@ class _Cells:
         if test in ORDERS:
             return self._compare(j, test, values[0])
         present, among = self._look_up(j, condition, vocabulary)
-        return {"in": among, "not in": present & ~among, "is": ~present, "is not": present}[test]
+        absent = ~present | self.provisional
+        return {"in": among, "not in": present & ~among, "is": absent, "is not": present}[test]
 
     def _compare(self, j: int, test: str, value: str) -> Flags:
         table, name = self.table, quote(self.table.header.names[j])

@@ -60,9 +60,18 @@ def no_rows(plan: ColumnPlan) -> OwnRows:
 
 
 def own_rows(
-    table: Table, plan: ColumnPlan, label: str | None, options: ColumnOptions, warn: Warn, readings: Readings
+    table: Table,
+    plan: ColumnPlan,
+    label: str | None,
+    options: ColumnOptions,
+    warn: Warn,
+    readings: Readings | None,
 ) -> OwnRows:
-    """Raises InputError if the table does not fit the plan, or has no usable row."""
+    """Raises InputError if the table does not fit the plan, or has no usable row.
+
+    Until there are `readings`, the filters are provisional.
+    """
+    provisional, readings = readings is None, readings or Readings()
     table = missing.without(table, missing.everywhere(options.missing))
     if plan.layout.sparse:
         table = table.spanning(plan.layout.names)
@@ -80,7 +89,7 @@ def own_rows(
     )
     codes |= {name: (*codes.get(name, ()), *more) for name, more in readings.missing.items()}
     # A value that the sites have agreed to read as missing passes no filter.
-    table, passed = filter_rows(table, options)
+    table, passed = filter_rows(table, options, provisional)
     rows, numbers, groups, incomplete = np.arange(len(table)), None, None, 0
     if label is not None and label in places and options.numeric_label:
         table, rows = labels.with_number(table, places[label], warn)

@@ -335,6 +335,8 @@ class SiteData:
     #: (n,): the columns of --time and --weights, if they were named.
     times: Floats | None = None
     weights: Floats | None = None
+    #: The features in which the limits have replaced a few of this site's numbers by the usual one.
+    flattened: Collection[str] = ()
 
     @classmethod
     def of_arrays(cls, X: Floats, y: NDArray[Any], classes: int, groups: Hashes | None = None) -> SiteData:

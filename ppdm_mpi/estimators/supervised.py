@@ -83,7 +83,7 @@ class SupervisedEstimator(FederatedEstimator):
         async def program(fed: Federation) -> tuple[Schema, Trained]:
             return await train(
                 fed,
-                filtered(place.rows_of(table, fed.site.index), reading, may_be_empty=True),
+                filtered(place.rows_of(table, fed.site.index), reading, may_be_empty=True, provisional=True),
                 columns,
                 settings,
                 one_source=place.simulated,

@@ -76,7 +76,9 @@ def run_study(
         for each in left:
             start = len(site.ledger.entries[site.index])
             with opening.within(each.name):
-                own = filtered(table.take(np.arange(len(table))), each.columns, may_be_empty=True)
+                own = filtered(
+                    table.take(np.arange(len(table))), each.columns, may_be_empty=True, provisional=True
+                )
                 result = await each.run(await _part_of(fed, each.name, run), own)
             if writes:
                 disclosure = statement(site.ledger.entries[site.index][start:])

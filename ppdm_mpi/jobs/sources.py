@@ -88,7 +88,7 @@ def path_for_site(name: str, site: int) -> str:
 
 
 def read_site(sources: Sources, site: Site, seed: int = 0, coded: Sequence[str] = ()) -> Table:
-    """The site's own table. The columns in `coded` keep the spelling of their numbers."""
+    """The site's table, filtered provisionally. The columns in `coded` keep the spelling of numbers."""
     site.enter("reading the files")
     sources.columns.declared  # noqa: B018 - a bad schema file is reported before a long read
     if sources.simulated:
@@ -107,7 +107,7 @@ def read_site(sources: Sources, site: Site, seed: int = 0, coded: Sequence[str] 
     table = read_table(path, sources.columns, coded)
     for note in _notes(table, sources):
         site.warn(f"{path}: {note}")
-    return filtered(table, sources.columns, may_be_empty=site.count > 1)
+    return filtered(table, sources.columns, may_be_empty=site.count > 1, provisional=True)
 
 
 async def load_site(
@@ -126,7 +126,7 @@ def _notes(table: Table, sources: Sources) -> Sequence[str]:
 
 
 def _split_file(sources: Sources, seed: int, coded: Sequence[str]) -> tuple[Table, list[Ints]]:
-    table = filtered(read_table(sources.path(0), sources.columns, coded), sources.columns)
+    table = filtered(read_table(sources.path(0), sources.columns, coded), sources.columns, provisional=True)
     return table, deal(table, sources.columns, sources.count, sources.scheme, seed)[0]
 
 

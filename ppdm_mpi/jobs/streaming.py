@@ -76,7 +76,9 @@ def stream_encoded(
         for note in table.notes:
             warn_once(note)
         if options and len(table):
-            table = filtered_for(schema, filtered(table, options, may_be_empty=True), options)
+            table = filtered_for(
+                schema, filtered(table, options, may_be_empty=True, provisional=True), options
+            )
         if not len(table):
             continue
         rows += len(table)
@@ -89,5 +91,5 @@ def stream_encoded(
 
 
 def filtered_for(schema: Schema, table: Table, options: ColumnOptions) -> Table:
-    """A filtered table, less the rows that passed only by a value which the model reads as missing."""
+    """The rows of a provisionally filtered table that pass, once the model's missing codes are gaps."""
     return table.take(filter_rows(schema.align(table)[0], options)[1]) if options.where else table

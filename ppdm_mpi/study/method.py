@@ -31,6 +31,10 @@ class TooFewRowsError(FederationError):
     """A method has too few rows. All sites raise it at the same step, so they can go on without it."""
 
 
+class SeparationError(FederationError):
+    """A fit without a penalty has no minimum. All sites raise it at the same step."""
+
+
 @dataclass(frozen=True)
 class Task:
     """One site's rows, and what all sites know of them before a method begins."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -11,7 +11,7 @@ from ppdm_mpi.data.formula import parse
 from ppdm_mpi.data.options import ColumnOptions
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.budget import Guarantee
-from ppdm_mpi.options import Choice, Number, Option, Switch, Text, Whole, changed, declared, option
+from ppdm_mpi.options import Choice, Number, Switch, Text, Whole, changed, declared, option
 from ppdm_mpi.outcomes.decision import Decision
 from ppdm_mpi.outcomes.outcome import Outcome
 from ppdm_mpi.privacy.refusals import method_of, refusal
@@ -166,6 +166,12 @@ class Settings(Decision, Guarantee):
             given[name] = stated if getattr(columns, name) is None else getattr(columns, name)
         return replace(columns, task=self.task, **given)
 
+    def as_given(self, names: Collection[str]) -> Settings:
+        """If the user has named these options. One of a method implies it, even with its default value."""
+        if "method" in names or self.method != "blend":
+            return self
+        return replace(self, method=_method_for(names) or self.method)
+
     def _implied_method(self) -> str | None:
         """That of the task, or of the other options. It refuses one that cannot fit."""
         able = self.outcome.methods
@@ -176,7 +182,7 @@ class Settings(Decision, Guarantee):
             raise FederationError(f"--method {self.method} cannot fit --task {self.task}. Use {others}")
         if able or self.method or self.epsilon is not None:
             return self.method or (able[0] if able else None)
-        return method_for(declared(self)[name] for name in changed(self))
+        return _method_for(changed(self))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -204,7 +210,7 @@ class Settings(Decision, Guarantee):
             raise FederationError(f"--meta-ridge does not apply to --combiner {self.combiner}")
 
 
-def method_for(options: Iterable[Option]) -> str | None:
+def _method_for(names: Collection[str]) -> str | None:
     """The method that giving these options implies, if any: the first that takes the most particular one."""
-    takers = [each.only_for for each in options]
+    takers = [each.only_for for name, each in declared(Settings).items() if name in names]
     return min(filter(None, takers), key=len)[0] if any(takers) else None

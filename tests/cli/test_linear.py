@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from scipy.special import softmax
 
+from tests.cohorts import estimates
+
 LINEAR = ["--method", "linear", "--json"]
 #: Each column's mean and deviation.
 SCALES = {"dose": (0, 1e-6), "income": (5e8, 1e8), "time": (1.7e9, 3e5), "age": (50, 10)}
@@ -139,19 +141,9 @@ def test_a_ridge_gives_scikit_learns_fit(kind, sites, ppdm):
         (lambda f: f.assign(y=f.age > 50), "separation: 'age'"),
         (lambda f: f.assign(y=np.where(f.ward == "d", 10, f.y)), "separation: 'ward=d' can"),
         (lambda f: f.assign(y=np.where(f.age > 60, "old", f.y)), "separation: 'age'"),
-        (
-            lambda f: f.assign(months=12 * f.age + 1e7 * f.dose),
-            "'months' is a linear function of 'dose', 'age'",
-        ),
-        (
-            lambda f: f.assign(wing=f.ward.isin(["a", "b"]) * 1),
-            "'wing' is a linear function of 'ward=c', 'ward=d'",
-        ),
     ],
 )
-def test_separation_and_collinear_columns_are_named_and_a_ridge_mends_them(
-    change, words, sites, ppdm, tmp_path
-):
+def test_separation_is_named_and_a_ridge_mends_it(change, words, sites, ppdm, tmp_path):
     frame, labels = patients(200)
     files = [*sites(change(frame.assign(y=labels["binary"]))), "--label", "y"]
     refused = ppdm("train", *files, *LINEAR, check=False)
@@ -161,6 +153,22 @@ def test_separation_and_collinear_columns_are_named_and_a_ridge_mends_them(
     assert not (tmp_path / "m.h5").exists()
     found = ppdm("train", *files, *LINEAR, "--ridge", 0.01).json["coefficients"]
     assert all(0 < each["std_error"] < np.inf for each in found.values())
+
+
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [
+        (lambda f: 12 * f.age + 1e7 * f.dose, "collinear with 'dose', 'age'"),
+        (lambda f: f.ward.isin(["a", "b"]) * 1, "collinear with 'ward=c', 'ward=d'"),
+        (lambda f: (f.ward == "c") | (f.index == (f.ward == "a").idxmax()), "'ward=c' in all but a few rows"),
+    ],
+)
+def test_a_column_that_repeats_others_gets_no_coefficient(extra, words, sites, ppdm):
+    frame, labels = patients(200)
+    plain = ppdm("train", *sites(frame.assign(y=labels["binary"])), *LINEAR).json["coefficients"]
+    done = ppdm("train", *sites(frame.assign(extra=extra(frame) * 1, y=labels["binary"])), *LINEAR)
+    assert words in done.stderr and list(done.json["aliased"]) == ["extra"]
+    assert estimates(done.json["coefficients"]) == pytest.approx(estimates(plain))
 
 
 def test_constants_gaps_and_other_methods_flags(sites, ppdm):

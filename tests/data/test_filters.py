@@ -142,6 +142,24 @@ def test_a_code_that_the_sites_read_as_missing_passes_no_filter(tmp_path, ppdm):
     assert found["rows"] == low
 
 
+def test_a_code_that_the_sites_read_as_missing_is_missing_to_a_filter(tmp_path, ppdm):
+    frames = [patients(seed=site) for site in range(3)]
+    for frame, rows in zip(frames, (25, 25, 5), strict=True):
+        frame.loc[: rows - 1, "chol"] = -999
+        frame.loc[59, "chol"] = np.nan
+    files, model, where = save(frames, tmp_path), tmp_path / "m.h5", ["--where", "chol is missing", "--json"]
+    assert ppdm("stats", *files, *where).json["rows"] == 58
+    assert ppdm("stats", *files, "--where", "age is missing or age > 50", "--json").json["rows"] == sum(
+        (frame["age"] > 50).sum() for frame in frames
+    )
+    linear = ["--method", "linear", "--drop", "chol"]
+    assert ppdm("train", *files, *where, *linear, "-o", model).json["rows"] == 58
+    assert ppdm("evaluate", model, *files[:2], *where).json["rows"] == 52
+    assert len(ppdm("predict", model, files[0], *where[:2]).stdout.splitlines()) == 1 + 26
+    by_site = ppdm("validate", *files, *where, *linear, "--folds", "sites")
+    assert by_site.json["rows"] == 52 and "site 2: this site sits out" in by_site.stderr
+
+
 def test_sites_must_give_the_same_filter_however_they_space_it():
     def describing(*filters):
         async def program(fed):

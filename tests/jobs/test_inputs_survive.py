@@ -46,6 +46,7 @@ WRITERS = {
     "validate": f"ALL {FIT} --folds 2",
     "run": "study.toml ALL -o new",
     "report": "model.h5 -o new",
+    "export": "model.h5 -o new",
     "reproduce": "--dataset iris --repeats 1",
     "dictionary fit": "ALL --atoms 1 -o new",
     "dictionary join": "fitted ONE",

@@ -136,6 +136,17 @@ def test_postcodes_help_in_one_column_and_the_figure_is_true(train, predict, met
     assert unseen.prediction[0] == unseen.prediction[1] == pytest.approx(0, abs=0.5)
 
 
+def test_level_means_would_bias_the_other_effects_so_no_interval_is_given(train, ppdm, tmp_path):
+    frame = homes(15000, 300, 1)
+    richer = frame.zip.str[1:].astype(int) % 3
+    summary, _ = train(frame.assign(x=frame.x + richer, y=frame.y + richer), *LINEAR)
+    assert summary["coefficients"]["x"]["estimate"] < 0.9  # the true effect is 1
+    assert not any(each["interval"] or each["p_value"] for each in summary["coefficients"].values())
+    ppdm("report", tmp_path / "model.h5", "-o", tmp_path / "page.html")
+    for text in ppdm("inspect", tmp_path / "model.h5").stdout, (tmp_path / "page.html").read_text():
+        assert "serve prediction" in text and "std error" not in text
+
+
 def test_a_useless_wide_column_is_left_out_even_if_rows_have_copies(train):
     frame = homes(2000, 400, 1, effect=0)
     frame = pd.concat([frame] * 3)

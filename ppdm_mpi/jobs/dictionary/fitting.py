@@ -74,7 +74,7 @@ def fit_dictionary(
 def _own_rows(sources: Sources, fed: Federation, settings: DictionarySettings) -> Table:
     """A site's table. One file in time order is split into stretches of time, whatever the scheme."""
     if not (settings.ordered and sources.simulated):
-        return read_site(sources, fed.site, fed.seed)
+        return filtered(read_site(sources, fed.site, fed.seed), sources.columns, fed.site.count > 1)
     table = fed.site.once(lambda: filtered(read_table(sources.path(0), sources.columns), sources.columns))
     for note in table.notes:
         fed.site.announce(f"{table.file}: {note}")

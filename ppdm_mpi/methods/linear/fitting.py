@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.column import LevelMeans
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import UNLIMITED, Release
 from ppdm_mpi.methods.linear import inference, newton, thin
@@ -76,34 +78,44 @@ class LinearLearner(Learner):
 
     def __init__(self, task: Task, family: type[Likelihood], terms: Terms, isolable: int) -> None:
         super().__init__(task)
-        (schema, X, y), census, ones = task.data, task.census, int(not family.stratified)
+        (schema, X, y), ones = task.data, int(not family.stratified)
         self._terms, self._isolable = terms, isolable
         #: The classes as the fit has them, with the reference first.
         self._order = np.array(sorted_order(schema.classes), np.int64)
         width, outputs = ones + len(terms.used), max(len(self._order) - 1, 1)
         _check_size(task, width, outputs)
-        self._mean, self._deviation = terms.moments.mean[terms.used], terms.moments.std[terms.used]
         design = np.ones((len(X), width))
         design[:, ones:] = np.nan_to_num(
             (terms.values[:, terms.used] - self._mean) / self._deviation, copy=False
         )
         labels = self._order.argsort()[y] if schema.classes else y
         if family is Likelihood:
-            labels = census.target.encode(y)[:, 0]
+            labels = task.census.target.encode(y)[:, 0]
         weights = np.ones(len(X)) if task.data.weights is None else task.data.weights
         self._own = family(design, labels, weights, offsets(X, exposure_feature(schema)), outputs)
-        # The classes' slopes are penalised about their mean, so that the reference class changes nothing.
+        #: The columns that were left without a coefficient, each with what it repeats.
+        self._aliased: dict[str, str] = {}
+
+    @property
+    def _mean(self) -> Floats:
+        return self._terms.moments.mean[self._terms.used]
+
+    @property
+    def _deviation(self) -> Floats:
+        return self._terms.moments.std[self._terms.used]
+
+    @property
+    def _penalty(self) -> Floats:
+        """The classes' slopes are penalised about their mean, so that the reference class changes nothing."""
+        (width, outputs), ridge = self._own.shape, (self.task.settings.ridge or 0) * self.task.census.rows
         between = np.eye(outputs) - 1 / (outputs + 1) if outputs > 1 else np.ones((1, 1))
-        ridge = (task.settings.ridge or 0) * census.rows
-        self._penalty = np.kron(between, ridge * np.diag(np.arange(width) >= ones))
+        return np.kron(between, ridge * np.diag(np.arange(width) >= int(not self._own.stratified)))
 
     async def fit(self) -> LinearModel:
         fed = self.task.fed
         fed.site.enter("taking Newton steps")
-        start, own = await self._start(), self._own
-        names = [INTERCEPT] * (not own.stratified) + self._terms.names
-        search = newton.Search(self._penalty, names, own.separation, self._events)
-        self._B = B = await newton.minimise(fed, own, search, start, self._isolable)
+        self._B = B = await self._minimum(await self._start())
+        own = self._own
         if fed.ceiling < UNLIMITED:
             # A fold's model only predicts, and exact Hessians of several folds would subtract to one fold's.
             self.folds_to_hold_out = ()
@@ -128,6 +140,22 @@ class LinearLearner(Learner):
         return np.insert(scores, 0, 0.0, axis=1)[:, self._order.argsort()] if len(
             self._order
         ) else scores, None
+
+    async def _minimum(self, start: Floats) -> Floats:
+        """The best coefficients, once any aliased columns are left out."""
+        fed, ones = self.task.fed, int(not self._own.stratified)
+        while True:
+            own, names = self._own, [INTERCEPT] * ones + self._terms.names
+            search = newton.Search(self._penalty, names, own.separation, self._events)
+            found = await newton.minimise(fed, own, search, start[: len(names)], self._isolable)
+            if not isinstance(found, newton.Aliased):
+                break
+            self._aliased |= {names[j]: repeated for j, repeated in found.repeats.items()}
+            self._own = replace(own, design=np.delete(own.design, list(found.repeats), axis=1))
+            self._terms = self._terms.without([j - ones for j in found.repeats])
+        for name, repeated in self._aliased.items():
+            fed.site.announce(f"{quote(name)} gets no coefficient, being collinear with {repeated}")
+        return found
 
     async def _start(self) -> Floats:
         """Scale the weights, and give the coefficients to start from."""
@@ -163,9 +191,11 @@ class LinearLearner(Learner):
         else:
             covariance, degrees = inverse * 2 * found.loss / residual, residual
         terms = ([None] * (not own.stratified) + self._terms.terms) * own.outputs
-        findings: dict[str, Any] = {
-            "term_tests": inference.joint_tests(B.T.ravel(), covariance, terms, degrees)
-        }
+        findings: dict[str, Any] = {"aliased": self._aliased} if self._aliased else {}
+        if encoded := self._target_encoded():
+            findings["target_encoded"] = encoded
+        else:
+            findings["term_tests"] = inference.joint_tests(B.T.ravel(), covariance, terms, degrees)
         findings |= {"knots": self._terms.knots} if self._terms.knots else {}
         baseline = None
         if isinstance(own, Poisson):
@@ -175,10 +205,28 @@ class LinearLearner(Learner):
         if isinstance(own, Cox):
             baseline = await estimate_baseline(fed, own.y, own.scores(B)[:, 0], own.weights)
             findings["events"] = int(await fed.sum_counts(TOTALS, own.kinds.sum()))
-            findings["proportional_hazards"] = await proportional_hazards(
-                fed, own, B, inverse, baseline, self._terms.terms, self._isolable
+            findings["proportional_hazards"] = (
+                None
+                if encoded
+                else await proportional_hazards(
+                    fed, own, B, inverse, baseline, self._terms.terms, self._isolable
+                )
             )
         return replace(self._model(covariance, degrees), findings=findings, baseline=baseline)
+
+    def _target_encoded(self) -> list[str]:
+        """The wide categories that stand in the model as their levels' mean outcomes.
+
+        Such a mean holds part of the other columns' effects, so that no coefficient has a true interval.
+        """
+        derived = (column.derived for column in self.task.data.schema.columns)
+        names = list(dict.fromkeys(each.source for each in derived if isinstance(each, LevelMeans)))
+        if names:
+            self.task.fed.site.announce(
+                f"the coefficients get no intervals or p-values, since the label itself encodes the many "
+                f"levels of {listing(names)}. To estimate effects, --drop that or name it in a --formula"
+            )
+        return names
 
     def _model(self, covariance: Floats, degrees: int | None) -> LinearModel:
         """In the data's units. A stratified model's intercept gives the average row a score of 0."""

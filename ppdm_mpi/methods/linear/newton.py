@@ -14,18 +14,21 @@ moves the typical score by at most 1.
 
 The decrement gᵀH⁻¹g shrinks at least 80-fold a step near a minimum. If the classes can be separated there is
 no minimum: the coefficients grow without end, and the decrement shrinks only by a factor of about e a step.
+
+A column that repeats earlier ones gets no coefficient, as in R. Nor does one that repeats them in all but a
+few rows, if the coefficients grow without end on account of those rows alone.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.cells import listing
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.releases import Release
 from ppdm_mpi.federation.session import Federation
@@ -34,6 +37,7 @@ from ppdm_mpi.methods.linear.predictor import INTERCEPT
 from ppdm_mpi.numerics import symmetric
 from ppdm_mpi.numerics.arrays import Floats
 from ppdm_mpi.privacy import limits
+from ppdm_mpi.study.method import SeparationError
 
 _SENTENCE = (
     "At each Newton step, all sites learned the coefficients and the federation's loss, gradient and "
@@ -50,7 +54,8 @@ _CONVERGED = 1e-16
 _NEAR = 1e-7
 #: The secret factors lie within this of 1.
 _BLUR = 0.1
-_PENALTY = "a penalty such as --ridge 0.01"
+#: Under separation, a step moves the scores of the separated rows by 1 or more, and leaves the others.
+_MOVED = 0.01
 
 
 async def summed_derivatives(
@@ -66,7 +71,15 @@ def penalised(found: Derivatives, penalty: Floats, B: Floats) -> Derivatives:
     return Derivatives(found.loss + float(beta @ pull) / 2, found.gradient + pull, found.hessian + penalty)
 
 
-async def minimise(fed: Federation, own: Likelihood, search: Search, B: Floats, isolable: int) -> Floats:
+class Aliased(NamedTuple):
+    """The design's columns that must be left out before there is a minimum, each with what it repeats."""
+
+    repeats: dict[int, str]
+
+
+async def minimise(
+    fed: Federation, own: Likelihood, search: Search, B: Floats, isolable: int
+) -> Floats | Aliased:
     """The best coefficients, starting from B."""
     secret = limits.secret_generator("Hessian", own.design, own.y) if fed.limited else None
     while True:
@@ -78,7 +91,29 @@ async def minimise(fed: Federation, own: Likelihood, search: Search, B: Floats, 
             raise FederationError(verdict)
         if isinstance(verdict, list):
             return np.array(verdict)
+        if isinstance(verdict, dict) and "growth" in verdict:
+            return await _after_separation(fed, own, search, np.array(verdict["growth"]))
+        if isinstance(verdict, dict):
+            return Aliased({column: search.listed(earlier) for column, earlier in verdict["aliased"]})
         B = verdict
+
+
+async def _after_separation(fed: Federation, own: Likelihood, search: Search, growth: Floats) -> Aliased:
+    """`growth` is the direction in which the coefficients run off. Raises, unless few rows are the cause."""
+    sizes = np.abs(growth).max(axis=1) * [name != INTERCEPT for name in search.names]
+    culprits = [j for j in np.argsort(-sizes).tolist() if sizes[j] > sizes.max() / 10]
+    moves = own.design[own.informative(own.y)] @ growth
+    if own.stratified:
+        moves -= limits.usual_values(moves)
+    moved = np.count_nonzero((np.abs(moves) > _MOVED).any(axis=1))
+    if len(culprits) > 1 and not (await limits.vote_on_groups(fed, [moved], limits.FEWEST_ROWS)).kept[0]:
+        *earlier, last = sorted(culprits)
+        return Aliased({last: f"{search.listed(earlier)} in all but a few rows"})
+    raise SeparationError(
+        f"separation: {search.listed(culprits)} {search.separation}, so the coefficients grow without end "
+        "and have no standard errors. Add a penalty such as --ridge 0.01, merge rare categories, or --drop a "
+        "column that gives the label away"
+    )
 
 
 class Search:
@@ -92,11 +127,11 @@ class Search:
         self.step: Floats = np.zeros(0)
 
     def after(self, B: Floats, found: Derivatives) -> Any:
-        """The next coefficients to try; or the minimum, as a list; or why there is none."""
+        """The next coefficients to try; the minimum, as a list; or why there is none, as a dict or text."""
         self.steps += 1
         terms, bare, quadratic = len(self.names), not self.penalty.any(), self.separation is None
         if self.steps == 1 and bare and (dependent := dependences(found.hessian[:terms, :terms])):
-            return self._collinear(dependent)
+            return {"aliased": list(dependent.items())}
         if self.steps > _MOST_STEPS:
             return f"the fit has not settled after {_MOST_STEPS} Newton steps. Use a larger --ridge"
         loss, gradient, hessian = penalised(found, self.penalty, B)
@@ -105,7 +140,7 @@ class Search:
             return self.start + self.step
         if (direction := symmetric.solve(hessian, -gradient)) is None:
             if bare and not quadratic and self.step.size:
-                return self._separated()
+                return {"growth": self.step.tolist()}
             return "the columns are nearly collinear. Use --drop, or a larger --ridge"
         decrement = -float(gradient @ direction)
         if 0 < self.events < decrement:
@@ -115,28 +150,12 @@ class Search:
         if decrement < _CONVERGED or (quadratic and decrement > self.decrement / 2):
             return (self.start + self.step).tolist()
         if bare and not quadratic and self.decrement / 20 < decrement < _NEAR:
-            return self._separated()
+            return {"growth": self.step.tolist()}
         self.loss, self.decrement = loss, decrement
         return self.start + self.step
 
-    def _collinear(self, dependent: dict[int, list[int]]) -> str:
-        (column, earlier), *rest = dependent.items()
-        others = listing([self.names[j] for j in earlier if self.names[j] != INTERCEPT])
-        further = f" The same goes for {listing([self.names[j] for j, _ in rest], 20)}." * bool(rest)
-        return (
-            f"the columns are collinear: {quote(self.names[column])} is a linear function of {others}, so "
-            f"their coefficients cannot be told apart.{further} Leave {'them' if rest else 'one'} out with "
-            f"--drop, or add {_PENALTY}"
-        )
-
-    def _separated(self) -> str:
-        growth = np.abs(self.step).max(axis=1) * [name != INTERCEPT for name in self.names]
-        culprits = [self.names[j] for j in np.argsort(-growth) if growth[j] > growth.max() / 10]
-        return (
-            f"separation: {listing(culprits)} {self.separation}, so the coefficients grow without end and "
-            f"have no standard errors. Add {_PENALTY}, merge rare categories, or --drop a column that gives "
-            "the label away"
-        )
+    def listed(self, columns: Sequence[int]) -> str:
+        return listing([self.names[j] for j in columns if self.names[j] != INTERCEPT]) or "a constant"
 
 
 def dependences(gram: Floats) -> dict[int, list[int]]:

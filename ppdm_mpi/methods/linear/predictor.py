@@ -120,7 +120,11 @@ class LinearModel(Predictor):
         }
 
     def _inference(self, estimate: float, error: float) -> dict[str, Any]:
-        """Wald's interval and test."""
+        """Wald's interval and test, which are None if they would not be true."""
+        key = FAMILIES[self.family][1]
+        if "target_encoded" in self.findings:
+            untold = ["std_error", "interval", "p_value", *([key, f"{key}_interval"] if key else [])]
+            return {"estimate": estimate} | dict.fromkeys(untold)
         reach = error * (intervals.Z if self.degrees is None else intervals.critical_value(self.degrees))
         tail = -abs(estimate) / error if error else -np.inf
         found = {
@@ -129,7 +133,7 @@ class LinearModel(Predictor):
             "interval": [estimate - reach, estimate + reach],
             "p_value": 2 * float(ndtr(tail) if self.degrees is None else stdtr(self.degrees, tail)),
         }
-        if (key := FAMILIES[self.family][1]) is None:
+        if key is None:
             return found
         with np.errstate(over="ignore"):
             ratio, *ends = np.exp([estimate, estimate - reach, estimate + reach]).tolist()

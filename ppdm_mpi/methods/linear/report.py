@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppdm_mpi.data.cells import listing
 from ppdm_mpi.methods.linear.predictor import FAMILIES, INTERCEPT
 from ppdm_mpi.outcomes.survival.baseline import Baseline
 from ppdm_mpi.report import charts
@@ -34,6 +35,14 @@ class Listed(NamedTuple):
 
 def coefficient_table(found: Summary) -> Listed:
     """From a model's summary. Where there are ratios, the interval is that of the ratio."""
+    if encoded := found.get("target_encoded"):
+        return Listed(
+            ["term", "weight"],
+            [[name, _number(each["estimate"])] for name, each in found["coefficients"].items()],
+            f"These weights serve prediction, and are no estimates of effects: the levels of "
+            f"{listing(encoded)} stand in the model as their mean outcomes, which hold part of the other "
+            "terms' effects.",
+        )
     key = FAMILIES[found["family"]][1]
     rows = [
         [
@@ -68,6 +77,8 @@ def _caption(found: Summary) -> list[str]:
         )
     if levels := found["reference_levels"]:
         sentences.append(f"Categories are compared with {', '.join(map('='.join, levels.items()))}.")
+    if aliased := found.get("aliased"):
+        sentences.append(f"Left out as collinear with earlier terms: {listing(aliased, MOST_SHOWN)}.")
     for name, knots in found.get("knots", {}).items():
         sentences.append(f"{name} has knots at {', '.join(map(_number, knots))}.")
     if found["ridge"]:
@@ -110,7 +121,7 @@ def ratio_plot(found: Summary) -> dict[str, Any] | None:
     slopes = {
         name: each for name, each in found["coefficients"].items() if not any(h in name for h in hidden)
     }
-    if not key or not 0 < len(slopes) <= charts.MOST_NAMED:
+    if not key or "target_encoded" in found or not 0 < len(slopes) <= charts.MOST_NAMED:
         return None
     logs = np.array([[each["estimate"], *each["interval"]] for each in slopes.values()])
     logs = logs.clip(-math.log(_WIDEST), math.log(_WIDEST))

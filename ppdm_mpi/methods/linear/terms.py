@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
 from ppdm_mpi.data.formula import parse
+from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.errors import FederationError
 from ppdm_mpi.federation.moments import column_moments
 from ppdm_mpi.federation.session import Federation
@@ -33,6 +35,12 @@ class Terms:
     references: dict[str, str]
     design: Design | None = None
     knots: dict[str, list[float]] = field(default_factory=dict)
+
+    def without(self, places: Collection[int]) -> Terms:
+        """Less the used columns at these places."""
+        kept = [k for k in range(len(self.used)) if k not in places]
+        names, terms = [self.names[k] for k in kept], [self.terms[k] for k in kept]
+        return replace(self, used=self.used[kept], names=names, terms=terms)
 
 
 async def choose_terms(task: Task, most: int, compared: Flags | None) -> Terms:
@@ -78,9 +86,9 @@ async def _of_features(task: Task, most: int, compared: Flags | None) -> Terms:
     is_reference = (np.diff(variables, prepend=-1) > 0) & (np.bincount(variables)[variables] > 1)
     wanted = np.flatnonzero(~is_reference & [name != schema.exposure for name in sources])
     used = await _varying(fed, X, moments, wanted, list(schema.features), compared)
-    if compared is not None and (lone := await thin.lone_columns(fed, X[compared])).any():
+    if compared is not None and (lone := await _given_away(fed, task.data, compared)).any():
         fed.site.announce(
-            "left out, since a total would give away the few rows at risk that stand out in them: "
+            "left out, since a total would give away the few rows that stand out in them: "
             f"{listing([schema.columns[j].name for j in np.unique(variables[lone])])}"
         )
         used = used[~np.isin(variables[used], variables[lone])]
@@ -100,6 +108,12 @@ async def _of_features(task: Task, most: int, compared: Flags | None) -> Terms:
     terms = [schema.columns[j].name for j in variables[used]]
     references = {c.name: c.categories.levels[0] for c in schema.columns if c.categories and c.name in terms}
     return Terms(X, moments, used, [schema.features[j] for j in used], terms, references)
+
+
+async def _given_away(fed: Federation, data: SiteData, compared: Flags) -> Flags:
+    """The features in which a few of the `compared` rows stand out, or did until they were flattened."""
+    flattened = await fed.any(limits.SMALL_GROUPS, [name in data.flattened for name in data.schema.features])
+    return flattened | await thin.lone_columns(fed, data.X[compared])
 
 
 async def _varying(

@@ -156,9 +156,11 @@ class Negotiation:
         if plan is None:
             return None
         label = plan.label if self.labelled else None
-        own = self._own_rows(table, plan, label, Readings())
+        own = self._own_rows(table, plan, label, None)
         read = await readings.agree_on_readings(self.fed, own, plan, self.options, self.labelled)
-        if own.places and (read.missing or read.by_code):
+        if own.places and (
+            read.missing or read.by_code or any(c.test == "is" for c in self.options.conditions)
+        ):
             own = self._own_rows(table, plan, label, read)
         if self.options.where and not await self.fed.any(filters.FILTERS, not self.sound):
             await filters.check_filters(self.fed, own.table, self.options)
@@ -232,7 +234,7 @@ class Negotiation:
         small_groups.join_rare_levels(schema, X, values, self.site.warn)
         numbers = np.flatnonzero([schema.columns[j].categories is None for j in schema.variables])
         names = [schema.features[j] for j in numbers]
-        await small_groups.hide_lone_values(self.fed, X, numbers, names, self.site.warn)
+        flattened = await small_groups.hide_lone_values(self.fed, X, numbers, names, self.site.warn)
         if target and own.numbers is not None:
             await small_groups.hide_lone_values(
                 self.fed, own.numbers[:, None], np.arange(1), [target], self.site.warn
@@ -244,7 +246,9 @@ class Negotiation:
         schema = replace(schema.with_moments(moments), warnings=tuple(lines) if self.labelled else ())
         origin = table.without_cells()
         data = SiteData(schema, X, y, own.groups, origin, own.rows, moments, ties, plan.accepted)
-        data = replace(data, times=own.amounts.get(TIME), weights=own.amounts.get(WEIGHTS))
+        data = replace(
+            data, times=own.amounts.get(TIME), weights=own.amounts.get(WEIGHTS), flattened=flattened
+        )
         counts = {name: agreed.counts for name, agreed in values.items()}
         present |= {name: sum(counts[name].values()) for name in present if counts.get(name)}
         present |= dict(zip(names, moments.count[numbers].tolist(), strict=True))
@@ -294,7 +298,9 @@ class Negotiation:
             self.site.announce(warning)
         return plan
 
-    def _own_rows(self, table: Table | None, plan: ColumnPlan, label: str | None, read: Readings) -> OwnRows:
+    def _own_rows(
+        self, table: Table | None, plan: ColumnPlan, label: str | None, read: Readings | None
+    ) -> OwnRows:
         if table is not None:
             try:
                 return own_rows(table, plan, label, self.options, self.site.warn, read)

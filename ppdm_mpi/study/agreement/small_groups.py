@@ -78,14 +78,15 @@ def join_rare_levels(schema: Schema, X: Floats, values: Mapping[str, Values], wa
 
 async def hide_lone_values(
     fed: Federation, X: Floats, columns: Ints, names: Sequence[str], warn: Warn
-) -> None:
+) -> list[str]:
     """Change the values of these columns of X that a total would show, such as a flag that one row has.
 
     They are the values that are present, those that are not zero, and those that differ from the site's usual
-    one. Too few of a kind become missing, zero, or the usual value.
+    one. Too few of a kind become missing, zero, or the usual value. It gives the names of the columns in
+    which this site's rows now have other numbers.
     """
     if not fed.limited:
-        return
+        return []
     counts = limits.count_unusual(X, columns, limits.fewest_rows(fed))
     lone = (counts > 0) & ~(await limits.vote_on_groups(fed, counts)).own
     changed = np.flatnonzero(lone.any(axis=0)).tolist()
@@ -100,3 +101,4 @@ async def hide_lone_values(
             f"a total would show the few values that stand out in {listing([names[j] for j in changed])}, so "
             "they count as the column's usual value, or as missing"
         )
+    return [names[place] for place in changed if not lone[0, place]]

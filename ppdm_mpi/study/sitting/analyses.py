@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from ppdm_mpi.data.options import ColumnOptions
@@ -17,7 +17,7 @@ from ppdm_mpi.registry import METHODS
 from ppdm_mpi.study.describing.groups import Grouping
 from ppdm_mpi.study.describing.stats import Description, describe
 from ppdm_mpi.study.evaluation.options import Measuring
-from ppdm_mpi.study.settings import Settings, method_for
+from ppdm_mpi.study.settings import Settings
 from ppdm_mpi.study.training import train, training_plan
 from ppdm_mpi.study.validation.folding import SITES, Folding
 from ppdm_mpi.study.validation.validate import Study, validate
@@ -83,11 +83,7 @@ class Train(Analysis):
 
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
-        self.settings = self._given(Settings)
-        if self.settings.method == "blend" and "method" not in self._values:
-            # As a flag does, a key of one method implies that method even with its default value.
-            implied = method_for(each for name, each in declared(Settings).items() if name in self._values)
-            self.settings = replace(self.settings, method=implied or "blend")
+        self.settings = self._given(Settings).as_given(self._values)
         self.columns = self.settings.reading(self._given(ColumnOptions))
         if self.settings.epsilon is not None:
             raise InputError("epsilon gives no guarantee beside exact analyses; use `ppdm train --epsilon`")

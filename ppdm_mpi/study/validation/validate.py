@@ -27,6 +27,7 @@ from ppdm_mpi.federation.consent import consent
 from ppdm_mpi.federation.releases import Plan, Release
 from ppdm_mpi.federation.session import Federation
 from ppdm_mpi.federation.subset import Subset
+from ppdm_mpi.numerics.arrays import Ints
 from ppdm_mpi.numerics.gaussians import Gaussians
 from ppdm_mpi.outcomes.predictions import Figures, Predictions
 from ppdm_mpi.registry import METHODS
@@ -36,12 +37,17 @@ from ppdm_mpi.study.evaluation import evaluating
 from ppdm_mpi.study.evaluation.evaluate import predict
 from ppdm_mpi.study.evaluation.options import Measuring
 from ppdm_mpi.study.evaluation.subgroups import Cells, agree_on_subgroups
+from ppdm_mpi.study.method import SeparationError
+from ppdm_mpi.study.model import Trained
 from ppdm_mpi.study.predictor import Predictor
 from ppdm_mpi.study.sending import share_model
 from ppdm_mpi.study.settings import Settings
 from ppdm_mpi.study.training import train, training_plan
 from ppdm_mpi.study.validation import folding
 from ppdm_mpi.study.validation.folding import SITES, Folding
+
+#: A fold's rows may be separable where all rows are not. Its model only predicts, so it takes this penalty.
+_FOLD_RIDGE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,7 @@ async def validate(fed: Federation, table: Table, study: Study) -> Figures:
     method = METHODS[study.settings.method]
     method.check(study.settings, fed.terms.allow_row_sharing, study.mixture_for is not None)
     await consent(fed, study.plan(), len(table))
-    members = await folding.sites_taking_part(fed, study.folding, _labelled(table, study.columns))
+    members = await folding.sites_taking_part(fed, study.folding, await _usable_rows(fed, table, study))
     if len(members) == fed.site.count:
         return await _cross_validate(fed, table, study)
     found = None
@@ -103,8 +109,13 @@ async def validate(fed: Federation, table: Table, study: Study) -> Figures:
     return await folding.share_result(fed, members, found, study.settings.per_site)
 
 
-def _labelled(table: Table, columns: ColumnOptions) -> int:
-    """The rows with a value in the column that is named as the label, or else in the last."""
+async def _usable_rows(fed: Federation, table: Table, study: Study) -> int:
+    """The rows that pass any filter, and have a value in the label's column: that named, or else the last."""
+    columns = study.columns
+    if study.folding.folds == SITES and (columns.where or columns.complete_cases):
+        read = await negotiation.Negotiation(fed, columns, True, study.one_source).read(table)
+        assert read is not None  # the first problem has raised
+        return len(read[1].rows)
     name = None if columns.label is None else find_column(table.header, columns.label)
     j = len(table.header.names) - 1 if name is None else table.header.names.index(name)
     return int(np.count_nonzero(table.categories(j).codes >= 0))
@@ -137,7 +148,7 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
     )
     for fit in fits:
         kept, rows = np.flatnonzero((folds != fit.fold) & trainable), np.flatnonzero(folds == fit.fold)
-        schema, predictor = await _train_without(fed, table.take(kept), study, fit)
+        schema, predictor = await _train_without(fed, table, kept, study, fit)
         if not rows.size:
             continue
         fed.site.enter("evaluating")
@@ -167,22 +178,29 @@ async def _cross_validate(fed: Federation, table: Table, study: Study) -> Figure
 
 
 async def _train_without(
-    fed: Federation, table: Table, study: Study, fit: folding.Fit
+    fed: Federation, table: Table, rows: Ints, study: Study, fit: folding.Fit
 ) -> tuple[Schema, Predictor]:
-    """The model of this site's training rows and those of the fit's other members, at every site."""
+    """The model of this site's training `rows` and those of the fit's other members, at every site."""
     fold, members, ceiling = fit
+
+    async def train_with(settings: Settings) -> tuple[Schema, Trained]:
+        return await train(
+            Subset(fed, members, ("fold", fold, settings.ridge), ceiling),
+            table.take(rows),
+            replace(study.columns, where=()),
+            settings,
+            one_source=study.one_source,
+            mixture_for=study.mixture_for,
+            check_data=False,
+        )
+
     trained = None
     if fed.site.index in members:
         try:
-            schema, outcome = await train(
-                Subset(fed, members, ("fold", fold), ceiling),
-                table,
-                replace(study.columns, where=()),
-                study.fold_settings,
-                one_source=study.one_source,
-                mixture_for=study.mixture_for,
-                check_data=False,
-            )
+            try:
+                schema, outcome = await train_with(study.fold_settings)
+            except SeparationError:
+                schema, outcome = await train_with(replace(study.fold_settings, ridge=_FOLD_RIDGE))
         except FederationError as error:
             left_out = f"site {fold}" if study.folding.folds == SITES else f"fold {fold + 1}"
             raise FederationError(f"without {left_out}: {error.cause}") from None

@@ -133,7 +133,6 @@ def test_names_need_not_be_pythons():
         ("C(ward, ref='z')", "has no level 'z'"),
         ("log(age - 60)", r"site \d: row \d+.*'log\(age - 60\)' has no finite value"),
         ("ns(died, 4)", "too few different values"),
-        ("age + I(2 * age)", "collinear"),
     ],
 )
 def test_a_formula_that_cannot_be_fitted_is_refused_and_runs_nothing(formula, words, tmp_path, monkeypatch):
@@ -141,6 +140,12 @@ def test_a_formula_that_cannot_be_fitted_is_refused_and_runs_nothing(formula, wo
     with pytest.raises(InputError, match=words):
         fit(formula, FRAME[:90])
     assert not os.listdir()
+
+
+def test_a_term_that_repeats_another_is_left_out():
+    found, expected = (fit(terms).coefficients_ for terms in ("age + I(2 * age) + sex", "age + sex"))
+    assert list(found) == list(expected)
+    assert_allclose(estimates(found), estimates(expected))
 
 
 @pytest.mark.parametrize("expression", [["exec", 1.0], ["feature", 9], ["log"], "age", ["site", 0], None])

@@ -76,19 +76,22 @@ def test_the_lung_institutions_all_take_part(ppdm, shared_data, tmp_path):
 
 
 @pytest.mark.slow
-def test_breast_cancer_equals_lifelines_once_the_repeated_columns_are_dropped(ppdm, shared_data, tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--allow-row-sharing"]])
+def test_breast_cancer_with_all_its_columns_equals_lifelines(ppdm, shared_data, tmp_path, flags):
     files = sorted((shared_data / "survival" / "brca").glob("train-*.csv"))
     pooled = pd.concat([pd.read_csv(file).assign(hospital=site) for site, file in enumerate(files)])
-    repeats = [name for name in pooled if name.startswith(("primary_diagnosis", "tumor_stage_stage i"))]
-    repeats.remove("tumor_stage_stage i")
-    train = "train", *files, *SURVIVAL, "-o", tmp_path / "m.h5", "--json"
-    refusal = ppdm(*train, check=False).stderr
-    assert "collinear" in refusal and all(repr(name[:30])[:-1] in refusal for name in repeats)
-    # These two repeat others in all rows but one, and the code has too few zeros to be summed.
-    repeats += ["race_white", "synchronous_malignancy_Not Reported", "icd_10_code_C50.9"]
-    found = ppdm(*train, *(f"--drop={name}" for name in repeats)).json
-    expected = by_lifelines(pooled.drop(columns=repeats).reset_index(drop=True))
+    found = ppdm("train", *files, *SURVIVAL, *flags, "-o", tmp_path / "m.h5", "--json").json
+    repeats = {name for name in pooled if name.startswith(("primary_diagnosis", "tumor_stage_stage i"))}
+    # These two repeat others in all rows but one.
+    repeats |= {"race_white", "synchronous_malignancy_Not Reported"}
+    assert set(found["aliased"]) == repeats - {"tumor_stage_stage i"}
+    # The limits also leave out a code that has too few zeros.
+    assert len(found["coefficients"]) == 29 + len(flags)
+    expected = by_lifelines(
+        pooled[[*found["coefficients"], "days", "died", "hospital"]].reset_index(drop=True)
+    )
     assert_allclose(estimates(found["coefficients"]), expected, atol=1e-5)
+    assert ppdm("validate", *files, *SURVIVAL, *flags, "--json").json["concordance"] > 0.65
 
 
 def test_hazards_that_cross_are_found_and_survival_is_the_true_one():
