@@ -46,6 +46,8 @@ def _channels(study: Study, limited: bool) -> Iterator[tuple[str, Finding]]:
     two_classes = study.changed(lambda rows: np.column_stack([rows[:, :-1], rows[:, -1] == 1]))
     paired = studies.with_column(studies.with_column(two_classes, slice(10)), slice(9, 19))
     yield "linear: two flags that share a row", _shared_row(linear(paired))
+    copied = studies.with_column(studies.with_column(two_classes, slice(10)), slice(11))
+    yield "linear: two flags that differ in a row", _differing_row(linear(copied))
     yield from _described(study, limited)
 
 
@@ -91,6 +93,14 @@ def _flag(seen: Seen) -> Finding:
         [np.ones(len(rows)), np.nan_to_num((seen.read(rows)[:, terms] - means[terms]) / deviations[terms])]
     )
     return judged(seen.study, _raw(seen, to_raw[1:] @ products), {"leverage": -leverages(products, Z)})
+
+
+def _differing_row(seen: Seen) -> Finding:
+    """The difference of the flags' rows of the first Hessian is the one row in which they differ."""
+    (_, others, to_raw), (means, _, terms) = _steps(seen), _standardised(seen)
+    if len(means) < seen.study.members.shape[1] - 1 or terms[-1] < len(means) - 1:
+        return judged(seen.study, [], {})
+    return judged(seen.study, _raw(seen, np.diff(to_raw[-2:], axis=0) @ others[0].hessian), {})
 
 
 def _class(seen: Seen) -> Finding:

@@ -25,6 +25,7 @@ from ppdm_mpi.privacy.rows import HEADER, check_schema, encode_rows, reading_opt
 from ppdm_mpi.registry import METHODS
 from ppdm_mpi.storage.atomic import PathLike
 from ppdm_mpi.study.agreement import negotiation
+from ppdm_mpi.study.agreement.near_copies import without_near_copies
 from ppdm_mpi.study.agreement.negotiation import Agreed, Negotiation, no_features
 from ppdm_mpi.study.checks import suspicions
 from ppdm_mpi.study.checks.private_reading import losses
@@ -203,6 +204,8 @@ async def _agree(
     )
     if table is None:
         return agreed, (0, 0)
+    if agreed and labelled:
+        agreed = replace(agreed, data=await without_near_copies(fed, agreed.data))
     encoded = agreed.data.X.nbytes if agreed else table.numbers.nbytes
     return agreed, (len(table), encoded + max(encoded, table.numbers.nbytes))
 

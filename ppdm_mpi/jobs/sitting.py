@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -67,18 +68,16 @@ def run_study(
         digests = await opening.fingerprints(fed, analyses, plans, table)
         output.refuse_other_study(finished, digests)
         lacking = [writes and not (each.name in finished and output.holds(each)) for each in analyses]
-        left = [
-            each for each, due in zip(analyses, await fed.any(opening.PROGRESS, lacking), strict=True) if due
-        ]
-        for path, kind in (file for each in left if writes for file in output.files(each).items()):
-            guard.in_folder(path, kind)
+        left = list(compress(analyses, await fed.any(opening.PROGRESS, lacking)))
+        for each in left if writes else ():
+            for path, kind in output.files(each).items():
+                guard.in_folder(path, kind)
         await opening.check_together(fed, analyses, table, sources.simulated)
         for each in left:
             start = len(site.ledger.entries[site.index])
             with opening.within(each.name):
-                own = filtered(
-                    table.take(np.arange(len(table))), each.columns, may_be_empty=True, provisional=True
-                )
+                copy = table.take(np.arange(len(table)))
+                own = filtered(copy, each.columns, may_be_empty=True, provisional=True)
                 result = await each.run(await _part_of(fed, each.name, run), own)
             if writes:
                 disclosure = statement(site.ledger.entries[site.index][start:])

@@ -69,11 +69,8 @@ def stats(
     That rank also writes them as a table to `output`, whose name ends in .html or .csv.
     """
     if guarantee and guarantee.epsilon is not None:
-        if (
-            by is not None
-            or (output is not None and not (run and run.dry_run))
-            or sources.columns.outcome.timed
-        ):
+        writes_table = output is not None and not (run and run.dry_run)
+        if by is not None or writes_table or sources.columns.outcome.timed:
             raise InputError("--by, -o and --task survival do not apply with --epsilon")
         return private_stats(sources, run, labelled, guarantee)
     if output is not None and Path(output).suffix.lower() not in _KINDS:

@@ -22,6 +22,11 @@ class Moments:
     mean: Floats
     std: Floats
 
+    @property
+    def are_of_flags(self) -> NDArray[np.bool_]:
+        """For each column, whether they are those of zeros and ones."""
+        return np.isclose(self.std**2, self.mean * (1 - self.mean), rtol=1e-7, atol=0)
+
 
 @dataclass(frozen=True)
 class Scaler:

@@ -26,6 +26,7 @@ def measured(limited):
         "linear: a flag of one row",
         "linear: a class of one row",
         "linear: two flags that share a row",
+        "linear: two flags that differ in a row",
         "label check: a lone value",
         "stats: a lone value",
         "stats: a lone level",

@@ -166,7 +166,12 @@ def test_separation_is_named_and_a_ridge_mends_it(change, words, sites, ppdm, tm
 def test_a_column_that_repeats_others_gets_no_coefficient(extra, words, sites, ppdm):
     frame, labels = patients(200)
     plain = ppdm("train", *sites(frame.assign(y=labels["binary"])), *LINEAR).json["coefficients"]
-    done = ppdm("train", *sites(frame.assign(extra=extra(frame) * 1, y=labels["binary"])), *LINEAR)
+    done = ppdm(
+        "train",
+        *sites(frame.assign(extra=extra(frame) * 1, y=labels["binary"])),
+        *LINEAR,
+        "--allow-row-sharing",
+    )
     assert words in done.stderr and list(done.json["aliased"]) == ["extra"]
     assert estimates(done.json["coefficients"]) == pytest.approx(estimates(plain))
 

@@ -137,9 +137,9 @@ class LinearLearner(Learner):
             if (step := symmetric.solve(hessian + curvature, gradient)) is not None:
                 fitted = fitted - step.reshape(-1, len(B)).T
         scores = own.of_rows(held).scores(fitted)
-        return np.insert(scores, 0, 0.0, axis=1)[:, self._order.argsort()] if len(
-            self._order
-        ) else scores, None
+        if len(self._order):
+            scores = np.insert(scores, 0, 0.0, axis=1)[:, self._order.argsort()]
+        return scores, None
 
     async def _minimum(self, start: Floats) -> Floats:
         """The best coefficients, once any aliased columns are left out."""
@@ -181,10 +181,8 @@ class LinearLearner(Learner):
             raise FederationError("the columns are nearly collinear. Use --drop, or a larger --ridge")
         residual, degrees = max(rows - round(float(np.sum(inverse * found.hessian))), 1), None
         if data.groups is not None or self.task.settings.robust:
-            groups, correction = (
-                np.arange(len(own.y)) if data.groups is None else data.groups,
-                (rows - 1) / residual,
-            )
+            groups = np.arange(len(own.y)) if data.groups is None else data.groups
+            correction = (rows - 1) / residual
             covariance, degrees = await inference.robust_covariance(fed, own, B, inverse, groups, correction)
         elif own.separation:
             covariance = inverse / self._weight

@@ -22,10 +22,14 @@ class Linear(Method):
     most_indicators = 250
 
     def releases(self, settings: Settings) -> tuple[Release, ...]:
-        of_formula = [*quantiles.RELEASES] * bool(settings.formula)
+        releases: list[Release] = [*fitting.RELEASES]
+        if settings.formula:
+            releases += quantiles.RELEASES
         if re.search(rf"\b{SITE}\b", settings.formula or ""):
-            of_formula += [expansion.SITE_ROWS, expansion.SITE_SUMS]
-        return (*fitting.RELEASES, *of_formula, *[cox.TRENDS] * settings.outcome.timed)
+            releases += [expansion.SITE_ROWS, expansion.SITE_SUMS]
+        if settings.outcome.timed:
+            releases.append(cox.TRENDS)
+        return tuple(releases)
 
     async def prepare(self, task: Task) -> Learner:
         return await fitting.prepare(task)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ppdm_mpi.data.cells import listing, quote
+from ppdm_mpi.data.column import LevelMeans
 from ppdm_mpi.data.formula import parse
 from ppdm_mpi.data.schema import SiteData
 from ppdm_mpi.errors import FederationError
@@ -46,7 +47,8 @@ class Terms:
 async def choose_terms(task: Task, most: int, compared: Flags | None) -> Terms:
     """At most so many columns. In a stratified model, `compared` marks the rows that a site compares."""
     schema, gappy = task.data.schema, task.census.moments.count < task.census.rows
-    if names := list(dict.fromkeys(schema.sources[j] for j in np.flatnonzero(gappy))):
+    columns = (schema.columns[j] for j in np.unique(schema.variables[gappy]))
+    if names := list(dict.fromkeys(c.source for c in columns if not isinstance(c.derived, LevelMeans))):
         task.fed.site.announce(
             f"the federation's mean stands in for the missing values in {listing(names)}. The standard "
             "errors make no allowance for that; --complete-cases leaves such rows out"

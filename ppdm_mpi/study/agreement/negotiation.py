@@ -45,6 +45,7 @@ from ppdm_mpi.numerics.scaling import Moments
 from ppdm_mpi.privacy import limits
 from ppdm_mpi.study.agreement import filters, small_groups, vocabularies
 from ppdm_mpi.study.agreement.kinds import KINDS, agree_on_kinds
+from ppdm_mpi.study.agreement.near_copies import without_near_copies
 from ppdm_mpi.study.agreement.vocabularies import Candidate, Values, agree_on_values
 from ppdm_mpi.study.checks import readings
 
@@ -93,7 +94,7 @@ async def agree(
     )
     agreed = await negotiation.run(table, consume)
     assert agreed is not None  # the first problem has raised
-    data = agreed.data
+    data = await without_near_copies(fed, agreed.data) if labelled else agreed.data
     if not data.schema.columns:
         raise no_features(fed)
     if impute and (agreed.moments.count < agreed.rows).any():

@@ -62,7 +62,7 @@ async def column_histograms(
     ordered, features, counts = list(compress(columns, enough)), features[enough], counts[enough]
     isolable, least, finest = await _cell_rows(fed, len(X), counts)
     # A flag's histogram says no more than its mean.
-    flags = np.isclose(moments.std**2, moments.mean * (1 - moments.mean))[features]
+    flags = moments.are_of_flags[features]
     if fine and limits.most_features(isolable) < np.count_nonzero(~flags):
         least, finest, fine = counts, np.maximum(counts // _QUARTERS, limits.fewest_rows(fed)), False
     fewest = np.maximum(finest * bool(shares), fed.min_rows).tolist()

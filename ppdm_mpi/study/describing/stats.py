@@ -49,9 +49,10 @@ class Description:
 
     def plan(self, limited: bool) -> Plan:
         releases = [*negotiation.RELEASES, *(quantiles.RELEASES if limited else [quantiles.ORDER])]
-        releases += [GROUP_COUNTS, quantiles.WHOLE] * (self.by is not None) + [
-            *survival.RELEASES
-        ] * self.given.outcome.timed
+        if self.by is not None:
+            releases += [GROUP_COUNTS, quantiles.WHOLE]
+        if self.given.outcome.timed:
+            releases += survival.RELEASES
         settings = {
             "task of the label": self.given.task,
             "labelled": self.labelled,

@@ -82,9 +82,9 @@ def test_breast_cancer_with_all_its_columns_equals_lifelines(ppdm, shared_data, 
     pooled = pd.concat([pd.read_csv(file).assign(hospital=site) for site, file in enumerate(files)])
     found = ppdm("train", *files, *SURVIVAL, *flags, "-o", tmp_path / "m.h5", "--json").json
     repeats = {name for name in pooled if name.startswith(("primary_diagnosis", "tumor_stage_stage i"))}
+    assert set(found["aliased"]) >= repeats - {"tumor_stage_stage i"}
     # These two repeat others in all rows but one.
-    repeats |= {"race_white", "synchronous_malignancy_Not Reported"}
-    assert set(found["aliased"]) == repeats - {"tumor_stage_stage i"}
+    assert {"race_white", "synchronous_malignancy_Not Reported"}.isdisjoint(found["coefficients"])
     # The limits also leave out a code that has too few zeros.
     assert len(found["coefficients"]) == 29 + len(flags)
     expected = by_lifelines(
