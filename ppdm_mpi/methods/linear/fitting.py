@@ -191,7 +191,7 @@ class LinearLearner(Learner):
         terms = ([None] * (not own.stratified) + self._terms.terms) * own.outputs
         findings: dict[str, Any] = {"aliased": self._aliased} if self._aliased else {}
         if encoded := self._target_encoded():
-            findings["target_encoded"] = encoded
+            findings["target_encoded"], covariance = encoded, np.zeros_like(covariance)
         else:
             findings["term_tests"] = inference.joint_tests(B.T.ravel(), covariance, terms, degrees)
         findings |= {"knots": self._terms.knots} if self._terms.knots else {}

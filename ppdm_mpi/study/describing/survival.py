@@ -154,7 +154,7 @@ def _curve(ends: Floats, counts: Ints, moved: Flags, missed: Floats, fewest: int
         "time": time,
         **{name: [1.0, *values.tolist()] for name, values in columns.items()},
         "at_risk": at_risk[: steps + 1].tolist(),
-        "at_risk_is_exact": (~moved.any(axis=0))[: steps + 1].tolist(),
+        "at_risk_is_exact": ((moved_on + moved_back)[: steps + 1] == 0).tolist(),
         "events": [0, *d.tolist()],
         "median": _median(time, [1.0, *survival]),
     }
