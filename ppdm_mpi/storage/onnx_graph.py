@@ -70,6 +70,10 @@ class Tensor:
         """With these values in place of NaN."""
         return self.to("IsNaN").to("Where", gaps, self)
 
+    def zeros(self) -> Tensor:
+        """(n, 1): a 0 for each row, which gives a constant that many rows."""
+        return self.take([0]).filled(0.0) * 0.0
+
     def squared_distances(self, centres: Any) -> Tensor:
         """(n, M), from the rows (n, d) to the centres (M, d)."""
         own = (self * self).sum(1, keep=True)

@@ -136,6 +136,14 @@ def test_so_are_formulas_counts_and_survival(check, flags):
     )
 
 
+def test_an_exported_model_names_no_class_where_its_formula_is_undefined(check):
+    (train, labels), (new, _) = patients(300, 0), patients(3, 1)
+    found = check(train.assign(y=labels["two"]), new, "--formula", "y ~ log(dose) + sex")
+    dose = np.array([[-1.0], [0.0], [new.dose[2]]])
+    prediction, _ = check.session.run(None, check.cells | {"dose": dose})
+    assert prediction.tolist() == ["", "", found.prediction[2]]
+
+
 @slow
 def test_so_are_dates_and_postcodes(check):
     def visits(rows, start, seed):

@@ -64,7 +64,7 @@ class Blend(Predictor):
         return Effects(base, effects)
 
     def onnx(self, X: Tensor) -> Tensor:
-        scores = X.take([0]).filled(0.0) * 0.0 + self.shift
+        scores = X.zeros() + self.shift
         for part in self.parts.values():
             if part.factor:
                 scores += part.predictor.onnx(X) * float(part.factor)

@@ -50,7 +50,7 @@ def _term(name: str, expression: Any, sites: Floats, X: Floats) -> Floats:
 
 
 def onnx_scores(model: LinearModel, X: Tensor) -> Tensor:
-    weights, zeros = _weights(model), X.take([0]) * 0.0
+    weights, zeros = _weights(model), X.zeros()
 
     def value(expression: Any) -> Tensor:
         if isinstance(expression, float):

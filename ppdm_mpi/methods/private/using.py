@@ -18,7 +18,7 @@ def onnx_features(features: FeatureMap, X: Tensor) -> Tensor:
     distances = squares - _product(U, features.landmarks.T) * 2.0
     raw = side_by_side([(distances.clip(0.0, 40.0) / -KERNEL_WIDTH).to("Exp"), U])
     found = _product(raw, features.components) - features.offset
-    found = side_by_side([found, U.take([0]) * 0.0 + CONSTANT])
+    found = side_by_side([found, U.zeros() + CONSTANT])
     return found / (found * found).sum(1, keep=True).to("Sqrt")
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ppdm_mpi.methods.trees.coding import Coding
+from ppdm_mpi.methods.trees.coding import Coding, Column
 from ppdm_mpi.methods.trees.loops import TOP, Codes
 from ppdm_mpi.numerics.arrays import Floats, Ints
 from ppdm_mpi.numerics.shapley import Effects
@@ -97,23 +97,21 @@ def _by_slot(unmet: np.ndarray, z: Floats) -> Floats:
 
 def onnx_sums(coding: Coding, forest: Forest, X: Tensor) -> Tensor:
     """Each row walks all trees at once. ONNX's own tree operators are either single precision or very new."""
-    columns = []
-    for column in coding.columns:
-        values = X.take(column.feature + np.arange(column.levels or 1))
-        if column.levels:
-            slots, gap = (
-                values.filled(0.0) @ np.arange(column.levels, dtype=np.float64)[:, None],
-                column.levels,
-            )
-        else:
-            slots, gap = values.to("GreaterOrEqual", [-np.inf, *column.edges]).cast(), len(column.edges) + 1
-            slots = slots.sum(1, keep=True) - 1.0
-        slots = values.take([0]).to("IsNaN").to("Where", gap, slots.cast(INT64))
-        columns.append(slots.index(column.codes.astype(np.int32)))
-    codes = side_by_side(columns)
+    codes = side_by_side([_onnx_codes(column, X) for column in coding.columns])
     splits, cuts, lefts = (Tensor("Identity", np.ascontiguousarray(each)) for each in forest.links.T)
     at = codes.take([0]) * np.int32(0) + forest.roots
     for _ in range(forest.depth):
         goes_right = codes.to("GatherElements", at.index(splits), axis=1).to("Greater", at.index(cuts))
         at = at.index(lefts) + goes_right.to("CastLike", at)
     return at.index(forest.values).sum(1)
+
+
+def _onnx_codes(column: Column, X: Tensor) -> Tensor:
+    """(n, 1): the code of each row's slot, as in `Column.slots`."""
+    values = X.take(column.feature + np.arange(column.levels or 1))
+    if column.levels:
+        slots = values.filled(0.0) @ np.arange(column.levels, dtype=np.float64)[:, None]
+    else:
+        slots = values.to("GreaterOrEqual", [-np.inf, *column.edges]).cast().sum(1, keep=True) - 1.0
+    slots = values.take([0]).to("IsNaN").to("Where", len(column.codes) - 1, slots.cast(INT64))
+    return slots.index(column.codes.astype(np.int32))

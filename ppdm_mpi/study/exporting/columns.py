@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,37 +24,40 @@ _ISO_DATE = rf"\d{{4}}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([T ]{_CLOCK})?"
 _DAYS_BEFORE = np.array([0.0, 306, 337, 0, 31, 61, 92, 122, 153, 184, 214, 245, 275])
 
 
+class _Dates(NamedTuple):
+    #: Whole ones since 1970.
+    hours: Tensor
+    #: From 1.
+    months: Tensor
+    gaps: Tensor
+
+
 def encoded_columns(schema: Schema) -> tuple[list[Tensor], Tensor]:
     """The graph's inputs, and the features (n, d) with NaN for a gap."""
-    inputs, features = {}, []
-    read: dict[str, tuple[Tensor, ...]] = {}
-    for column in schema.columns:
-        name, codes = column.source, (*schema.missing, *schema.column_missing.get(column.source, ()))
-        if name not in inputs:
-            inputs[name] = cells = Tensor.column(name, DOUBLE if column.is_measured else STRING)
-            if column.is_measured:
-                read[name] = (_numbers(cells, codes),)
-            else:
-                read[name] = (_codes(cells, column.spellings),) if column.spellings else _dates(cells, codes)
-        features.append(_features(column, *read[name]))
-    return list(inputs.values()), side_by_side(features)
+    inputs, features = [], []
+    for name, group in groupby(schema.columns, lambda column: column.source):
+        columns, missing = list(group), (*schema.missing, *schema.column_missing.get(name, ()))
+        inputs.append(cells := Tensor.column(name, DOUBLE if columns[0].is_measured else STRING))
+        if columns[0].is_measured:
+            features.append(_numbers(cells, missing))
+        elif known := columns[0].spellings:
+            codes, possible = _codes(cells, known).take(0), np.r_[: len(known.levels), ABSENT]
+            features += [codes.index(column.of_codes(possible)) for column in columns]
+        else:
+            dates = _dates(cells, missing)
+            features += [_calendar_features(column, dates) for column in columns]
+    return inputs, side_by_side(features)
 
 
-def _features(column: Column, values: Tensor, *dated: Tensor) -> Tensor:
-    if column.is_measured:
-        return values
-    if not isinstance(column.derived, Calendar):
-        assert column.spellings
-        return values.take(0).index(column.of_codes(np.r_[: len(column.spellings.levels), ABSENT]))
-    calendar, hours, (months, gaps) = column.derived, values, dated
+def _calendar_features(column: Column, dates: _Dates) -> Tensor:
+    calendar, (hours, months, gaps) = column.derived, dates
+    assert isinstance(calendar, Calendar)
     if calendar.part is None:
         return gaps.to("Where", np.nan, hours * (1 / 24 / 365.2425) + 1970.0)
     if calendar.part == TREND:
         start, end = seconds_of(np.array(calendar.period))
-        codes = ((hours * float(HOUR) - start) * float(TREND_STEPS) / (end - start)).clip(
-            0.0, TREND_STEPS - 1.0
-        )
-        codes = codes.cast(INT64)
+        steps = (hours * float(HOUR) - start) * float(TREND_STEPS) / (end - start)
+        codes = steps.clip(0.0, TREND_STEPS - 1.0).cast(INT64)
     elif calendar.part == "month":
         codes = months - 1
     elif calendar.part == "weekday":
@@ -81,8 +86,8 @@ def _codes(cells: Tensor, known: Vocabulary) -> Tensor:
     )
 
 
-def _dates(cells: Tensor, missing: tuple[str, ...]) -> tuple[Tensor, ...]:
-    """Whole hours since 1970, months from 1, and the gaps. Text that is not ISO 8601 makes the run fail."""
+def _dates(cells: Tensor, missing: tuple[str, ...]) -> _Dates:
+    """Text that is not ISO 8601 makes the run fail."""
 
     def matches(text: Tensor, pattern: str) -> Tensor:
         return text.to("RegexFullMatch", pattern=pattern)
@@ -105,4 +110,4 @@ def _dates(cells: Tensor, missing: tuple[str, ...]) -> tuple[Tensor, ...]:
     days = year * 365.0 + month.index(_DAYS_BEFORE) + day - 719469.0
     for every, sign in ((4.0, 1.0), (100.0, -1.0), (400.0, 1.0)):
         days += (year / every).to("Floor") * sign
-    return days * 24.0 + split(rest.take([1]), ":", 2).take([0]).cast(), month, gaps
+    return _Dates(days * 24.0 + split(rest.take([1]), ":", 2).take([0]).cast(), month, gaps)

@@ -33,8 +33,10 @@ def as_onnx(model: Model) -> bytes:
     if settings.threshold is not None and (event := settings.positive_among(classes)) is not None:
         reached = probabilities.take(event).to("GreaterOrEqual", float(settings.threshold))
         chosen = reached.to("Where", event, 1 - event)
+    # Where a formula is undefined, as log(-1) is, no class may seem to have won.
+    chosen = probabilities.sum(1).to("IsNaN").to("Where", len(classes), chosen)
     outputs = {
-        "prediction": (chosen.index(np.array(classes)), STRING, []),
+        "prediction": (chosen.index(np.array([*classes, ""])), STRING, []),
         "probabilities": (probabilities, DOUBLE, [len(classes)]),
     }
     notes |= {key: str(value) for key, value in settings.named(classes).items()}
