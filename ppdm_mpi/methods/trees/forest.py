@@ -92,7 +92,7 @@ class Forest(NamedTuple):
         for _ in range(depth):
             children, below = links[reached[links[reached, 1] < TOP], 2], np.zeros(nodes, bool)
             below[children] = below[children + 1] = True
-            reached = np.flatnonzero(below)
+            reached = np.flatnonzero(below).astype(np.int32)
         if (links[reached, 1] < TOP).any():
             raise ValueError("its trees are deeper than it says")
         return cls(roots, links, values, rows, depth)
