@@ -16,13 +16,13 @@ _NO_PRIVATE_MODEL = "A private model needs masked sums, and the `privacy` extra:
 
 @click.command()
 @click.option("--sites", type=click.IntRange(1, 100), default=10, metavar="N", help="Sites (default 10).")
-@click.option("-o", "--output", metavar="MODEL.h5", help="Keep the committee's model file.")
+@click.option("-o", "--output", metavar="MODEL.h5", help="Keep the blend's model file.")
 @run_options
 @json_option
 def demo(sites: int, output: str | None, run: Any, as_json: bool) -> None:
     """Train and test on bundled data.
 
-    The Vehicle silhouettes are split into test rows and uneven sites, which then train each method.
+    The Vehicle silhouettes are split into test rows and uneven sites, which then train several methods.
     """
     found = api.demo(sites, output, run)
     if not found:
@@ -31,7 +31,8 @@ def demo(sites: int, output: str | None, run: Any, as_json: bool) -> None:
     rows = {
         "a site alone, on average": sum(errors["alone"]) / sites,
         "the best site alone": min(errors["alone"]),
-        "majority voting": errors["vote"],
+        "voting, which would share rows": errors["vote"],
+        "blend, the default": errors["blend"],
         "committee": errors["committee"],
         "pooled ridge": errors["pooled"],
     }

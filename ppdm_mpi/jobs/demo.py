@@ -24,23 +24,25 @@ from ppdm_mpi.study.model import save_model
 from ppdm_mpi.study.settings import Settings
 
 EPSILON = 3.0
+#: The default comes first.
+_METHODS = ("blend", "committee", "pooled")
 _CLASSES = ["bus", "opel", "saab", "van"]
 
 
 def demo(
     sites: int = 10, output: PathLike | None = None, options: RunOptions | None = None
 ) -> dict[str, Any] | None:
-    """Train each method on uneven sites, and test it. The rank with site 0 gets the test errors."""
+    """Train several methods on uneven sites, and test them. The rank with site 0 gets the test errors."""
     options = options or RunOptions()
     # Each rank writes the same split to a folder of its own, so that hosts need no common disk.
     with tempfile.TemporaryDirectory(prefix="ppdm-demo-") as folder:
         sizes, (test, *files) = _write_split(Path(folder), sites, options.seed)
-        methods = [Settings(method="committee"), Settings(method="pooled")]
+        methods = [Settings(method=name) for name in _METHODS]
         if sampler.installed() and options.privacy == "masks":
             methods.append(Settings(epsilon=EPSILON))
         models = {}
         for settings in methods:
-            kept = output if settings.method == "committee" else None
+            kept = output if settings.method == _METHODS[0] else None
             run = replace(
                 options, checkpoint=options.checkpoint and Path(options.checkpoint) / settings.method
             )
@@ -53,14 +55,19 @@ def demo(
             return None
         # To see how sites do alone and by a vote, their full modules are kept. These rows are public.
         public = RunOptions(alone=True, threads=options.threads, seed=options.seed, allow_row_sharing=True)
-        apart = train(Sources(files), None, Settings(keep_modules=True), replace(public, on_warning=ignore))
+        apart = train(
+            Sources(files),
+            None,
+            Settings(method="committee", keep_modules=True),
+            replace(public, on_warning=ignore),
+        )
         tested: dict[str, dict[str, Any]] = {}
         path = Path(folder) / "model.h5"
         for method, model in (models | {"apart": apart}).items():
             assert model
             save_model(path, model)
             tested[method] = evaluate(path, Sources([test]), public) or {}
-    committee, pooled, private = tested["committee"], tested["pooled"], tested.get("private")
+    default, private = models[_METHODS[0]], tested.get("private")
     return {
         "sites": sites,
         "site_rows": sizes[1:],
@@ -68,12 +75,11 @@ def demo(
         "errors": {
             "alone": [1 - accuracy for accuracy in tested["apart"]["module_accuracy"]],
             "vote": 1 - tested["apart"]["vote_accuracy"],
-            "committee": 1 - committee["accuracy"],
-            "pooled": 1 - pooled["accuracy"],
+            **{method: 1 - tested[method]["accuracy"] for method in _METHODS},
         },
         # Apart from the other errors, since noise makes it differ from run to run.
         "private": private and {"epsilon": EPSILON, "delta": DELTA, "error": 1 - private["accuracy"]},
-        "shared": models["committee"] and models["committee"].shared,
+        "shared": default and default.shared,
         "disclosure": list(
             dict.fromkeys(text for model in models.values() if model for text in model.disclosure)
         ),

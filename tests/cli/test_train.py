@@ -60,7 +60,7 @@ def test_one_bad_site_ends_all_ranks_with_one_message(ppdm, files, tmp_path):
 @pytest.mark.slow
 def test_the_demo_runs_on_several_ranks(ppdm):
     errors = ppdm("demo", "--json", ranks=3).json["errors"]
-    together = max(errors[method] for method in ("pooled", "committee", "vote"))
+    together = max(errors[method] for method in ("blend", "pooled", "committee", "vote"))
     assert together < 0.25 and together < np.mean(errors["alone"])
 
 

@@ -57,7 +57,7 @@ def test_the_exact_committee_is_the_papers_formula():
 @pytest.mark.parametrize(
     ("model", "flags"),
     [
-        pytest.param(CommitteeClassifier(), [], marks=pytest.mark.slow),
+        pytest.param(CommitteeClassifier(), ["--method", "committee"], marks=pytest.mark.slow),
         (PooledRidgeClassifier(random_state=3, **FIXED), ["--method", "pooled", "--seed", 3, *FLAGS]),
         (
             CommitteeClassifier(combiner="vote", keep_modules=True, allow_row_sharing=True, **FIXED),
