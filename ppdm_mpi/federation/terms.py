@@ -32,8 +32,8 @@ class Terms(Options):
     #: One of GRAPHS, a tuple of edges, or None for the privacy mode's default.
     graph: str | tuple[Edge, ...] | None = option(
         None,
-        "Who talks to whom in a sum: hypercube (default), inverse-chord, cycle, random-regular, or a file of "
-        "edges",
+        "Who talks to whom in a sum: hypercube (default; up to 8 sites all talk to all), inverse-chord, "
+        "cycle, random-regular, or a file of edges",
         Unchecked(),
         "NAME|FILE",
     )
