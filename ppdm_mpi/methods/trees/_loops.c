@@ -157,11 +157,10 @@ static int descend(const Py_buffer *a, int Py_UNUSED(depth))
     return result;
 }
 
-/* Add one tree's leaves to the scores of `count` rows. That is a constant where this is inlined. */
+/* The leaves that `count` rows reach in one tree. That is a constant where this is inlined, here and below. */
 INLINE void walk(const uint8_t *codes, Py_ssize_t width, const int32_t (*links)[3], int32_t root, int depth,
-                 const double *values, Py_ssize_t K, double *restrict scores, int count)
+                 size_t *at, int count)
 {
-    size_t at[ABREAST];
     for (int i = 0; i < count; i++)
         at[i] = root;
     for (int level = 0; level < depth; level++)
@@ -170,10 +169,78 @@ INLINE void walk(const uint8_t *codes, Py_ssize_t width, const int32_t (*links)[
             const uint32_t *link = (const uint32_t *)links[at[i]];
             at[i] = link[2] + (codes[i * width + link[0]] > link[1]);
         }
+}
+
+/* What is done with the leaves `at` of `count` rows from `first` on. */
+typedef void AtLeaves(const Py_buffer *a, Py_ssize_t first, const size_t *at, int count);
+
+INLINE void add_values_to_rows(const Py_buffer *a, Py_ssize_t first, const size_t *at, int count)
+{
+    const Py_ssize_t K = SIZE(3, 1);
+    const double *values = a[3].buf;
+    double *restrict scores = (double *)a[4].buf + first * K;
     for (Py_ssize_t k = 0; k < K; k++)
 #pragma GCC unroll 8
         for (int i = 0; i < count; i++)
             scores[i * K + k] += values[at[i] * K + k];
+}
+
+INLINE void add_terms_to_leaves(const Py_buffer *a, Py_ssize_t first, const size_t *at, int count)
+{
+    const Py_ssize_t T = SIZE(3, 0), n = SIZE(3, 1);
+    const int16_t *terms = (int16_t *)a[3].buf + first;
+    int64_t *restrict sums = a[4].buf;
+    for (Py_ssize_t k = 0; k < T; k++)
+#pragma GCC unroll 8
+        for (int i = 0; i < count; i++)
+            sums[at[i] * T + k] += terms[k * n + i];
+}
+
+/* Walk the rows from `first` on through every tree. The first three arrays are codes, roots and links. */
+INLINE void walk_blocks(const Py_buffer *a, int depth, Py_ssize_t first, AtLeaves *then)
+{
+    const uint8_t *codes = a[0].buf;
+    const int32_t *roots = a[1].buf, (*links)[3] = a[2].buf;
+    const Py_ssize_t n = SIZE(0, 0), width = SIZE(0, 1), trees = SIZE(1, 0);
+    size_t at[ABREAST];
+    for (Py_ssize_t block = first; block < n; block += BLOCK)
+        for (Py_ssize_t t = 0; t < trees; t++) {
+            Py_ssize_t i = block;
+            for (; i + ABREAST <= Py_MIN(block + BLOCK, n); i += ABREAST) {
+                walk(codes + i * width, width, links, roots[t], depth, at, ABREAST);
+                then(a, i, at, ABREAST);
+            }
+            for (; i < Py_MIN(block + BLOCK, n); i++) {
+                walk(codes + i * width, width, links, roots[t], depth, at, 1);
+                then(a, i, at, 1);
+            }
+        }
+}
+
+/* Whether no walk can leave the codes or the links. */
+static int is_forest(const Py_buffer *a)
+{
+    const int32_t *roots = a[1].buf, (*links)[3] = a[2].buf;
+    const Py_ssize_t nodes = SIZE(2, 0);
+    if (SIZE(2, 1) != 3)
+        return 0;
+    for (Py_ssize_t t = 0; t < SIZE(1, 0); t++)
+        if (outside(roots[t], nodes))
+            return 0;
+    for (Py_ssize_t i = 0; i < nodes; i++)
+        if (outside(links[i][0], SIZE(0, 1)) || outside(links[i][1], TOP + 1) ||
+            outside(links[i][2], nodes - (links[i][1] < TOP)))
+            return 0;
+    return 1;
+}
+
+/* codes, roots, links, terms, sums */
+static int sum_leaves(const Py_buffer *a, int depth)
+{
+    if (!is_forest(a) || SIZE(3, 1) != SIZE(0, 0) || SIZE(4, 0) != SIZE(2, 0) || SIZE(4, 1) != SIZE(3, 0))
+        return -1;
+    walk_blocks(a, depth, 0, add_terms_to_leaves);
+    return 0;
 }
 
 /* A set of a block's rows, with a bit for each. */
@@ -249,7 +316,7 @@ INLINE void add_values(const uint8_t *paths, const int32_t *leaves, const double
             scores[i * K + k] += values[leaves[paths[i]] * K + k];
 }
 
-/* What `walk` does, for whole blocks. It is quicker once many trees share the work of `sort_rows`. */
+/* What `add_leaves` does by walking, for whole blocks. It is quicker once many trees share the work of `sort_rows`. */
 static int sift_blocks(const Py_buffer *a, int depth, Py_ssize_t n)
 {
     const Py_ssize_t width = SIZE(0, 1), trees = SIZE(1, 0), K = SIZE(3, 1);
@@ -282,31 +349,13 @@ static int sift_blocks(const Py_buffer *a, int depth, Py_ssize_t n)
 /* codes, roots, links, values, scores */
 static int add_leaves(const Py_buffer *a, int depth)
 {
-    const uint8_t *codes = a[0].buf;
-    const int32_t *roots = a[1].buf, (*links)[3] = a[2].buf;
-    const double *values = a[3].buf;
-    double *scores = a[4].buf;
-    const Py_ssize_t n = SIZE(0, 0), width = SIZE(0, 1), trees = SIZE(1, 0), nodes = SIZE(2, 0), K = SIZE(3, 1);
-    if (SIZE(2, 1) != 3 || SIZE(3, 0) != nodes || SIZE(4, 0) != n || SIZE(4, 1) != K)
+    const Py_ssize_t n = SIZE(0, 0), width = SIZE(0, 1), trees = SIZE(1, 0);
+    if (!is_forest(a) || SIZE(3, 0) != SIZE(2, 0) || SIZE(4, 0) != n || SIZE(4, 1) != SIZE(3, 1))
         return -1;
-    for (Py_ssize_t t = 0; t < trees; t++)
-        if (outside(roots[t], nodes))
-            return -1;
-    for (Py_ssize_t i = 0; i < nodes; i++)
-        if (outside(links[i][0], width) || outside(links[i][1], TOP + 1) ||
-            outside(links[i][2], nodes - (links[i][1] < TOP)))
-            return -1;
     const Py_ssize_t sifted = !outside(depth, SIEVED + 1) && !outside(width - 1, trees) ? n - n % BLOCK : 0;
     if (sifted && sift_blocks(a, depth, sifted))
         return NO_MEMORY;
-    for (Py_ssize_t block = sifted; block < n; block += BLOCK)
-        for (Py_ssize_t t = 0; t < trees; t++) {
-            Py_ssize_t i = block;
-            for (; i + ABREAST <= Py_MIN(block + BLOCK, n); i += ABREAST)
-                walk(codes + i * width, width, links, roots[t], depth, values, K, scores + i * K, ABREAST);
-            for (; i < Py_MIN(block + BLOCK, n); i++)
-                walk(codes + i * width, width, links, roots[t], depth, values, K, scores + i * K, 1);
-        }
+    walk_blocks(a, depth, sifted, add_values_to_rows);
     return 0;
 }
 
@@ -355,6 +404,11 @@ static PyObject *call_descend(PyObject *Py_UNUSED(module), PyObject *args)
     return run(descend, args, "BhiBii", "222314", 4);
 }
 
+static PyObject *call_sum_leaves(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    return run(sum_leaves, args, "Biihq", "21222", 4);
+}
+
 static PyObject *call_add_leaves(PyObject *Py_UNUSED(module), PyObject *args)
 {
     return run(add_leaves, args, "Biidd", "21222", 4);
@@ -363,6 +417,7 @@ static PyObject *call_add_leaves(PyObject *Py_UNUSED(module), PyObject *args)
 static PyMethodDef METHODS[] = {
     {"gather", call_gather, METH_VARARGS, "See loops.NumPyLoops."},
     {"descend", call_descend, METH_VARARGS, "See loops.NumPyLoops."},
+    {"sum_leaves", call_sum_leaves, METH_VARARGS, "See loops.NumPyLoops."},
     {"add_leaves", call_add_leaves, METH_VARARGS, "See loops.NumPyLoops."},
     {0},
 };

@@ -19,11 +19,11 @@ from ppdm_mpi.methods.trees import binning, stopping
 from ppdm_mpi.methods.trees.coding import Coding
 from ppdm_mpi.methods.trees.forest import Forest, Trees, widened
 from ppdm_mpi.methods.trees.growing import ABREAST, Level
-from ppdm_mpi.methods.trees.loops import TRIES, Codes, Int32s, Terms
-from ppdm_mpi.methods.trees.sample import Sample
+from ppdm_mpi.methods.trees.loops import TRIES, Codes, Terms
+from ppdm_mpi.methods.trees.sample import Sample, leaf_sums
 from ppdm_mpi.methods.trees.stopping import Stopping
 from ppdm_mpi.methods.trees.veil import LEAF_NOISE, NOISE_SHARES, UNIT, Veil, in_units
-from ppdm_mpi.numerics.arrays import Flags, Floats, Ints
+from ppdm_mpi.numerics.arrays import Flags, Floats
 from ppdm_mpi.outcomes.survival.baseline import estimate_baseline
 from ppdm_mpi.outcomes.targets import WILDEST, Labels
 from ppdm_mpi.study import calibration, importance
@@ -192,18 +192,21 @@ class Booster(Learner):
         """Add a round of trees to every fit."""
         fed, fits, veil, units = self.task.fed, self.fits, self.veil, np.append(typical, 1) / UNIT
         level = fed.site.once(partial(self._roots, done))
-        rows = veil.samples([fit.size for fit in fits], done)
-        sample = Sample([fit.codes[: fit.size] for fit in fits], terms, rows, level.columns)
+        codes = [fit.codes[: fit.size] for fit in fits]
+        sample = Sample(codes, terms, veil.samples([fit.size for fit in fits], done), level.columns)
 
-        async def summed(release: Release, parts: int, own: Int32s, noise: float) -> Ints:
+        def in_parts(release: Release, parts: int) -> Release:
             """The detail is the average tree's share of the `parts` into which the trees divide the rows."""
-            release = release.at(-(-parts // len(level.columns)), self.task.census.isolable.rows)
-            return await fed.sum_counts(release, veil.noisy(own, noise, done, level.depth), short=True)
+            return release.at(-(-parts // len(level.columns)), self.task.census.isolable.rows)
 
         while len(level.nodes):
-            totals = await summed(CELL_SUMS, (TRIES + 1) * len(level.nodes), sample.descend(level), 1.0)
+            cells = veil.noisy(sample.descend(level), 1.0, done, level.depth)
+            totals = await fed.sum_counts(
+                in_parts(CELL_SUMS, (TRIES + 1) * len(level.nodes)), cells, short=True
+            )
             level = fed.site.once(partial(level.split, totals, units, veil.sizes))
-        totals = await summed(LEAF_SUMS, len(level.leaves), sample.leaf_sums(level), LEAF_NOISE)
+        leaves = veil.noisy(leaf_sums(codes, terms, level), LEAF_NOISE, done, level.depth)
+        totals = await fed.sum_counts(in_parts(LEAF_SUMS, len(level.leaves)), leaves)
         rate = min(FIRST_RATE + RATE_STEP * done, LAST_RATE if len(self.start) == 1 else LAST_RATE_OF_CLASSES)
         for fit, forest in zip(fits, fed.site.once(partial(level.forests, totals, units, rate)), strict=True):
             fit.add(forest)

@@ -32,7 +32,7 @@ class Forest(NamedTuple):
     links: Int32s
     #: (nodes, outputs): what a leaf adds to the scores.
     values: Floats
-    #: The rows of its tree's sample in each leaf, with noise but at least 1; and 0 at the other nodes.
+    #: The rows in each leaf, with noise but at least 1; and 0 at the other nodes.
     rows: Floats
     depth: int
 

@@ -2,7 +2,7 @@
 
 A node tries a few public random cuts of each of its tree's columns. With G and H the sums of the gradients
 and curvatures on one side of a cut, it takes the cut with the greatest Σ G²/(H + λ). The leaves are summed
-once more, with less noise, and each adds -G/(H + λ).
+once more, over all rows and with less noise, and each adds -G/(H + λ).
 
 The totals are whole numbers, and only exactly rounded operations in a fixed order follow. So all sites grow
 the same trees to the bit.
@@ -64,7 +64,7 @@ class Level:
         order = _uniform(seed, 0, len(trees), width).argsort(axis=1, kind="stable")
         columns = order[:, : max(most, FEWEST_COLUMNS)].astype(np.int32, order="C")
         own = np.array(ranges)[trees[:, None] // ABREAST, columns].transpose(2, 0, 1)
-        return cls(_leaves(trees), trees, 0, columns, trees, own, _cuts(own, seed, 0), staying(trees), seed)
+        return cls(_leaves(trees), trees, 0, columns, trees, own, _cuts(own, seed, 0), _staying(trees), seed)
 
     @property
     def leaves(self) -> Ints:
@@ -93,7 +93,7 @@ class Level:
         ranges, left = self.ranges[:, split].repeat(2, axis=1), 2 * np.arange(len(split))
         ranges[1, left, j], ranges[0, left + 1, j] = cut, cut + 1
         is_open = (sides[-1][:, k, split, j].T.reshape(-1) >= sizes.node) & (depth < DEPTH)
-        turns = staying(~self.nodes)
+        turns = _staying(~self.nodes)
         turns[split, 0], turns[split, 1] = j, cut
         turns[split, 2:] = np.where(is_open, is_open.cumsum() - 1, ~children).reshape(-1, 2)
         owners, ranges = np.concatenate([self.owners, owners.repeat(2)]), ranges[:, is_open]
@@ -138,7 +138,7 @@ def _leaves(nodes: Ints) -> Int32s:
     return np.column_stack([0 * nodes, 0 * nodes + TOP, nodes]).astype(np.int32)
 
 
-def staying(places: Ints) -> Int32s:
+def _staying(places: Ints) -> Int32s:
     """Turns that take all of each node's rows to one place."""
     return np.column_stack([_leaves(places), places]).astype(np.int32)
 

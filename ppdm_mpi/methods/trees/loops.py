@@ -63,16 +63,26 @@ class NumPyLoops:
                 cells[k, :, :, j] = np.bincount(cell, term, parts * nodes).reshape(parts, nodes)
 
     @staticmethod
+    def sum_leaves(codes: Codes, roots: Int32s, links: Int32s, terms: Terms, sums: Ints, depth: int) -> None:
+        """Add each row's `terms` (terms, rows) to the `sums` (nodes, terms) of its leaf in every tree."""
+        for root in roots:
+            at = _leaves_reached(codes, root, links, depth)
+            sums += np.array([np.bincount(at, term, len(links)) for term in terms], np.int64).T
+
+    @staticmethod
     def add_leaves(
         codes: Codes, roots: Int32s, links: Int32s, values: Floats, scores: Floats, depth: int
     ) -> None:
         """Add to each row's scores the value of its leaf, one tree after another. See `Forest`."""
-        rows, (column, cut, left) = np.arange(len(codes)), links.T
         for root in roots:
-            at = np.full(len(codes), root)
-            for _ in range(depth):
-                at = left[at] + (codes[rows, column[at]] > cut[at])
-            scores += values[at]
+            scores += values[_leaves_reached(codes, root, links, depth)]
+
+
+def _leaves_reached(codes: Codes, root: int, links: Int32s, depth: int) -> Ints:
+    rows, at, (column, cut, left) = np.arange(len(codes)), np.full(len(codes), root), links.T
+    for _ in range(depth):
+        at = left[at] + (codes[rows, column[at]] > cut[at])
+    return at
 
 
 def loops() -> Any:
@@ -98,7 +108,7 @@ def padded(count: int, multiple: int) -> int:
 
 
 def trial(twin: Any, count: int, terms: int) -> list[NDArray[Any]]:
-    """What the three loops make of so many random rows."""
+    """What the four loops make of so many random rows."""
     rng, nodes, width, tried = np.random.default_rng(0), 6, 25, STRIP + 3
 
     def draw(low: Any, high: Any, *shape: int, kind: Any = np.int32) -> NDArray[Any]:
@@ -111,5 +121,7 @@ def trial(twin: Any, count: int, terms: int) -> list[NDArray[Any]]:
     cells, scores = np.empty((terms, TRIES + 1, nodes, tried), np.int32), np.zeros((count, terms))
     twin.descend(*sample, turns, draw(0, TOP + 1, nodes, TRIES, 2 * STRIP, kind=np.uint8), places, cells)
     links, values = draw(0, [width, TOP, nodes - 1], nodes, 3), rng.normal(size=(nodes, terms))
-    twin.add_leaves(codes, draw(0, nodes, width), links, values, scores, 3)
-    return [*sample, places, cells, scores]
+    roots, sums = draw(0, nodes, width), np.zeros((nodes, terms), np.int64)
+    twin.sum_leaves(codes, roots, links, own, sums, 3)
+    twin.add_leaves(codes, roots, links, values, scores, 3)
+    return [*sample, places, cells, sums, scores]

@@ -1,14 +1,15 @@
-"""One site's rows in the trees of a round, as they move down level by level."""
+"""One site's rows in the trees of a round, as they move down level by level to the leaves."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 
 import numpy as np
 
-from ppdm_mpi.methods.trees.growing import ABREAST, Level, staying
-from ppdm_mpi.methods.trees.loops import LANES, STRIP, TOP, TRIES, Codes, Int32s, Terms, loops, padded
+from ppdm_mpi.methods.trees.growing import ABREAST, Level
+from ppdm_mpi.methods.trees.loops import LANES, STRIP, TRIES, Codes, Int32s, Terms, loops, padded
 from ppdm_mpi.numerics.arrays import Ints
 from ppdm_mpi.numerics.threads import map_tiles, thread_count
 
@@ -42,17 +43,8 @@ class Sample:
 
     def descend(self, level: Level) -> Int32s:
         """Move the rows to the level's open nodes, and sum them in those nodes' cells."""
-        return self._sums(level.turns, level.cuts, level.columns.shape[1])
-
-    def leaf_sums(self, last: Level) -> Int32s:
-        """(terms, leaves), once no node is open. They are the cells of a level of all nodes, without cuts."""
-        self.descend(last)
-        np.invert(self._places, out=self._places)
-        uncut = np.full((len(last.links), *last.cuts.shape[1:]), TOP, np.uint8)
-        return self._sums(staying(np.arange(len(uncut))), uncut, 1)[:, 0, last.leaves, 0]
-
-    def _sums(self, turns: Int32s, cuts: Codes, tried: int) -> Int32s:
-        shape, descend = (self._term_count, TRIES + 1, len(cuts), tried), loops().descend
+        turns, cuts, descend = level.turns, level.cuts, loops().descend
+        shape = (self._term_count, TRIES + 1, len(cuts), level.columns.shape[1])
 
         def of_tile(start: int, stop: int) -> Int32s:
             rows, cells = slice(start, stop), np.empty(shape, np.int32)
@@ -62,3 +54,21 @@ class Sample:
         count = max(len(self._places), 1)
         tiles = map_tiles(of_tile, count, -(-count // self._threads))
         return sum(tiles, next(tiles))
+
+
+def leaf_sums(codes: Sequence[Codes], terms: Sequence[Terms], last: Level) -> Ints:
+    """(terms, leaves), over all rows of each fit.
+
+    A cut is chosen for what it gains on the sample, chance included. On the sample alone, the leaves of a
+    large table would mostly learn that chance.
+    """
+    sum_leaves, shape = loops().sum_leaves, (len(last.links), len(terms[0]))
+
+    def of_tile(fit: int, start: int, stop: int) -> Ints:
+        roots, sums = np.arange(ABREAST, dtype=np.int32) + fit * ABREAST, np.zeros(shape, np.int64)
+        own = np.ascontiguousarray(terms[fit][:, start:stop])
+        sum_leaves(codes[fit][start:stop], roots, last.links, own, sums, last.depth)
+        return sums
+
+    tiles = (map_tiles(partial(of_tile, fit), len(own), _TILE_ROWS) for fit, own in enumerate(codes))
+    return sum(chain.from_iterable(tiles), np.zeros(shape, np.int64))[last.leaves].T

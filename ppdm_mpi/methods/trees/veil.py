@@ -37,7 +37,7 @@ RARE_ROWS = 50
 #: The smallest node that is summed and the smallest leaf, and the isolable rows of that node.
 LIMITED, ISOLABLE_ROWS = Sizes(170, 12), 90
 UNLIMITED = Sizes(20, 5)
-#: Each tree sees a secret sample of at most about so many rows, which also keeps its sums below 2³¹.
+#: A tree's cuts are chosen on a secret sample of at most about so many rows, whose sums stay below 2³¹.
 MOST_ROWS = 100_000
 
 NOISE_SHARES = Release("noise shares", "All sites learned how many of them have rows enough to seed noise.")

@@ -42,7 +42,7 @@ def arguments():
         given[name] = [np.copy(each) if np.ndim(each) else each for each in arrays]
         return getattr(NumPyLoops, name)(*arrays)
 
-    names = ("gather", "descend", "add_leaves")
+    names = ("gather", "descend", "sum_leaves", "add_leaves")
     trial(SimpleNamespace(**{name: functools.partial(note, name) for name in names}), 20, 3)
     return given
 
@@ -57,6 +57,8 @@ def arguments():
                 ("gather", 2, 0),
                 ("gather", 3, 0),
                 ("descend", 2, (0, 0)),
+                ("sum_leaves", 1, 0),
+                *[("sum_leaves", 2, (0, part)) for part in range(3)],
                 ("add_leaves", 1, 0),
                 *[("add_leaves", 2, (0, part)) for part in range(3)],
             ]

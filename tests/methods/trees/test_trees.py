@@ -207,6 +207,25 @@ def test_other_sums_get_other_noise_and_each_tree_its_own_sample():
     assert not np.array_equal(samples[0], theirs.samples([1000], 0)[0])
 
 
+def test_leaves_are_fitted_to_all_rows_where_cuts_are_chosen_on_a_sample(monkeypatch, tmp_path):
+    monkeypatch.setattr(veil, "MOST_ROWS", 500)
+    monkeypatch.setattr(sample, "_TILE_ROWS", 300)
+    monkeypatch.setattr(stopping, "MOST_ROUNDS", 1)
+    X, y = labelled(2000, "number")
+    X = X[["a", "b"]].to_numpy()
+    TreesRegressor(allow_row_sharing=True).fit(X, y, sites=3).save(tmp_path / "model.h5")
+    trees = load_model(tmp_path / "model.h5").predictor
+    forest, residuals = trees.forest, (y - y.mean()) / y.std()
+    rows, sums = np.zeros((2, len(forest.links)))
+    for root in forest.roots:
+        reached = loops._leaves_reached(trees.coding.codes(X), root, forest.links, forest.depth)
+        np.add.at(rows, reached, 1)
+        np.add.at(sums, reached, residuals)
+    assert np.array_equal(forest.rows, rows)
+    steps = boosting.FIRST_RATE / ABREAST * sums / (rows + LEAF_PENALTY)
+    assert forest.values[:, 0] == pytest.approx(steps, abs=1e-4)
+
+
 def test_boosting_stops_before_a_rows_error_shows_that_it_took_part(monkeypatch):
     def auc():
         X = np.random.default_rng(0).normal(size=(2600, 10))
