@@ -21,7 +21,7 @@ ADULT = data.PUBLIC / "tables" / "adult-train.csv.gz"
 
 
 def run(quick: bool = False) -> dict[str, Any]:
-    classes, counts, rounds = (20, [40], 1) if quick else (500, [40, 100], 3)
+    classes, counts, rounds = (20, [40], 1) if quick else (200, [40, 100], 3)
     skipped = {"skipped": "it needs a full run, and tables/adult-{train,test}.csv.gz under PPDM_DATA"}
     return {
         "Adult, 6 sites": adult(rounds) if ADULT.exists() and not quick else skipped,
@@ -39,11 +39,11 @@ def adult(rounds: int) -> dict[str, Any]:
 
 
 def many_classes(classes: int, rounds: int) -> dict[str, Any]:
-    """Ten training rows of each class, in a tight cluster among 8 features, at four sites."""
+    """Forty training rows of each class, in a tight cluster among 8 features, at four sites."""
     rng = np.random.default_rng(0)
-    y = rng.permutation(12 * classes) % classes
+    y = rng.permutation(48 * classes) % classes
     X = rng.normal(size=(classes, 8))[y] + 0.15 * rng.normal(size=(len(y), 8))
-    parts = {"test": slice(10 * classes, None)} | {site: slice(site, 10 * classes, 4) for site in range(4)}
+    parts = {"test": slice(40 * classes, None)} | {site: slice(site, 40 * classes, 4) for site in range(4)}
     with tempfile.TemporaryDirectory() as folder:
         for name, part in parts.items():
             data.write_rows(Path(folder, f"{name}.csv"), X[part], y[part])

@@ -215,9 +215,11 @@ async def _offer(
 def _objection(c: Candidate, found: _Sifted, sites: int, strict: bool) -> str | None:
     """Why the values of a column must not be sent, if they must not."""
     # Several sites may have counted the same rare value. Identifiers are rare in nearly all rows.
-    rare = found.rare_values // (sites if found.rare_rows < 0.75 * found.rows else 1)
+    mostly_rare = found.rare_rows >= 0.75 * found.rows
+    rare = found.rare_values // (1 if mostly_rare else sites)
     rows, distinct = found.rows, min(found.rows, rare + found.common)
-    about, scattered = f"about {distinct:,}", screening.are_scattered(distinct, rows)
+    about = f"{'up to' if mostly_rare else 'about'} {distinct:,}"
+    scattered = screening.are_scattered(distinct, rows)
     if c.is_label and (scattered or (found.fractions and distinct > min(20, max(rows / 2, 3)))):
         return screening.not_classes(quote(c.name), about, rows)
     if scattered and not c.vouched and not (strict and found.common > _FEW_LEVELS):
