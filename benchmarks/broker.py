@@ -1,4 +1,4 @@
-"""Default runs on the four hospitals of UCI Heart Disease, over a broker that is 50 ms from every site.
+"""Default runs on the four hospitals of UCI Heart Disease and on a table at six sites, over a slow broker.
 
 Each site is a process of its own. A relay on loopback holds every packet for 25 ms each way, so a message
 takes 50 ms from site to site. A run's rounds are its longest chain of messages, each sent after the one
@@ -8,6 +8,7 @@ before had arrived.
 from __future__ import annotations
 
 import contextlib
+import gzip
 import io
 import tempfile
 import time
@@ -24,6 +25,8 @@ from tests.helpers import finish
 
 ROUND_TRIP = 0.05
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
+#: It has little noise, so its trees take many rounds.
+TABLE = data.PUBLIC / "tables" / "bikeshare-train.csv.gz"
 COMMANDS = {
     "train": ["train"],
     "train --method pooled": ["train", "--method", "pooled"],
@@ -39,10 +42,25 @@ def run(quick: bool = False) -> dict[str, Any]:
         return {"skipped": "mosquitto is not installed"}
     with tempfile.TemporaryDirectory() as name, Mosquitto(folder := Path(name)) as broker:
         study = Study(folder / "keys", HOSPITALS)
-        return {
+        found = {
             title: _measure(words, files, study, broker)
             for title, words in list(COMMANDS.items())[: 1 if quick else None]
         }
+        if TABLE.exists() and not quick:
+            names = [f"site-{site}" for site in range(6)]
+            files, study = _dealt(TABLE, folder, names), Study(folder / "further keys", names)
+            found["train on bikeshare, 6 sites"] = _measure(
+                ["train", "--task", "regress"], files, study, broker
+            )
+        return found
+
+
+def _dealt(table: Path, folder: Path, names: list[str]) -> list[Path]:
+    header, *lines = gzip.decompress(table.read_bytes()).splitlines(keepends=True)
+    files = [folder / f"{name}.csv" for name in names]
+    for site, file in enumerate(files):
+        file.write_bytes(b"".join([header, *lines[site :: len(files)]]))
+    return files
 
 
 def _measure(words: list[str], files: list[Path], study: Study, broker: Mosquitto) -> dict[str, Any]:
