@@ -67,7 +67,7 @@ def _contest(split: data.Split, seed: int) -> dict[str, float]:
     svm = GridSearchCV(SVC(), grid, cv=5, n_jobs=-1).fit(scale(split.X), split.y)
     errors = {"svm": 100 * (1 - svm.score(scale(split.test_X), split.test_y))}
     return errors | {
-        method: _error(split, "paper", seed, method=method) for method in ("pooled", "committee")
+        method: _error(split, "paper", seed, method=method) for method in ("pooled", "committee", "blend")
     }
 
 
@@ -75,7 +75,8 @@ def letter() -> dict[str, float]:
     split, exact = data.load("letter"), {"modules": "exact", "allow_row_sharing": True}
     return {
         "pooled": _error(split, "iid", method="pooled", basis_size=2000),
-        "committee": _error(split, "iid"),
+        "committee": _error(split, "iid", method="committee"),
+        "blend": _error(split, "iid"),
         "clusters, rn": _error(split, "clusters", **exact),
         "clusters, nearest": _error(split, "clusters", combiner="nearest", **exact),
         "clusters, nearest, basis modules": _error(

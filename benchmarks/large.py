@@ -37,14 +37,19 @@ def contest(generate: data.Generator, rows: int, rounds: int) -> dict[str, Any]:
 def plot(result: dict[str, Any], folder: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
-    for axes, (title, found) in zip(figure.subplots(1, len(result)), result.items(), strict=True):
-        for name, figures in found.items():
-            point, colour = (figures["seconds"], figures["error"]), "#0072b2" if "ppdm" in name else "#666666"
-            axes.semilogx(*point, "o", color=colour)
-            axes.annotate(name, point, (6, 3), textcoords="offset points", color=colour)
+    figure, markers = Figure(figsize=(9, 3.4), layout="constrained"), dict(zip(PEERS, "s^Dv", strict=True))
+    panels = figure.subplots(1, len(result), sharex=True)
+    for axes, (title, found) in zip(panels, result.items(), strict=True):
+        axes.plot(found["ppdm"]["seconds"], found["ppdm"]["error"], "o", ms=10, label="ppdm, at four sites")
+        for name, marker in markers.items():
+            axes.semilogx(found[name]["seconds"], found[name]["error"], marker, color="#666666", label=name)
+        # Each panel spans as many points, so that a small difference looks small.
+        middle = sum(each["error"] for each in found.values()) / len(found)
         axes.set(title=title, xlabel="seconds from CSV files to a model", ylabel="test error, %")
+        axes.set_ylim(middle - 3.5, middle + 3.5)
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.margins(0.25, 0.15)
+        axes.xaxis.set_minor_formatter("")
         axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xticks([10, 30, 100, 300])
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.savefig(folder / "large.png", dpi=100)

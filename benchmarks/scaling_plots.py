@@ -46,11 +46,17 @@ def plot_sweeps(runs: Sequence[Run], jobs: Sequence[str], path: Path) -> None:
 
 def plot_replay(simulated: dict[str, dict[str, Any]], path: Path) -> None:
     """Each job's simulated seconds against its sites. Ideal weak scaling is level."""
-    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    figure = Figure(figsize=(7, 3.4), layout="constrained")
     axes = figure.subplots()
     for job, runs in simulated.items():
-        axes.loglog([*map(int, runs)], [run["seconds"] for run in runs.values()], "o--", label=job)
-    axes.set_xscale("log", base=2)
-    axes.set(title="Weak scaling: simulated, not measured", xlabel="sites", ylabel="seconds")
-    axes.legend(frameon=False)
-    figure.savefig(path, dpi=90)
+        counts = [*map(int, runs)]
+        axes.loglog(counts, [run["seconds"] for run in runs.values()], "o--", mfc="white", label=job)
+    axes.set(
+        title="Weak scaling: every point is simulated", xlabel="sites, with a core each", ylabel="seconds"
+    )
+    axes.set_xticks(counts, map(str, counts))
+    axes.set_xticks([], minor=True)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=100)
