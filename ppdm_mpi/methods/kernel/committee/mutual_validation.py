@@ -58,6 +58,8 @@ GROUP_RATES = replace(
 #: Basis modules that share one pass over the kernel, unless they would hold more than BATCH_VALUES numbers.
 BATCH = 128
 BATCH_VALUES = 1 << 21
+#: A leader sends its group's modules to every site, and so many numbers in all at most.
+LEADER_VALUES = 1 << 25
 #: A site with at most so many kernel values keeps them for all batches.
 KEPT_VALUES = 1 << 16
 SAVE_SECONDS = 5.0
@@ -88,18 +90,19 @@ def module_in(message: Message, own: KernelModel) -> KernelModel:
     return replace(own, centres=centres, weights=weights)
 
 
-def group_count(sites: int, batch: int) -> int:
-    """About √sites/4, so that no leader has much to send; or more, so that a group fits in a batch."""
+def group_count(sites: int, batch: int, module_values: int) -> int:
+    """About √sites/4; or more, so that a group fits in a batch and no leader has much to send."""
     if sites <= MOST_UNGROUPED:
         return sites
-    return min(sites, 2 ** math.ceil(math.log2(max(math.sqrt(sites) / 4, sites / batch))))
+    fewest = max(math.sqrt(sites) / 4, sites / batch, sites**2 * module_values / LEADER_VALUES)
+    return min(sites, 2 ** math.ceil(math.log2(fewest)))
 
 
 async def validate(fed: Federation, problem: Problem, module: KernelModel, detail: Detail) -> Validation:
     me, L, exact = fed.site.index, fed.site.count, problem.settings.exact
     fed.site.enter("validating the modules")
     batch = 1 if exact else max(1, min(BATCH, BATCH_VALUES // module.weights.size))
-    G = group_count(L, batch)
+    G = group_count(L, batch, module.weights.size)
     groups = [range(leader, L, G) for leader in range(G)]
     modules, rate = EXACT_MODULE if exact else BASIS_MODULE.at(*detail), RATE if G == L else GROUP_RATES
     # Logged in one order, whichever message comes first, and also if a checkpoint spares this site a message.
