@@ -138,15 +138,17 @@ async def validate(fed: Federation, problem: Problem, module: KernelModel, detai
     step = max(1, batch // len(groups[0]))
     unasked = deque(waiting[first : first + step] for first in range(0, len(waiting), step))
     asked: list[list[int]] = []
-    unrated = L - 1 if leads else 1
+    unrated, ahead = L - 1 if leads else 1, 4 if exact else 2
+    # Where all sites ask for everything at once, a leader answers them before it counts, or they would idle.
+    unheard = set(range(L)) - {me} if leads and G < L and G <= ahead * step else set()
 
     while unasked or asked or unrated:
-        if unasked and len(asked) < (4 if exact else 2):
+        if unasked and len(asked) < ahead:
             asked.append(unasked.popleft())
             for leader in asked[-1]:
                 if leader != me:
                     fed.send(REQUEST, leader)
-        elif leaders := next((some for some in asked if arrived.keys() >= set(some)), None):
+        elif not unheard and (leaders := next((some for some in asked if arrived.keys() >= set(some)), None)):
             asked.remove(leaders)
             which = [index for leader in leaders for index in groups[leader]]
             tally.count(which, _side_by_side([arrived.pop(leader) for leader in leaders]))
@@ -154,9 +156,11 @@ async def validate(fed: Federation, problem: Problem, module: KernelModel, detai
                 report(leader)
         elif (message := await fed.receive(REQUEST, None)).kind == REQUEST.kind:
             send_module(fed, modules, message.sender, own)
+            unheard.discard(message.sender)
         elif message.kind == rate.kind:
             rates[:, message.sender if leads else slice(None)] = message.arrays[0]
             unrated -= 1
+            unheard.discard(message.sender)
         else:
             arrived[message.sender] = module_in(message, module)
 
