@@ -19,8 +19,8 @@ PATIENCE = 10
 #: The fit of all rows bears so many times the rounds that were best without a fold.
 MORE_ROUNDS = 1.15
 #: The held-out rows' mean log squared error may lie so many deviations above that of the fitted rows. With
-#: Gaussian errors, a row's error then tells whether it took part with an AUC of 0.65.
-WIDEST_GAP = 0.46
+#: Gaussian errors, a row's error then tells whether it took part with an AUC of 0.64.
+WIDEST_GAP = 0.4
 
 
 def log_moments(gradients: NDArray[np.float32]) -> list[float]:

@@ -29,9 +29,9 @@ from ppdm_mpi.study.method import Task, TooFewRowsError
 UNIT = 256
 CLIP = 5.0
 #: In typical rows. Every row adds to its cell's count and curvature alike, so those show more and need more.
-GRADIENT_NOISE, COUNT_NOISE = 6.0, 14.0
+GRADIENT_NOISE, COUNT_NOISE = 9.0, 32.0
 #: A leaf gets this share of a cell's noise, and a category's level this.
-LEAF_NOISE, LEVEL_NOISE = 0.25, 0.5
+LEAF_NOISE, LEVEL_NOISE = 1 / 8, 1 / 3
 #: The terms of a class with fewer isolable rows get more noise, in proportion.
 RARE_ROWS = 50
 #: The smallest node that is summed and the smallest leaf, and the isolable rows of that node.

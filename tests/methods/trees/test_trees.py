@@ -188,7 +188,7 @@ def test_the_noise_holds_when_a_site_takes_out_its_own_part(monkeypatch, sizes):
     assert len(noise) == len(sizes)
     for own in noise.values():
         left = (sum(noise.values()) - own).std(axis=0) / UNIT
-        assert (left > [5.2, 12]).all() and (left < [8.6, 20]).all()
+        assert (left > [7.8, 27]).all() and (left < [12.9, 46]).all()
     # The rows of a tiny site can be guessed, so no noise may follow from them.
     assert sum(not own.any() for own in noise.values()) == sizes.count(4)
 
