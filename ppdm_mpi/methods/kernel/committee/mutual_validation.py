@@ -58,8 +58,6 @@ GROUP_RATES = replace(
 #: Basis modules that share one pass over the kernel, unless they would hold more than BATCH_VALUES numbers.
 BATCH = 128
 BATCH_VALUES = 1 << 21
-#: A leader sends its group's modules to every site, and so many numbers in all at most.
-LEADER_VALUES = 1 << 25
 #: A site with at most so many kernel values keeps them for all batches.
 KEPT_VALUES = 1 << 16
 SAVE_SECONDS = 5.0
@@ -90,19 +88,18 @@ def module_in(message: Message, own: KernelModel) -> KernelModel:
     return replace(own, centres=centres, weights=weights)
 
 
-def group_count(sites: int, batch: int, module_values: int) -> int:
-    """About √sites/4; or more, so that a group fits in a batch and no leader has much to send."""
+def group_count(sites: int, batch: int) -> int:
+    """About √sites/4, so that no leader has much to send; or more, so that a group fits in a batch."""
     if sites <= MOST_UNGROUPED:
         return sites
-    fewest = max(math.sqrt(sites) / 4, sites / batch, sites**2 * module_values / LEADER_VALUES)
-    return min(sites, 2 ** math.ceil(math.log2(fewest)))
+    return min(sites, 2 ** math.ceil(math.log2(max(math.sqrt(sites) / 4, sites / batch))))
 
 
 async def validate(fed: Federation, problem: Problem, module: KernelModel, detail: Detail) -> Validation:
     me, L, exact = fed.site.index, fed.site.count, problem.settings.exact
     fed.site.enter("validating the modules")
     batch = 1 if exact else max(1, min(BATCH, BATCH_VALUES // module.weights.size))
-    G = group_count(L, batch, module.weights.size)
+    G = group_count(L, batch)
     groups = [range(leader, L, G) for leader in range(G)]
     modules, rate = EXACT_MODULE if exact else BASIS_MODULE.at(*detail), RATE if G == L else GROUP_RATES
     # Logged in one order, whichever message comes first, and also if a checkpoint spares this site a message.
@@ -138,17 +135,15 @@ async def validate(fed: Federation, problem: Problem, module: KernelModel, detai
     step = max(1, batch // len(groups[0]))
     unasked = deque(waiting[first : first + step] for first in range(0, len(waiting), step))
     asked: list[list[int]] = []
-    unrated, ahead = L - 1 if leads else 1, 4 if exact else 2
-    # Where all sites ask for everything at once, a leader answers them before it counts, or they would idle.
-    unheard = set(range(L)) - {me} if leads and G < L and G <= ahead * step else set()
+    unrated = L - 1 if leads else 1
 
     while unasked or asked or unrated:
-        if unasked and len(asked) < ahead:
+        if unasked and len(asked) < (4 if exact else 2):
             asked.append(unasked.popleft())
             for leader in asked[-1]:
                 if leader != me:
                     fed.send(REQUEST, leader)
-        elif not unheard and (leaders := next((some for some in asked if arrived.keys() >= set(some)), None)):
+        elif leaders := next((some for some in asked if arrived.keys() >= set(some)), None):
             asked.remove(leaders)
             which = [index for leader in leaders for index in groups[leader]]
             tally.count(which, _side_by_side([arrived.pop(leader) for leader in leaders]))
@@ -156,11 +151,9 @@ async def validate(fed: Federation, problem: Problem, module: KernelModel, detai
                 report(leader)
         elif (message := await fed.receive(REQUEST, None)).kind == REQUEST.kind:
             send_module(fed, modules, message.sender, own)
-            unheard.discard(message.sender)
         elif message.kind == rate.kind:
             rates[:, message.sender if leads else slice(None)] = message.arrays[0]
             unrated -= 1
-            unheard.discard(message.sender)
         else:
             arrived[message.sender] = module_in(message, module)
 
