@@ -246,9 +246,11 @@ def test_no_small_node_is_summed(monkeypatch, few_rounds):
         return split(self, cells, units, sizes)
 
     monkeypatch.setattr(growing.Level, "split", noting)
+    # The rule goes by the noisy sizes, which the usual noise would part too far from the true ones.
+    monkeypatch.setattr(veil, "COUNT_NOISE", 1.0)
     TreesClassifier().fit(*labelled(1500, "two"), sites=2)
-    # A site can isolate half of a node, and a node's size is known only with noise.
-    assert min(smallest) == pytest.approx(2 * veil.ISOLABLE_ROWS, abs=75)
+    # A site can isolate half of a node.
+    assert min(smallest) == pytest.approx(2 * veil.ISOLABLE_ROWS, abs=15)
 
 
 def test_too_few_rows_are_refused_with_the_other_methods(few_rounds):
